@@ -1,0 +1,1 @@
+"""Questions about a kernel that change nothing."""

@@ -1,0 +1,1 @@
+"""The ptx and tile dialects."""

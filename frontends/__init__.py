@@ -1,0 +1,1 @@
+"""PTX text to the ptx dialect."""

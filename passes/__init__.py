@@ -1,0 +1,1 @@
+"""Raising, lowering, splicing and retargeting."""

@@ -1,0 +1,1 @@
+"""The CPU emulator, the CUDA runner and comparison."""
