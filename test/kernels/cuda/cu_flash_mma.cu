@@ -2,7 +2,8 @@
 // nvcc: -arch=sm_80
 #include "common.cuh"
 
-KERNEL cu_flash_mma(const half *q, const half *k, const half *vt, half *out, int keys, float scale) {
+KERNEL cu_flash_mma(const half *q, const half *k, const half *vt, half *out, int keys,
+    float scale) {
   q += warp_id() * 16 * 32;
   FragA query[2] = {load_a(q, 32), load_a(q + 16, 32)};
   float o[4][4] = {}, top[2] = {-INFINITY, -INFINITY}, sum[2] = {};

@@ -17,7 +17,8 @@ KERNEL cu_flash_wgmma(const half *q, const half *k, const half *vt, half *out, i
     wgmma_finish(s);
     UNROLL for (int h = 0; h < 2; h++) {
       float previous = top[h];
-      UNROLL for (int j = 0; j < 2; j++) top[h] = fmaxf(top[h], fmaxf(s[j][2 * h], s[j][2 * h + 1]));
+      UNROLL for (int j = 0; j < 2; j++)
+        top[h] = fmaxf(top[h], fmaxf(s[j][2 * h], s[j][2 * h + 1]));
       top[h] = quad_max(top[h]);
       float decay = exp2f((previous - top[h]) * scale);
       sum[h] *= decay;

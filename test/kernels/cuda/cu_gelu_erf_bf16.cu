@@ -2,7 +2,8 @@
 // nvcc: -arch=sm_80 --use_fast_math
 #include "common.cuh"
 
-KERNEL cu_gelu_erf_bf16(const nv_bfloat16 *a, const nv_bfloat16 *b, const float *bias, nv_bfloat16 *out) {
+KERNEL cu_gelu_erf_bf16(const nv_bfloat16 *a, const nv_bfloat16 *b, const float *bias,
+    nv_bfloat16 *out) {
   float acc[2][4] = {};
   warp_gemm<48>(acc, a, b);
   UNROLL for (int j = 0; j < 2; j++)

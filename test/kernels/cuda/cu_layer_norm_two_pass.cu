@@ -2,7 +2,8 @@
 // nvcc: -arch=sm_80
 #include "common.cuh"
 
-KERNEL cu_layer_norm_two_pass(const float *x, const float *gain, const float *bias, float *y, int rows) {
+KERNEL cu_layer_norm_two_pass(const float *x, const float *gain, const float *bias, float *y,
+    int rows) {
   int row = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
   if (row >= rows) return;
   float v[3], sum = 0.f, squares = 0.f;

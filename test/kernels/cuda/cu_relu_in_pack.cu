@@ -8,7 +8,8 @@ DEVICE uint32_t pack_relu(float low, float high) {
   return pair;
 }
 
-KERNEL cu_relu_in_pack(const half *x, const half *w1, const float *bias, const half *w2, half *out) {
+KERNEL cu_relu_in_pack(const half *x, const half *w1, const float *bias, const half *w2,
+    half *out) {
   float hidden[4][4] = {}, y[2][4] = {};
   warp_gemm<16>(hidden, x + warp_id() * 256, w1);
   UNROLL for (int step = 0; step < 2; step++) {
