@@ -1,0 +1,167 @@
+"""What a kernel can be given, in the same form for the emulator and for a card."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ..dialects.diagnostics import PtxError
+from .floats import FORMATS, TF32, Array
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    f"{prefix}{bits}": np.dtype(f"{kind}{bits // 8}")
+    for prefix, kind in (("u", "u"), ("s", "i"), ("b", "u"))
+    for bits in (8, 16, 32, 64)
+} | {name: format.dtype for name, format in FORMATS.items() if format is not TF32}
+"""The NumPy type of each PTX type that a buffer can hold."""
+
+MAX_SHARED_BYTES = 227 * 1024
+MAX_PARAMETER_BYTES = 32764
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """Texels as `[height, width]` or `[height, width, channels]`."""
+
+    data: Array
+
+    def __post_init__(self) -> None:
+        shape, dtype = self.data.shape, self.data.dtype
+        if len(shape) < 2 or shape[2:] not in ((), (1,), (2,), (4,)) or not self.data.size:
+            raise PtxError("an image's shape is [height, width] or [height, width, 1, 2 or 4]")
+        if dtype not in (np.float16, np.float32) and (dtype.kind not in "iu" or dtype.itemsize > 4):
+            raise PtxError("an image holds f16, f32 or integers of up to 32 bits")
+
+    @property
+    def texels(self) -> Array:
+        return np.atleast_3d(self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class Texture(Image):
+    """A 2D texture object."""
+
+    filter: Literal["point", "linear"] = "point"
+    address: Literal["clamp", "border", "wrap", "mirror"] = "clamp"
+    normalized: bool = False
+    read: Literal["element", "normalized"] = "element"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        integer = self.data.dtype.kind != "f"
+        if self.address in ("wrap", "mirror") and not self.normalized:
+            raise PtxError(f"address mode '{self.address}' needs normalized coordinates")
+        if self.read == "normalized" and not (integer and self.data.itemsize <= 2):
+            raise PtxError("only 8- and 16-bit integers can be read as normalized")
+        if self.filter == "linear" and integer and self.read == "element":
+            raise PtxError("linear filtering needs floats, or integers read as normalized")
+
+
+@dataclass(frozen=True, eq=False)
+class Surface(Image):
+    """A 2D surface object, updated in place."""
+
+
+@dataclass(frozen=True, eq=False)
+class TensorMap:
+    """A tiled `CUtensorMap` over `data`. `box` is in the order of `data.shape`."""
+
+    data: Array
+    box: tuple[int, ...]
+    swizzle: int = 0
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.box) == self.data.ndim <= 5:
+            raise PtxError("a tensor map has one to five dimensions, and a box size for each")
+        row = self.box[-1] * self.data.itemsize
+        if not all(1 <= size <= 256 for size in self.box) or row % 16:
+            raise PtxError("box sizes are 1 to 256, and a box's row is a multiple of 16 bytes")
+        if self.data.ndim > 1 and self.data.shape[-1] * self.data.itemsize % 16:
+            raise PtxError("a tensor's row is a multiple of 16 bytes")
+        if self.swizzle not in (0, 32, 64, 128) or 0 < self.swizzle < row:
+            raise PtxError("swizzle is 0, 32, 64 or 128 bytes, and no less than a box's row")
+
+
+Resource: TypeAlias = Array | Texture | Surface | TensorMap
+"""An argument that lives in device memory."""
+
+Argument: TypeAlias = "Resource | np.generic | Mapping[int, Argument]"
+"""A resource, a scalar passed by value, or a struct's fields by byte offset."""
+
+Dimensions: TypeAlias = int | Sequence[int]
+
+
+def array_of(resource: Resource) -> Array:
+    return resource if isinstance(resource, np.ndarray) else resource.data
+
+
+def bytes_of(array: Array) -> Array:
+    """A flat view of a contiguous array's bytes."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def check_launch(
+    grid: Dimensions, block: Dimensions, shared_bytes: int
+) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+    """Grid and block as three numbers each, if an H100 would accept the launch."""
+    grid = _three("grid", grid, (2**31 - 1, 65535, 65535))
+    block = _three("block", block, (1024, 1024, 64))
+    if block[0] * block[1] * block[2] > 1024:
+        raise PtxError(f"a block has at most 1024 threads, not {' x '.join(map(str, block))}")
+    if not 0 <= shared_bytes <= MAX_SHARED_BYTES:
+        raise PtxError(f"shared_bytes is 0 to {MAX_SHARED_BYTES}, not {shared_bytes}")
+    return grid, block
+
+
+def _three(name: str, sizes: Dimensions, limits: tuple[int, int, int]) -> tuple[int, int, int]:
+    given = [int(size) for size in np.atleast_1d(sizes)]
+    if not 1 <= len(given) <= 3:
+        raise PtxError(f"{name} has one to three sizes, not {len(given)}")
+    x, y, z = [*given, 1, 1][:3]
+    for axis, size, limit in zip("xyz", (x, y, z), limits, strict=True):
+        if not 1 <= size <= limit:
+            raise PtxError(f"{name}.{axis} is 1 to {limit}, not {size}")
+    return x, y, z
+
+
+def pack_arguments(
+    args: Sequence[Argument], sizes: Sequence[int], place: Callable[[Resource], bytes]
+) -> list[bytes]:
+    """The bytes of each parameter. `place` puts a resource on the device and gives its handle."""
+    if len(args) != len(sizes):
+        raise PtxError(f"the kernel takes {len(sizes)} arguments, but {len(args)} were given")
+    packed: list[bytes] = []
+    for number, (argument, size) in enumerate(zip(args, sizes, strict=True), 1):
+        image, end = bytearray(size), 0
+        for offset, field in sorted(_fields(argument, number), key=lambda item: item[0]):
+            data = field.tobytes() if isinstance(field, np.generic) else place(field)
+            if not isinstance(argument, Mapping) and len(data) != size:
+                raise PtxError(f"argument {number} has {len(data)} bytes; its parameter has {size}")
+            if offset < end or offset + len(data) > size:
+                raise PtxError(
+                    f"argument {number}: the field at offset {offset} overlaps another "
+                    f"or lies outside the parameter's {size} bytes"
+                )
+            end = offset + len(data)
+            image[offset:end] = data
+        packed.append(bytes(image))
+    return packed
+
+
+def _fields(argument: Argument, number: int) -> Iterator[tuple[int, Resource | np.generic]]:
+    if isinstance(argument, Mapping):
+        for offset, field in argument.items():
+            yield from ((offset + inner, leaf) for inner, leaf in _fields(field, number))
+        return
+    # Python numbers and lists are the usual mistake: they have no width.
+    if not issubclass(type(argument), np.generic | np.ndarray | Image | TensorMap):
+        raise PtxError(
+            f"argument {number} is a Python {type(argument).__name__}; "
+            "pass a NumPy array, or a NumPy scalar such as np.int32(1)"
+        )
+    if not isinstance(argument, np.generic):
+        array = array_of(argument)
+        if not array.flags.c_contiguous or array.dtype.hasobject:
+            raise PtxError(f"argument {number} is not a C-contiguous array of numbers")
+    yield 0, argument

@@ -1,0 +1,212 @@
+"""Run PTX text on an NVIDIA card through the driver API."""
+
+import ctypes
+import importlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from ..dialects.diagnostics import PtxError
+from .arguments import (
+    Argument,
+    Dimensions,
+    Image,
+    Resource,
+    Surface,
+    TensorMap,
+    Texture,
+    array_of,
+    check_launch,
+    pack_arguments,
+)
+from .floats import Array
+
+
+def run(
+    ptx_text: str,
+    entry: str,
+    grid: Dimensions,
+    block: Dimensions,
+    args: Sequence[Argument],
+    shared_bytes: int = 0,
+    *,
+    repeat: int = 0,
+) -> list[float]:
+    """Launch `entry` once on the first card and update the buffers in `args`.
+
+    Then launch it `repeat` more times, without copying anything back, and return the
+    milliseconds that each of those launches took.
+    """
+    grid, block = check_launch(grid, block, shared_bytes)
+    with ExitStack() as cleanup:
+        card = _Card(cleanup)
+        function = card.load(ptx_text, entry, shared_bytes)
+        packed = pack_arguments(args, card.parameter_sizes(function), card.place)
+        images = [ctypes.create_string_buffer(image) for image in packed]
+        pointers = (ctypes.c_void_p * len(images))(*map(ctypes.addressof, images))
+        launch = (function, *grid, *block, shared_bytes, 0, ctypes.addressof(pointers), 0)
+        card.call("cuLaunchKernel", *launch)
+        card.call("cuCtxSynchronize")
+        card.copy_back()
+
+        # Queueing every launch before waiting keeps the host's delays out of the times.
+        events = [card.create("cuEventCreate", "cuEventDestroy", 0) for _ in range(2 * repeat)]
+        pairs = list(zip(events[::2], events[1::2], strict=True))
+        for start, stop in pairs:
+            card.call("cuEventRecord", start, 0)
+            card.call("cuLaunchKernel", *launch)
+            card.call("cuEventRecord", stop, 0)
+        card.call("cuCtxSynchronize")
+        return [card.call("cuEventElapsedTime", start, stop) for start, stop in pairs]
+
+
+class _Card:
+    """The driver's state for one launch. `cleanup` frees it."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        try:
+            self.driver: Any = importlib.import_module("cuda.bindings.driver")
+        except ImportError:
+            raise PtxError("running on a card needs: pip install 'xdsl-ptx[cuda]'") from None
+        try:
+            self.call("cuInit", 0)
+        except (RuntimeError, OSError, PtxError) as error:
+            raise PtxError("no CUDA card or driver was found; use the device 'cpu'") from error
+        self.cleanup = cleanup
+        self.buffers: dict[tuple[int, int], tuple[Array, int]] = {}
+        self.surfaces: list[tuple[Surface, Any]] = []
+        device = self.call("cuDeviceGet", 0)
+        context = self.call("cuDevicePrimaryCtxRetain", device)
+        cleanup.callback(self.driver.cuDevicePrimaryCtxRelease, device)
+        self.call("cuCtxPushCurrent", context)
+        cleanup.callback(self.driver.cuCtxPopCurrent)
+
+    def call(self, name: str, *args: object) -> Any:
+        status, *results = getattr(self.driver, name)(*args)
+        if status:
+            raise PtxError(f"{name} failed with {status.name}")
+        return results[0] if results else None
+
+    def create(self, name: str, destructor: str, *args: object) -> Any:
+        handle = self.call(name, *args)
+        self.cleanup.callback(getattr(self.driver, destructor), handle)
+        return handle
+
+    def load(self, ptx_text: str, entry: str, shared_bytes: int) -> Any:
+        option, log = self.driver.CUjit_option, bytearray(4096)
+        keys = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        image = ptx_text.encode() + b"\0"
+        try:
+            module = self.create(
+                "cuModuleLoadDataEx", "cuModuleUnload", image, len(keys), keys, [log, len(log)]
+            )
+        except PtxError as error:
+            raise PtxError(
+                f"{error.message}\n{log.partition(bytes(1))[0].decode()}".strip()
+            ) from None
+        status, function = self.driver.cuModuleGetFunction(module, entry.encode())
+        if status:
+            raise PtxError(f"there is no kernel named '{entry}'")
+        attribute = self.driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.call("cuFuncSetAttribute", function, attribute, shared_bytes)
+        return function
+
+    def parameter_sizes(self, function: Any) -> list[int]:
+        sizes: list[int] = []
+        while not (info := self.driver.cuFuncGetParamInfo(function, len(sizes)))[0]:
+            sizes.append(info[2])
+        return sizes
+
+    def place(self, resource: Resource) -> bytes:
+        if isinstance(resource, TensorMap):
+            return self._tensor_map(resource)
+        if isinstance(resource, Texture):
+            handle = self._texture(resource)
+        elif isinstance(resource, Surface):
+            handle = self._surface(resource)
+        else:
+            handle = self._buffer(array_of(resource))
+        return int(handle).to_bytes(8, "little")
+
+    def copy_back(self) -> None:
+        for array, address in self.buffers.values():
+            if array.flags.writeable:
+                self.call("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
+        for surface, array in self.surfaces:
+            self._copy_image(surface, "dst", array, "src")
+
+    def _buffer(self, array: Array) -> int:
+        key = (array.ctypes.data, array.nbytes)
+        if key not in self.buffers:
+            address = int(self.create("cuMemAlloc", "cuMemFree", max(array.nbytes, 1)))
+            self.call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
+            self.buffers[key] = (array, address)
+        return self.buffers[key][1]
+
+    def _image(self, image: Image) -> Any:
+        """Upload an image and describe it as a resource."""
+        driver, dtype = self.driver, image.data.dtype
+        if dtype.kind == "f":
+            format = "HALF" if dtype == np.float16 else "FLOAT"
+        else:
+            format = f"{'UN' if dtype.kind == 'u' else ''}SIGNED_INT{8 * dtype.itemsize}"
+        layout = driver.CUDA_ARRAY3D_DESCRIPTOR()
+        layout.Height, layout.Width, layout.NumChannels = image.texels.shape
+        layout.Format = driver.CUarray_format[f"CU_AD_FORMAT_{format}"]
+        layout.Flags = driver.CUDA_ARRAY3D_SURFACE_LDST
+        array = self.create("cuArray3DCreate", "cuArrayDestroy", layout)
+        self._copy_image(image, "src", array, "dst")
+        if isinstance(image, Surface):
+            self.surfaces.append((image, array))
+        resource = driver.CUDA_RESOURCE_DESC()
+        resource.resType = driver.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+        resource.res.array.hArray = array
+        return resource
+
+    def _copy_image(self, image: Image, host_side: str, array: Any, array_side: str) -> None:
+        copy, kinds = self.driver.CUDA_MEMCPY2D(), self.driver.CUmemorytype
+        copy.Height, copy.WidthInBytes = len(image.data), image.data[0].nbytes
+        setattr(copy, f"{host_side}MemoryType", kinds.CU_MEMORYTYPE_HOST)
+        setattr(copy, f"{host_side}Host", image.data.ctypes.data)
+        setattr(copy, f"{host_side}Pitch", copy.WidthInBytes)
+        setattr(copy, f"{array_side}MemoryType", kinds.CU_MEMORYTYPE_ARRAY)
+        setattr(copy, f"{array_side}Array", array)
+        self.call("cuMemcpy2D", copy)
+
+    def _surface(self, surface: Surface) -> Any:
+        return self.create("cuSurfObjectCreate", "cuSurfObjectDestroy", self._image(surface))
+
+    def _texture(self, texture: Texture) -> Any:
+        driver = self.driver
+        sampler = driver.CUDA_TEXTURE_DESC()
+        address = driver.CUaddress_mode[f"CU_TR_ADDRESS_MODE_{texture.address.upper()}"]
+        sampler.addressMode = [address] * 3
+        sampler.filterMode = driver.CUfilter_mode[f"CU_TR_FILTER_MODE_{texture.filter.upper()}"]
+        as_integer = texture.read == "element" and texture.data.dtype.kind != "f"
+        sampler.flags = (
+            driver.CU_TRSF_NORMALIZED_COORDINATES * texture.normalized
+            | driver.CU_TRSF_READ_AS_INTEGER * as_integer
+        )
+        resource = self._image(texture)
+        return self.create("cuTexObjectCreate", "cuTexObjectDestroy", resource, sampler, None)
+
+    def _tensor_map(self, tensor: TensorMap) -> bytes:
+        driver, data = self.driver, tensor.data
+        swizzle = f"{tensor.swizzle}B" if tensor.swizzle else "NONE"
+        descriptor = self.call(
+            "cuTensorMapEncodeTiled",
+            driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * data.itemsize}"],
+            data.ndim,
+            self._buffer(data),
+            [driver.cuuint64_t(size) for size in data.shape[::-1]],
+            [driver.cuuint64_t(stride) for stride in data.strides[-2::-1] or (16,)],
+            [driver.cuuint32_t(size) for size in tensor.box[::-1]],
+            [driver.cuuint32_t(1)] * data.ndim,
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return ctypes.string_at(descriptor.getPtr(), 128)

@@ -1,0 +1,254 @@
+"""Launch files: a kernel's grid, block and arguments in TOML. See docs/launch-files.md."""
+
+import copy
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .arguments import DTYPES, Argument, Surface, TensorMap, Texture, bytes_of, check_launch
+from .floats import FORMATS, Array, encode
+from .toml_table import Table
+
+FORMAT = 1
+MAX_BUFFER_BYTES = 4 << 30
+
+_CONTENTS = ("fill", "values", "file", "random")
+_VIEWS = ("texture", "surface", "tensor_map")
+_RANDOM_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start a kernel, and the state of its arguments before it runs."""
+
+    entry: str | None
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    args: list[Argument]
+    buffers: dict[str, Array]
+    """The arrays inside `args`, by name."""
+    shared_bytes: int = 0
+    outputs: frozenset[str] = frozenset()
+    """Buffers that are outputs even if the kernel leaves them alone."""
+
+    def instantiate(self) -> tuple[list[Argument], dict[str, Array]]:
+        """Fresh copies of `args` and `buffers`, for one run to update."""
+        return copy.deepcopy((self.args, self.buffers))
+
+
+def read_launch(path: str | Path) -> Launch:
+    """Read a launch file and the data that it names."""
+    top = Table.read(Path(path))
+    if top.get("format", int, FORMAT) != FORMAT:
+        raise top.error(f"this release reads only format {FORMAT}", "format")
+    top.allow("format", "entry", "grid", "block", "shared_bytes", "args")
+    grid, block = top.sizes("grid"), top.sizes("block")
+    shared_bytes = top.get("shared_bytes", int, 0)
+    with top.blamed("grid"):
+        grid, _ = check_launch(grid, 1, 0)
+    with top.blamed("block"):
+        _, block = check_launch(1, block, 0)
+    with top.blamed("shared_bytes"):
+        check_launch(1, 1, shared_bytes)
+    reader = _ArgumentReader()
+    with np.errstate(all="ignore"):
+        args = [reader.read(table) for table in top.tables("args")]
+    entry = top.get("entry", str) if "entry" in top else None
+    return Launch(entry, grid, block, args, reader.buffers, shared_bytes, frozenset(reader.outputs))
+
+
+@dataclass
+class _ArgumentReader:
+    named: dict[str, Argument] = field(default_factory=dict[str, Argument])
+    buffers: dict[str, Array] = field(default_factory=dict[str, Array])
+    outputs: set[str] = field(default_factory=set[str])
+
+    def read(self, table: Table, *placement: str) -> Argument:
+        common = ("name", *placement)
+        buffer_keys = ("type", "shape", "parts", "output", *_CONTENTS, *_VIEWS)
+        table.allow(*common, "alias", "fields", "value", *buffer_keys)
+        name = table.get("name", str)
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+            raise table.error("a name is up to 100 letters, digits, '_', '-' and '.'", "name")
+
+        if "alias" in table:
+            table.allow(*common, "alias")
+            if table.get("alias", str) not in self.named:
+                raise table.error("no earlier argument has this name", "alias")
+            argument = self.named[table.get("alias", str)]
+        elif "fields" in table:
+            table.allow(*common, "fields")
+            argument = self._struct(table)
+        elif "value" in table:
+            table.allow(*common, "type", "value")
+            table.get("value", float)
+            argument = _numbers(table, "value")[()]
+        else:
+            argument = self._buffer(table, name)
+
+        if name in self.named:
+            raise table.error(f"'{name}' is used twice", "name")
+        self.named[name] = argument
+        return argument
+
+    def _struct(self, table: Table) -> Argument:
+        fields: dict[int, Argument] = {}
+        for member in table.tables("fields"):
+            argument = self.read(member, "offset")
+            offset = member.get("offset", int)
+            if offset < 0 or offset in fields:
+                raise member.error("the offset is negative or used twice", "offset")
+            fields[offset] = argument
+        return fields
+
+    def _buffer(self, table: Table, name: str) -> Argument:
+        data = self.buffers[name] = _contents(table)[0]
+        for part in table.tables("parts"):
+            _overwrite(bytes_of(data), part)
+        if table.get("output", bool, False):
+            self.outputs.add(name)
+        view = _at_most_one(table, _VIEWS)
+        if view == "tensor_map":
+            options = table.table(view)
+            options.allow("box", "swizzle")
+            box, swizzle = options.sizes("box"), options.get("swizzle", int, 0)
+            with table.blamed(view):
+                return TensorMap(data, box, swizzle)
+        if view == "texture" and table.items[view] is not False:
+            sampler = {} if table.items[view] is True else _sampler(table.table(view))
+            with table.blamed(view):
+                return Texture(data, **sampler)
+        if view == "surface" and table.get(view, bool):
+            with table.blamed(view):
+                return Surface(data)
+        return data
+
+
+def _sampler(table: Table) -> dict[str, Any]:
+    table.allow("filter", "address", "normalized", "read")
+    return {
+        "filter": table.choice("filter", "point", "linear"),
+        "address": table.choice("address", "clamp", "border", "wrap", "mirror"),
+        "normalized": table.get("normalized", bool, False),
+        "read": table.choice("read", "element", "normalized"),
+    }
+
+
+def _at_most_one(table: Table, keys: tuple[str, ...]) -> str | None:
+    present = [key for key in keys if key in table]
+    if len(present) > 1:
+        raise table.error(f"cannot be given with '{present[0]}'", present[1])
+    return present[0] if present else None
+
+
+def _overwrite(target: Array, part: Table) -> None:
+    part.allow("offset", "type", "shape", "repeat", "stride", *_CONTENTS)
+    offset, repeat = part.get("offset", int), part.get("repeat", int, 1)
+    if not 1 <= repeat <= len(target):
+        raise part.error(f"expected 1 to {len(target)}", "repeat")
+    copies = bytes_of(_contents(part, repeat)).reshape(repeat, -1)
+    size = copies.shape[1]
+    stride = part.get("stride", int, size)
+    if stride < size:
+        raise part.error(f"copies of {size} bytes would overlap", "stride")
+    end = offset + stride * (repeat - 1) + size
+    if offset < 0 or end > len(target):
+        raise part.error(f"bytes {offset} to {end} lie outside the buffer's {len(target)}")
+    np.lib.stride_tricks.as_strided(target[offset:], copies.shape, (stride, 1))[:] = copies
+
+
+def _type(table: Table) -> str:
+    return table.choice("type", *DTYPES, required=True)
+
+
+def _contents(table: Table, copies: int = 1) -> Array:
+    """The data of a buffer or part, with a first axis over its copies."""
+    dtype, source = DTYPES[_type(table)], _at_most_one(table, _CONTENTS)
+    given = None
+    if source in ("values", "file"):
+        given = _numbers(table, "values") if source == "values" else _file(table, dtype)
+    shape = table.sizes("shape") if given is None or "shape" in table else given.shape
+    if math.prod(shape) * copies * dtype.itemsize > MAX_BUFFER_BYTES:
+        raise table.error(f"a buffer holds at most {MAX_BUFFER_BYTES >> 30} GiB")
+    data = np.zeros((copies, *shape), dtype)
+    if given is not None:
+        if given.size != math.prod(shape) or (given.ndim > 1 < len(shape) and given.shape != shape):
+            found = f"{list(given.shape)} elements"
+            raise table.error(f"has {found}, but the shape is {list(shape)}", str(source))
+        data[:] = given.reshape(shape)
+    elif source == "fill":
+        table.get("fill", float)
+        data[:] = _numbers(table, "fill")
+    elif source == "random":
+        _randomise(data.reshape(-1), table.table("random"), _type(table))
+    return data
+
+
+def _numbers(table: Table, key: str) -> Array:
+    name = _type(table)
+    numbers = np.array(table.items[key], dtype=object)
+    kinds = (int, float) if name in FORMATS else (int,)
+    if not numbers.size or not all(type(number) in kinds for number in numbers.flat):
+        what = "numbers" if name in FORMATS else "integers"
+        raise table.error(f"{name} takes {what}, and rows of equal length", key)
+    try:
+        values = numbers.astype(np.float64 if name in FORMATS else DTYPES[name])
+    except OverflowError:
+        raise table.error(f"out of range for {name}", key) from None
+    if name not in FORMATS:
+        return values
+    rounded = encode(values.reshape(-1), FORMATS[name]).view(DTYPES[name]).reshape(values.shape)
+    if (np.isfinite(rounded) != np.isfinite(values)).any():
+        raise table.error(f"out of range for {name}", key)
+    return rounded
+
+
+def _file(table: Table, dtype: np.dtype[Any]) -> Array:
+    path = table.file.parent / table.get("file", str)
+    try:
+        if path.suffix.lower() == ".npy":
+            data = np.lib.format.open_memmap(path, mode="r")
+        else:
+            data = np.memmap(path, dtype, mode="r")
+    except (OSError, ValueError) as error:
+        raise table.error(f"cannot read {path}: {error}", "file") from None
+    # NumPy saves the narrow floats of ml_dtypes as opaque bytes.
+    opaque = data.dtype.kind in "uV" and data.itemsize == dtype.itemsize and not data.dtype.names
+    native = data.dtype.newbyteorder("=")
+    if native != dtype and not opaque:
+        raise table.error(f"{path} holds {data.dtype}, not {_type(table)}", "file")
+    return data.astype(native, copy=False).view(dtype)
+
+
+def _randomise(data: Array, table: Table, name: str) -> None:
+    uniform = name not in FORMATS or "low" in table or "high" in table
+    table.allow("seed", *(("low", "high") if uniform else ("scale", "mean")))
+    seed = table.get("seed", int)
+    if not 0 <= seed < 2**32:
+        raise table.error("a seed is 0 to 4294967295", "seed")
+    # Unlike Generator, RandomState promises the same stream in every NumPy release.
+    random = np.random.RandomState(seed)
+
+    if name not in FORMATS:
+        limits = np.iinfo(data.dtype)
+        low, high = table.get("low", int, limits.min), table.get("high", int, limits.max + 1)
+        if not limits.min <= low < high <= limits.max + 1:
+            raise table.error(f"expected {limits.min} <= low < high <= {limits.max + 1}")
+        data[:] = random.randint(low, high, len(data), data.dtype)
+        return
+
+    if uniform:
+        draw, x, y = random.uniform, table.get("low", float, 0), table.get("high", float, 1)
+    else:
+        draw, x, y = random.normal, table.get("mean", float, 0), table.get("scale", float, 1)
+    if not math.isfinite(y - x) or (y <= x if uniform else y < 0):
+        raise table.error(
+            f"expected finite numbers with {'low < high' if uniform else 'scale >= 0'}"
+        )
+    for start in range(0, len(data), _RANDOM_CHUNK):
+        chunk = data[start : start + _RANDOM_CHUNK]
+        chunk[:] = encode(draw(x, y, len(chunk)), FORMATS[name], finite=True).view(data.dtype)

@@ -1,0 +1,136 @@
+"""The arithmetic of Hopper's tensor cores, on batches of matrices.
+
+The products of one instruction are exact and keep the sum of their factors' exponents. They and
+the accumulator are aligned to the largest exponent, truncated, added exactly and rounded once.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .floats import (
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    F64,
+    TF32,
+    Array,
+    Format,
+    decode,
+    encode,
+    exponent_of,
+    fma64,
+    power_of_two,
+    sum_to_odd,
+)
+
+_NO_EXPONENT = -8000
+_CACHED_ELEMENTS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """`D = A @ B + C` for one kind of instruction.
+
+    A is `[batch, m, k]`, B is `[batch, k, n]` and C is `[batch, m, n]`, all float64 values.
+    The result is D's bit patterns.
+    """
+
+    a: Format
+    b: Format
+    c: Format
+    d: Format
+    warpgroup: bool = False
+    sparse: bool = False
+
+    def __call__(self, a: Array, b: Array, c: Array) -> Array:
+        if self.a is F64:
+            for k in range(a.shape[2]):
+                c = fma64(a[:, :, k, None], b[:, None, k, :], c)
+            return encode(c, F64)
+        if self.a in (E4M3, E5M2):
+            if self.warpgroup:
+                bits = self._fused(a, b, c, self.a, self.b, kept=13)
+                return bits & 0xFFFFFC00 | bits * (bits == F32.nan) if self.d is F32 else bits
+            return self._through_f16(a, b, c)
+        group = (8 if self.a is TF32 else 16) << self.sparse
+        while a.shape[2] > group:
+            c = decode(self._fused(a[:, :, :group], b[:, :group], c, self.a, self.b), self.d)
+            a, b = a[:, :, group:], b[:, group:]
+        return self._fused(a, b, c, self.a, self.b)
+
+    def _through_f16(self, a: Array, b: Array, c: Array) -> Array:
+        """fp8 `mma.sync`, which ptxas expands to two f16 multiplies from zero and an add."""
+        first = np.arange(a.shape[2]) % 4 < 2
+        lowest_bit = sum(f.min_exponent - f.fraction_bits for f in (self.a, self.b))
+        # Small operands lose nothing when they are aligned, so BLAS gives the same sums.
+        bound = np.abs(a).max() * np.abs(b).max()
+        partial = np.zeros_like(c)
+        for half in (first, ~first):
+            x, y = a.compress(half, axis=2), b.compress(half, axis=1)
+            if np.maximum(bound, np.abs(partial).max()) < 2.0 ** (lowest_bit + 26):
+                bits = self._round(x @ y + partial)
+            else:
+                bits = self._fused(x, y, partial, F16, F16)
+            partial = decode(bits, self.d)
+        return encode(partial + c if self.d is F16 else sum_to_odd(partial, c), self.d)
+
+    def _fused(self, a: Array, b: Array, c: Array, fa: Format, fb: Format, kept: int = 25) -> Array:
+        step = max(1, _CACHED_ELEMENTS // c[0].size)
+        total = np.concatenate(
+            [
+                _aligned_sum(
+                    a[i : i + step], b[i : i + step], c[i : i + step], fa, fb, self.c, kept
+                )
+                for i in range(0, len(c), step)
+            ]
+        )
+        if not np.isfinite(a.sum() + b.sum() + c.sum()):
+            plain = a @ b + c
+            total = np.where(np.isfinite(plain), total, plain)
+        return self._round(total)
+
+    def _round(self, total: Array) -> Array:
+        if self.d is F16:
+            bits = encode(total, F16)
+        else:
+            bits = encode(np.where(np.abs(total) < 2.0**128, total, total * np.inf), F32, "rz")
+        bits[bits == self.d.sign] = 0
+        return bits
+
+
+def _exponents(values: Array, format: Format) -> Array:
+    exponents = np.maximum(exponent_of(values), format.min_exponent).astype(np.int16)
+    exponents[values == 0] = _NO_EXPONENT
+    return exponents
+
+
+def _aligned_sum(
+    a: Array, b: Array, c: Array, fa: Format, fb: Format, fc: Format, kept: int
+) -> Array:
+    # NumPy is fast along the last axis, so the longest goes there.
+    order = np.argsort(c.shape, kind="stable")
+    a = np.ascontiguousarray(a[:, :, None, :].transpose(3, *order))
+    b = np.ascontiguousarray(b[:, None, :, :].transpose(2, *np.array([0, 1, 3])[order]))
+    c = np.ascontiguousarray(c.transpose(order))
+
+    top = _exponents(c, fc)
+    for x, y in zip(_exponents(a, fa), _exponents(b, fb), strict=True):
+        np.maximum(top, x + y, out=top)
+    scale = power_of_two(kept - np.maximum(top, -400))
+
+    product_scale = scale
+    if fa.min_exponent >= F16.min_exponent:
+        a, b = a.astype(np.float32), b.astype(np.float32)
+        product_scale = np.minimum(scale, 2.0**100).astype(np.float32)
+    total = np.trunc(c * scale)
+    # Sixteen aligned products just fit in 32 bits.
+    for start in range(0, len(a), 16):
+        products = np.zeros(c.shape, np.int32)
+        for x, y in zip(a[start : start + 16], b[start : start + 16], strict=True):
+            term = x * y
+            term *= product_scale
+            products += term.astype(np.int32)
+        total += products
+    return (total / scale).transpose(np.argsort(order))
