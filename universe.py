@@ -1,3 +1,26 @@
+"""What xDSL's tools find through the `xdsl.universe` entry point. Nothing loads until it is used."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
 from xdsl.universe import Universe
 
-UNIVERSE = Universe()
+
+def _lazy(module: str, name: str) -> Callable[[], Any]:
+    return lambda: getattr(import_module(f".{module}", __package__), name)
+
+
+UNIVERSE = Universe(
+    all_dialects={"ptx": _lazy("dialects.ptx", "PTX"), "tile": _lazy("dialects.tile", "TILE")},
+    all_frontends={"ptx": _lazy("frontends.ptx", "PtxFrontend")},
+    all_targets={"ptx": _lazy("backends.ptx", "PtxTarget")},
+    all_passes={
+        "recognise-phases": _lazy("passes.recognise_phases", "RecognisePhasesPass"),
+        "lower-tiles": _lazy("passes.lower_tiles", "LowerTilesPass"),
+        "retarget-wgmma": _lazy("passes.retarget_wgmma", "RetargetWgmmaPass"),
+        "convert-tile-to-linalg": _lazy("passes.tile_to_linalg", "ConvertTileToLinalgPass"),
+        "ptx-cut": _lazy("passes.splice", "CutPass"),
+        "ptx-splice": _lazy("passes.splice", "SplicePass"),
+    },
+)

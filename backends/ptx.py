@@ -1,0 +1,235 @@
+"""The ptx dialect to PTX text."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from xdsl.context import Context
+from xdsl.dialects import builtin
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.target import Target
+
+from ..dialects import ptx
+from ..dialects.bulk import collector_paused
+from ..dialects.diagnostics import PtxError, source_file, without_traceback
+from ..dialects.ptx.operands import In, Leaf, Out, spell
+from . import declarations
+from .registers import FLAG, Allocation, Register, is_undefined, sequence
+
+
+def _template(form: ptx.Form) -> str:
+    """A format string over the names of the results and then of the operands."""
+
+    def place(leaf: Leaf | ptx.Tied) -> str | None:
+        register = leaf.new if isinstance(leaf, ptx.Tied) else leaf
+        if isinstance(register, In | Out):
+            return f"\1{register.index + form.result_count * isinstance(register, In)}\2"
+        return None
+
+    guard = "" if form.guard is None else f"@{'!' * (not form.guard)}{place(In(form.guard_index))} "
+    text = f"\t{guard}{form.mnemonic} {', '.join(spell(arg, place) for arg in form.args)}".rstrip()
+    return text.replace("{", "{{").replace("}", "}}").replace("\1", "{").replace("\2", "}") + ";"
+
+
+def _register_declarations(registers: Sequence[Register]) -> list[str]:
+    numbered: dict[str, list[tuple[int, Register]]] = defaultdict(list)
+    lines: list[str] = []
+    for register in registers:
+        stem = register.name.rstrip("0123456789")
+        digits = register.name[len(stem) :]
+        plain = digits and len(digits) < 9 and digits == str(int(digits))
+        numbered[stem].append((int(digits) if plain and not register.declared else -1, register))
+    for stem, members in sorted(numbered.items()):
+        count, width = max(number for number, _ in members) + 1, members[0][1].width
+        uniform = all(number >= 0 and register.width == width for number, register in members)
+        if uniform and count <= 1000 * len(members):
+            lines.append(f"\t.reg {_type(width)} {stem}<{count}>;")
+        else:
+            lines += [f"\t.reg {_type(r.width)} {r.name};" for _, r in members if not r.declared]
+    return lines
+
+
+def _type(width: int) -> str:
+    return ".pred" if width == 1 else f".b{width}"
+
+
+class _FunctionWriter:
+    def __init__(self, function: ptx.FuncOp, templates: dict[int, str]):
+        for op in function.operations():
+            if not op.name.startswith("ptx."):
+                advice = "; run lower-tiles first" if op.name.startswith("tile.") else ""
+                raise ptx.error_at(op, f"'{op.name}' is not a PTX instruction{advice}")
+        self.function = function
+        self.templates = templates
+        self.allocation = Allocation(function)
+        self.lines: list[str] = []
+        self.taken = {op.label.data for op in function.operations() if isinstance(op, ptx.LabelOp)}
+        self.labels: dict[Block, str] = {}
+        self.detours: list[tuple[str, ptx.Edge]] = []
+        """Edges whose copies need a block of their own."""
+
+    def write(self) -> list[str]:
+        allocation = self.allocation
+        blocks = allocation.flow.blocks
+        arguments = (allocation.of[argument] for argument in blocks[0].args)
+        self._copy(list(zip(arguments, allocation.inputs, strict=True)))
+        starts: dict[Block, int] = {}
+        for block in blocks:
+            starts[block] = len(self.lines)
+            self.lines.append("")
+            for op in block.ops:
+                self._operation(op)
+        for label, edge in self.detours:
+            self.lines.append(f"{label}:")
+            self._jump(edge, None)
+        for block, label in self.labels.items():
+            if not isinstance(block.first_op, ptx.LabelOp):
+                self.lines[starts[block]] = f"{label}:"
+        registers = dict.fromkeys([*allocation.inputs, *allocation.outputs, *allocation.scratch])
+        registers.update(dict.fromkeys(allocation.of.values()))
+        return ["{", *_register_declarations(list(registers)), "", *filter(None, self.lines), "}"]
+
+    def _new_label(self) -> str:
+        number = len(self.taken)
+        while f"$L_new{number}" in self.taken:
+            number += 1
+        self.taken.add(f"$L_new{number}")
+        return f"$L_new{number}"
+
+    def _label(self, block: Block) -> str:
+        if block not in self.labels:
+            first = block.first_op
+            named = isinstance(first, ptx.LabelOp)
+            self.labels[block] = first.label.data if named else self._new_label()
+        return self.labels[block]
+
+    def _copy(self, moves: list[tuple[Register, Register]], guard: str = "") -> None:
+        for to, origin in sequence(moves, self.allocation):
+            # There is no mov of eight bits.
+            mnemonic = "cvt.u8.u8" if to.width == 8 else f"mov{_type(to.width)}"
+            self.lines.append(f"\t{guard}{mnemonic} {to.name}, {origin.name};")
+
+    def _moves(
+        self, targets: Sequence[SSAValue], values: Sequence[SSAValue]
+    ) -> list[tuple[Register, Register]]:
+        of = self.allocation.of
+        return [
+            (of[target], of[value])
+            for target, value in zip(targets, values, strict=True)
+            if of[target] is not of[value] and not is_undefined(value)
+        ]
+
+    def _operation(self, op: Operation) -> None:
+        if isinstance(op, ptx.InstructionOp):
+            self._instruction(op)
+        elif isinstance(op, ptx.TerminatorOp):
+            self._terminator(op)
+        elif isinstance(op, ptx.LabelOp):
+            self.lines.append(f"{op.label.data}:")
+        elif not isinstance(op, ptx.UndefOp):
+            self.lines.append(f"\t{_declaration(op)}")
+
+    def _instruction(self, op: ptx.InstructionOp) -> None:
+        form, of = op.form, self.allocation.of
+        names = [of[value].name for value in (*op.results, *op.operands)]
+        if (template := self.templates.get(id(form))) is None:
+            template = self.templates[id(form)] = _template(form)
+        text = template.format(*names)
+        if form.opcode == "call" and "{" in text:
+            text = self._with_vector_registers(text, op)
+        if not (form.ties or form.implicit or form.rule.writes_carry):
+            self.lines.append(text)
+            return
+        guard = f"@{'!' * (not form.guard)}{of[op.guard].name} " if op.guard else ""
+        ties = form.ties
+        self._copy(self._moves([op.results[r] for r in ties], [op.old_value(r) for r in ties]))
+        if form.opcode == "ret":
+            returned = zip(self.allocation.outputs, op.implicit, strict=True)
+            self._copy([(to, of[value]) for to, value in returned], guard)
+        elif form.implicit and (saved := of[op.implicit[0]]) is not FLAG:
+            self.lines.append(f"\tadd.cc.u32 {self.allocation.fresh(32).name}, {saved.name}, -1;")
+        self.lines.append(text)
+        if form.rule.writes_carry and (saved := of[op.results[-1]]) is not FLAG:
+            self.lines.append(f"\t{guard}addc.u32 {saved.name}, 0, 0;")
+
+    def _with_vector_registers(self, call: str, op: ptx.InstructionOp) -> str:
+        """A call takes a vector only as a vector register, so one is declared around it."""
+        before, after = ["\t{"], ["\t}"]
+        groups = (arg.items for arg in op.args if isinstance(arg, ptx.Group))
+        vectors = [arg.items for group in groups for arg in group if isinstance(arg, ptx.Vector)]
+        for number, vector in enumerate(vectors):
+            values = [value for value in vector if isinstance(value, SSAValue)]
+            scalars = f"{{{', '.join(self.allocation.of[value].name for value in values)}}}"
+            kind, name = f".v{len(values)}{_type(ptx.width(values[0]))}", f"%vector${number}$"
+            before.append(f"\t.reg {kind} {name};")
+            if values[0].owner is not op or op.guard:
+                before.append(f"\tmov{kind} {name}, {scalars};")
+            if values[0].owner is op:
+                after.insert(0, f"\tmov{kind} {scalars}, {name};")
+            call = call.replace(scalars, name, 1)
+        return "\n".join([*before, call, *after])
+
+    def _target(self, edge: ptx.Edge) -> str:
+        """A label to branch to that makes the edge's copies."""
+        if not self._moves(edge[0].args, edge[1]):
+            return self._label(edge[0])
+        self.detours.append((self._new_label(), edge))
+        return self.detours[-1][0]
+
+    def _jump(self, edge: ptx.Edge, following: Block | None, uni: str = "") -> None:
+        self._copy(self._moves(edge[0].args, edge[1]))
+        if edge[0] is not following:
+            self.lines.append(f"\tbra{uni} {self._label(edge[0])};")
+
+    def _terminator(self, op: ptx.TerminatorOp) -> None:
+        assert op.parent is not None
+        edges, uni = op.edges, ".uni" * ("uni" in op.flags)
+        selector = op.selector and self.allocation.of[op.selector].name
+        if isinstance(op, ptx.BrxOp):
+            table = self._new_label()
+            self.lines.append(f"\t{table}: .branchtargets {', '.join(map(self._target, edges))};")
+            self.lines.append(f"\tbrx.idx{uni} {selector}, {table};")
+        elif isinstance(op, ptx.CondBraOp):
+            guard = f"@{'!' * (not op.taken_when)}{selector}"
+            self.lines.append(f"\t{guard} bra{uni} {self._target(edges[0])};")
+            self._jump(edges[1], op.parent.next_block)
+        elif edges:
+            self._jump(edges[0], None if isinstance(op, ptx.BraOp) else op.parent.next_block, uni)
+
+
+def _declaration(op: Operation) -> str:
+    if isinstance(op, ptx.VarOp):
+        return f"{declarations.variable(op.variable.data)};"
+    if isinstance(op, ptx.DirectiveOp):
+        return declarations.directive(op.directive.data)
+    raise ptx.error_at(op, f"'{op.name}' cannot stand here in PTX")
+
+
+def emit(root: Operation) -> str:
+    """The text of each PTX module at or under `root`, one after another."""
+    modules = ptx.modules_in(root)
+    if not modules:
+        raise PtxError("the input holds no ptx.module; is it empty?", source_file(root))
+    lines: list[str] = []
+    templates: dict[int, str] = {}
+    with collector_paused():
+        for module in modules:
+            lines += [*declarations.header(module), ""]
+            for op in module.body.ops:
+                if not isinstance(op, ptx.FuncOp):
+                    lines.append(_declaration(op))
+                    continue
+                lines += declarations.signature(op)
+                lines += _FunctionWriter(op, templates).write() if op.body.first_block else [";"]
+                lines.append("")
+    return "\n".join(lines).rstrip() + "\n"
+
+
+@dataclass(frozen=True)
+class PtxTarget(Target):
+    name = "ptx"
+
+    def emit(self, ctx: Context, module: builtin.ModuleOp, output: IO[str]) -> None:
+        with without_traceback():
+            output.write(emit(module))

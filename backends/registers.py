@@ -1,0 +1,228 @@
+"""
+Out of SSA: a register for each value.
+
+A value goes to the register that its name hint remembers, so lifted code needs no copies. A value
+without a hint joins those that it is tied to. Where passes have made two values of one register
+live at once, one of them moves out, and the writer copies wherever a tie then does not hold.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.ir import Block, OpResult, SSAValue
+
+from ..analyses.control_flow import ControlFlow, terminator
+from ..analyses.liveness import Liveness
+from ..dialects import ptx
+from ..dialects.ptx.table import SPECIAL_REGISTER
+
+
+@dataclass(eq=False, slots=True)
+class Register:
+    name: str
+    width: int
+    declared: bool = False
+    """By the function's signature."""
+
+
+FLAG = Register("", 1, declared=True)
+"""The carry flag itself. If its values overlap, each is saved to a register of its own instead."""
+
+
+def is_undefined(value: SSAValue) -> bool:
+    return type(value) is OpResult and type(value.op) is ptx.UndefOp
+
+
+class Allocation:
+    def __init__(self, function: ptx.FuncOp):
+        self.flow = ControlFlow(function)
+        self.of: dict[SSAValue, Register] = {}
+        self.scratch: list[Register] = []
+        self._by_hint: dict[tuple[str, int], Register] = {}
+        self._names = {variable.name for variable in function.variables + function.module.variables}
+        self._names.update(param.name for param in function.params + function.returns)
+        self._fresh = 0
+        self.inputs = self._signature_registers(function.params)
+        self.outputs = self._signature_registers(function.returns)
+
+        self._ties: list[tuple[SSAValue, SSAValue]] = []
+        unnamed: list[SSAValue] = []
+        carries: list[SSAValue] = []
+        for value in self._definitions():
+            if type(value.type) is ptx.CarryType:
+                self.of[value] = FLAG
+                carries.append(value)
+            elif hint := value.name_hint:
+                self.of[value] = self._named(hint, ptx.width(value))
+            else:
+                unnamed.append(value)
+        if unnamed:
+            self._join_tied(unnamed)
+        self._separate(carries)
+
+    def _signature_registers(self, params: list[ptx.Variable]) -> list[Register]:
+        registers: list[Register] = []
+        for param in params:
+            for name in param.registers:
+                registers.append(Register(name, ptx.TYPE_BITS[param.type], declared=True))
+                hint = ptx.hint_for(param.name) + name.removeprefix(param.name)
+                self._by_hint[hint, registers[-1].width] = registers[-1]
+        return registers
+
+    def _definitions(self) -> Iterator[SSAValue]:
+        for block in self.flow.blocks:
+            yield from block.args
+            for op in block.ops:
+                yield from op.results
+                if isinstance(op, ptx.InstructionOp):
+                    for result, old in op.form.ties.items():
+                        self._ties.append((op.operands[old], op.results[result]))
+            for successor, values in terminator(block).edges:
+                self._ties += zip(values, successor.args, strict=True)
+
+    def _named(self, hint: str, width: int) -> Register:
+        register = self._by_hint.get((hint, width))
+        if register is None:
+            name = hint if hint.isidentifier() else re.sub(r"[.-]", "$", hint.removesuffix("-"))
+            while f"%{name}" in self._names or SPECIAL_REGISTER.fullmatch(name):
+                name += "$"
+            self._names.add(f"%{name}")
+            register = self._by_hint[hint, width] = Register(f"%{name}", width)
+        return register
+
+    def fresh(self, width: int) -> Register:
+        """A register that nothing else uses."""
+        while (name := f"%t{width}_{self._fresh}") in self._names:
+            self._fresh += 1
+        self._fresh += 1
+        self.scratch.append(Register(name, width))
+        return self.scratch[-1]
+
+    def _join_tied(self, unnamed: list[SSAValue]) -> None:
+        neighbours: dict[SSAValue, list[SSAValue]] = defaultdict(list)
+        claimed: set[tuple[SSAValue, object]] = set()
+        for old, new in self._ties:
+            # One value can become only one result of an op, or one argument of a block.
+            if (old, new.owner) not in claimed and not _fans_out(old):
+                claimed.add((old, new.owner))
+                neighbours[old].append(new)
+                neighbours[new].append(old)
+
+        def spread(start: SSAValue) -> None:
+            work = [start]
+            while work:
+                for other in neighbours.get(work.pop(), ()):
+                    if other not in self.of:
+                        self.of[other] = self.of[start]
+                        work.append(other)
+
+        for value in [value for value in neighbours if value in self.of]:
+            spread(value)
+        for value in unnamed:
+            if value not in self.of:
+                self.of[value] = self.fresh(ptx.width(value))
+                spread(value)
+
+    def _separate(self, carries: list[SSAValue]) -> None:
+        members: dict[Register, list[SSAValue]] = defaultdict(list)
+        for value, register in self.of.items():
+            if not is_undefined(value):
+                members[register].append(value)
+        shared = {v: None for values in members.values() if len(values) > 1 for v in values}
+        liveness = Liveness(self.flow, shared)
+        for attempt in range(len(shared) + 1):
+            clashes = [c for b in self.flow.order for c in self._clashes(b, liveness, shared)]
+            if not clashes:
+                return
+            # Moving a whole web of ties keeps a copy from landing between wgmma and its wait.
+            webs = self._webs() if attempt == 0 else {}
+            for live, defined in clashes:
+                register = self.of[live]
+                if register is FLAG:
+                    self.of.update((carry, self.fresh(32)) for carry in carries)
+                elif register is self.of[defined]:
+                    web = webs.get(defined, [defined])
+                    moved = web if webs.get(live) is not web else [live]
+                    self.of.update(dict.fromkeys(moved, self.fresh(register.width)))
+
+    def _webs(self) -> dict[SSAValue, list[SSAValue]]:
+        webs: dict[SSAValue, list[SSAValue]] = {}
+        for old, new in self._ties:
+            if self.of[old] is self.of[new]:
+                small, large = sorted((webs.setdefault(v, [v]) for v in (old, new)), key=len)
+                if small is not large:
+                    large += small
+                    webs.update(dict.fromkeys(small, large))
+        return webs
+
+    def _clashes(
+        self, block: Block, liveness: Liveness, shared: dict[SSAValue, None]
+    ) -> list[tuple[SSAValue, SSAValue]]:
+        """Pairs of a live value and another that is put into its register."""
+        of = self.of
+        clashes: list[tuple[SSAValue, SSAValue]] = []
+        live: dict[Register, SSAValue] = {}
+
+        def hold(value: SSAValue) -> None:
+            if value in shared and (other := live.setdefault(of[value], value)) is not value:
+                clashes.append((other, value))
+
+        def define(values: tuple[SSAValue, ...]) -> None:
+            for value in values:
+                hold(value)
+            for value in values:
+                if live.get(of[value]) is value:
+                    del live[of[value]]
+
+        for value in liveness.live_out[block]:
+            hold(value)
+        for op in reversed(block.ops):
+            define(op.results)
+            for value in op.operands:
+                hold(value)
+            if isinstance(op, ptx.InstructionOp):
+                for result, old in op.form.ties.items():
+                    # The copy that makes a tie hold comes before the op has read its operands.
+                    if of[op.operands[old]] is not of[op.results[result]]:
+                        define((op.results[result],))
+        define(block.args)
+        return clashes
+
+
+def _fans_out(value: SSAValue) -> bool:
+    """Whether the value seeds several tied results, as one zero does a row of accumulators."""
+    seeded = (
+        use
+        for use in value.uses
+        if isinstance(use.operation, ptx.InstructionOp)
+        and use.index in use.operation.form.ties.values()
+    )
+    return next(seeded, None) is not None and next(seeded, None) is not None
+
+
+def sequence(
+    moves: list[tuple[Register, Register]], allocation: Allocation
+) -> Iterator[tuple[Register, Register]]:
+    """Orders copies (to, from) that are meant to happen at once, breaking cycles."""
+    source = {to: origin for to, origin in moves if to is not origin}
+    readers: dict[Register, int] = defaultdict(int)
+    for origin in source.values():
+        readers[origin] += 1
+    ready = [to for to in reversed(source) if not readers[to]]
+    saved: dict[Register, Register] = {}
+    while source:
+        if not ready:
+            blocked = next(iter(source))
+            saved[blocked] = allocation.fresh(blocked.width)
+            yield saved[blocked], blocked
+            ready.append(blocked)
+        to = ready.pop()
+        origin = source.pop(to)
+        yield to, saved.get(origin, origin)
+        readers[origin] -= 1
+        if not readers[origin] and origin in source:
+            ready.append(origin)

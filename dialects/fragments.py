@@ -1,0 +1,119 @@
+"""The shapes, types and register layouts of tensor-core multiplies (ISA 9.7.14, 9.7.15)."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from .layout import COLUMN, ROW, Digit, Layout, digits
+
+Role = Literal["a", "b", "c", "d"]
+
+ELEMENT_BITS = {
+    "b1": 1,
+    **dict.fromkeys(("s4", "u4"), 4),
+    **dict.fromkeys(("s8", "u8", "e4m3", "e5m2", "e3m2", "e2m3", "e2m1"), 8),
+    **dict.fromkeys(("f16", "bf16"), 16),
+    **dict.fromkeys(("tf32", "f32", "s32"), 32),
+    "f64": 64,
+}
+
+
+@dataclass(frozen=True)
+class Multiply:
+    """D (m x n) = A (m x k) * B (k x n) + C, as one instruction does it."""
+
+    mnemonic: str
+    family: str
+    """`mma`, `wmma` or `wgmma`."""
+    m: int
+    n: int
+    k: int
+    a_type: str
+    b_type: str
+    c_type: str
+    d_type: str
+    a_major: str = "row"
+    b_major: str = "col"
+    sparse: bool = False
+    """A holds two of every four k, and so has k / 2 columns."""
+
+    @property
+    def scope(self) -> str:
+        return "warpgroup" if self.family == "wgmma" else "warp"
+
+    def element_type(self, role: Role) -> str:
+        return getattr(self, f"{role}_type")
+
+    def element_bits(self, role: Role) -> int:
+        element = self.element_type(role)
+        packed = element == "e2m1" and "kind::mxf4" in self.mnemonic
+        return 4 if packed else ELEMENT_BITS[element]
+
+
+@cache
+def multiply_of(mnemonic: str) -> Multiply | None:
+    """None if the instruction is no multiply, or one with types that we do not know."""
+    family, *modifiers = mnemonic.split(".")
+    shape = re.search(r"\.m([1-9]\d*)n([1-9]\d*)k([1-9]\d*)\b", mnemonic)
+    if shape is None or not {"mma", "mma_async"} & {family, *modifiers}:
+        return None
+    types = [modifier for modifier in modifiers if modifier in ELEMENT_BITS]
+    if family == "wmma" and len(types) == 2:
+        types[1:1] = ["f16", "f16"]
+    elif family == "wgmma":
+        types += types[:1]
+    if len(types) != 4:
+        return None
+    d_type, a_type, b_type, c_type = types
+    a_major, b_major = [*(m for m in modifiers if m in ("row", "col")), "row", "col"][:2]
+    sparse = any(modifier.partition("::")[0] == "sp" for modifier in modifiers)
+    m, n, k = map(int, shape.groups())
+    return Multiply(
+        mnemonic, family, m, n, k, a_type, b_type, c_type, d_type, a_major, b_major, sparse
+    )
+
+
+def _quads(rows: int, columns: int, run: int, rows_first: bool = True) -> Layout:
+    """Eight rows of four lanes, each with `run` adjacent elements, repeated to fill the shape."""
+    down, across = Digit(rows // 8, ROW, 8), Digit(max(columns // (4 * run), 1), COLUMN, 4 * run)
+    repeats = (down, across) if rows_first else (across, down)
+    return Layout((Digit(4, COLUMN, run), Digit(8, ROW, 1)), (Digit(run, COLUMN, 1), *repeats))
+
+
+def _volta(multiply: Multiply, role: Role) -> Layout:
+    """`m8n8k4` on f16 is four products at once; lane bits 2 and 3 choose one, and repeat here."""
+    if role == "a":
+        text = "4r1 4x 2r4 | 4c1" if multiply.a_major == "row" else "4c1 4x 2r4 | 4r1"
+    elif role == "b":
+        text = "4r1 4x 2c4 | 4c1" if multiply.b_major == "row" else "4c1 4x 2c4 | 4r1"
+    elif multiply.element_type(role) == "f16":
+        text = "4r1 4x 2r4 | 8c1"
+    else:
+        text = "2r1 2c2 4x 2r4 | 2c1 2r2 2c4"
+    return Layout.parse(text)
+
+
+@cache
+def fragment(multiply: Multiply, role: Role) -> Layout:
+    """
+    The layout of one operand; B is k x n. The ISA leaves wmma's layouts open: these are those of
+    sm_80 to sm_90, and other cards differ, so nothing may be moved between lanes on their word.
+    """
+    m, n, k = multiply.m, multiply.n, multiply.k
+    if (multiply.family, m, k, multiply.a_type) == ("mma", 8, 4, "f16"):
+        return _volta(multiply, role)
+    run = max(32 // multiply.element_bits(role), 1)
+    warp_rows = 16 if multiply.family == "wgmma" else m
+    if role == "a":
+        layout = _quads(warp_rows, k // 2 if multiply.sparse else k, run)
+    elif role == "b":
+        layout = _quads(n, k, run, rows_first=False).transposed()
+    else:
+        layout = _quads(warp_rows, n, 2)
+    if multiply.family == "wgmma" and role != "b":
+        return Layout(layout.lanes + digits("4r16"), layout.elements)
+    if multiply.family == "wmma" and role in "ab" and multiply.element_type(role) == "f16":
+        # These always take eight registers.
+        return Layout(layout.lanes, (*layout.elements, Digit(max(16 // layout.count, 1), ROW, 0)))
+    return layout

@@ -1,0 +1,74 @@
+"""Making instructions."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from .form import make_form
+from .instruction import InstructionOp
+from .opcodes import op_class
+from .operands import In, Leaf, Operand, Out, Vector, substitute
+from .position import NOWHERE, Position, PositionAttr
+from .types import CARRY, REGISTER_TYPES
+
+
+class Builder:
+    """
+    Collects new instructions in `ops`, all with the position `at`.
+
+        b = Builder()
+        lane = b.value("mov.u32", 32, Special("laneid"))
+        words = b.values("ld.shared.v2.u32", 32, 2, Address(lane, 16))
+        b.emit("st.global.v2.u32", Address(out), Vector(words), guard=inside)
+    """
+
+    def __init__(self, at: Position | None = None):
+        self.ops: list[Operation] = []
+        self.at = NOWHERE if at is None else PositionAttr(at)
+
+    def emit(
+        self,
+        mnemonic: str,
+        *args: Operand,
+        guard: SSAValue | None = None,
+        when: bool = True,
+        old: Sequence[SSAValue] = (),
+        implicit: Sequence[SSAValue] = (),
+    ) -> InstructionOp:
+        """
+        `args` are as in PTX, with a type where a result goes, or `Tied(value, type)`. A guarded
+        instruction runs where `guard` equals `when`, and takes the `old` value of each result.
+        """
+        operands: list[SSAValue] = []
+        types: list[Attribute] = []
+
+        def number(leaf: Leaf) -> Operand:
+            if isinstance(leaf, SSAValue):
+                operands.append(leaf)
+                return In(len(operands) - 1)
+            if isinstance(leaf, Attribute):
+                types.append(leaf)
+                return Out(len(types) - 1)
+            return leaf
+
+        numbered = tuple([substitute(arg, number) for arg in args])
+        form = make_form(mnemonic, numbered, None if guard is None else when, len(implicit))
+        op = op_class(form.opcode).create(
+            operands=[*operands, *implicit, *([] if guard is None else [guard, *old])],
+            result_types=[*types, CARRY] if form.rule.writes_carry else types,
+            properties={"form": form.attribute, "at": self.at},
+        )
+        self.ops.append(op)
+        return op
+
+    def value(self, mnemonic: str, width: int, *sources: Operand) -> SSAValue:
+        """An instruction with one result of `width` bits."""
+        return self.emit(mnemonic, REGISTER_TYPES[width], *sources).results[0]
+
+    def values(
+        self, mnemonic: str, width: int, count: int, *sources: Operand
+    ) -> tuple[SSAValue, ...]:
+        """An instruction whose destination is a vector."""
+        return tuple(
+            self.emit(mnemonic, Vector((REGISTER_TYPES[width],) * count), *sources).results
+        )

@@ -1,0 +1,254 @@
+"""An instruction less its registers and its place: all that is shared between like instructions."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from xdsl.ir import Data
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from .grammar import GrammarError, OperandParser, Tokens
+from .operands import (
+    Address,
+    Group,
+    In,
+    Leaf,
+    Operand,
+    Out,
+    Pair,
+    Selected,
+    Sink,
+    Special,
+    Symbol,
+    Tied,
+    Vector,
+    items,
+    leaves,
+    spell,
+)
+from .table import Destination, Effect, Rule, is_volatile_register, rule_for
+from .types import STATE_SPACES, TYPE_BITS
+
+
+@dataclass(frozen=True)
+class Form:
+    """
+    The op's operands are: the registers that `args` reads; then `implicit` ones (the carry flag, or
+    what `ret` returns); then, if guarded, the predicate and the old value of each untied result.
+    Its results are the registers that `args` writes, then the carry flag.
+    """
+
+    mnemonic: str
+    """The opcode and its modifiers: `ld.global.v4.u32`."""
+    args: tuple[Operand, ...]
+    guard: bool | None = None
+    """The value of the predicate for which the instruction runs; None if it has no guard."""
+    implicit: int = 0
+
+    @cached_property
+    def opcode(self) -> str:
+        return self.mnemonic.partition(".")[0]
+
+    @cached_property
+    def modifiers(self) -> tuple[str, ...]:
+        return tuple(self.mnemonic.split(".")[1:])
+
+    @cached_property
+    def types(self) -> tuple[str, ...]:
+        return tuple(modifier for modifier in self.modifiers if modifier in TYPE_BITS)
+
+    @cached_property
+    def space(self) -> str | None:
+        spaces = (modifier.partition("::")[0] for modifier in self.modifiers)
+        return next((space for space in spaces if space in STATE_SPACES), None)
+
+    @cached_property
+    def rule(self) -> Rule:
+        return rule_for(self.opcode, self.modifiers)
+
+    @cached_property
+    def leaves(self) -> tuple[Leaf, ...]:
+        return tuple(leaves(*self.args))
+
+    @cached_property
+    def effects(self) -> Effect:
+        if any(isinstance(x, Special) and is_volatile_register(x.name) for x in self.leaves):
+            return self.rule.effects | Effect.ORDER
+        return self.rule.effects
+
+    @cached_property
+    def has_destination(self) -> bool:
+        return has_destination(self.rule, self.args)
+
+    @cached_property
+    def reads(self) -> int:
+        return len({leaf for leaf in self.leaves if isinstance(leaf, In)})
+
+    @cached_property
+    def writes(self) -> int:
+        return len({leaf for leaf in self.leaves if isinstance(leaf, Out)})
+
+    @cached_property
+    def result_count(self) -> int:
+        return self.writes + self.rule.writes_carry
+
+    @cached_property
+    def _explicit_ties(self) -> dict[int, int]:
+        # A tie's leaves are adjacent, and only these rules have ties.
+        if self.rule.destination not in (Destination.TIED, Destination.UNKNOWN):
+            return {}
+        return {
+            new.index: old.index
+            for old, new in zip(self.leaves, self.leaves[1:], strict=False)
+            if isinstance(old, In) and isinstance(new, Out)
+        }
+
+    @cached_property
+    def ties(self) -> dict[int, int]:
+        """For each result that must share a register with an operand, that operand's index."""
+        ties = dict(self._explicit_ties)
+        if self.guard is not None:
+            untied = [index for index in range(self.result_count) if index not in ties]
+            ties |= {index: self.guard_index + 1 + n for n, index in enumerate(untied)}
+        return ties
+
+    @cached_property
+    def guard_index(self) -> int:
+        return self.reads + self.implicit
+
+    @cached_property
+    def operand_count(self) -> int:
+        if self.guard is None:
+            return self.guard_index
+        return self.guard_index + 1 + self.result_count - len(self._explicit_ties)
+
+    @cached_property
+    def fault(self) -> str | None:
+        """Why the table does not allow this form, if it does not."""
+        rule = self.rule
+        if len(self.args) < rule.least_operands:
+            found = len(self.args)
+            return f"'{self.opcode}' takes at least {rule.least_operands} operands, found {found}"
+        if rule.reads_carry != self.implicit and self.opcode != "ret":
+            return f"'{self.mnemonic}' {'reads' if rule.reads_carry else 'takes no'} carry flag"
+        if rule.destination is Destination.UNKNOWN:
+            return None
+        read = self.args[self.has_destination :]
+        if any(isinstance(leaf, Out) for leaf in leaves(*read)):
+            return f"'{self.mnemonic}' does not write that operand"
+        if self.has_destination and not _is_writable(self.args[0], rule):
+            return f"the destination of '{self.mnemonic}' must be a register"
+        if rule.effects & (Effect.READ | Effect.WRITE) and self.opcode in _ADDRESSED:
+            place = self.args[self.has_destination]
+            if isinstance(place, In | int | Vector | Special | Sink | Pair):
+                return f"'{self.mnemonic}' needs an address in brackets"
+        return None
+
+    @cached_property
+    def attribute(self) -> FormAttr:
+        return FormAttr(self)
+
+
+_ADDRESSED = frozenset(("ld", "ldu", "st", "atom", "red", "ldmatrix", "stmatrix", "wmma"))
+
+
+def has_destination(rule: Rule, args: tuple[Operand, ...]) -> bool:
+    if not args or rule.destination in (Destination.NONE, Destination.UNKNOWN):
+        return False
+    if rule.destination is Destination.RETURNED:
+        return isinstance(args[0], Group)
+    return not isinstance(args[0], Address)
+
+
+def _is_writable(operand: Operand, rule: Rule) -> bool:
+    if isinstance(operand, Vector | Group | Pair):
+        return all(_is_writable(member, rule) for member in items(operand))
+    if isinstance(operand, Selected):
+        return _is_writable(operand.operand, rule)
+    if rule.destination is Destination.TIED:
+        return isinstance(operand, Tied)
+    returned = rule.destination is Destination.RETURNED and isinstance(operand, Symbol)
+    return returned or isinstance(operand, Out | Sink)
+
+
+@lru_cache(maxsize=1 << 14)
+def make_form(
+    mnemonic: str, args: tuple[Operand, ...], guard: bool | None = None, implicit: int = 0
+) -> Form:
+    """Equal forms are mostly one object, and so share what they have worked out."""
+    return Form(mnemonic, args, guard, implicit)
+
+
+def spell_in_dialect(leaf: Leaf | Tied) -> str | None:
+    """In the dialect `%` means an SSA value, so symbols take `@` and special registers nothing."""
+    match leaf:
+        case In(index):
+            return f"%{index}"
+        case Out(index):
+            return f"#{index}"
+        case Tied(In(old), Out(new)):
+            return f"#{new}=%{old}"
+        case Symbol(name):
+            return f"@{name.replace('%', '$$percent$')}"
+        case Special(name):
+            return name
+        case _:
+            return None
+
+
+def parse_in_dialect(text: str, call: bool) -> tuple[Operand, ...]:
+    """The inverse of `spell_in_dialect` for a list of operands."""
+
+    def resolve(tokens: Tokens) -> Operand:
+        name = tokens.name()
+        if name[0] in "%#":
+            if not name[1:].isdecimal():
+                tokens.fail(f"invalid operand '{name}'")
+            return (In if name[0] == "%" else Out)(int(name[1:]))
+        if name[0] == "@":
+            return Symbol(name[1:].replace("$$percent$", "%"))
+        return Special(name + tokens.advance() if tokens.token.startswith(".") else name)
+
+    return OperandParser(text, 0, len(text), resolve, call).operands()
+
+
+_GENERIC = re.compile(r"(@!?)?([\w.:]+) ?(.*?)(?: with (\d+))?")
+
+
+@irdl_attr_definition
+class FormAttr(Data[Form]):
+    """
+    Seen only in the generic syntax: `#ptx.form<"@! ld.global.u32 #0, [%0+4]">`, where `%n` is
+    operand n and `#n` is result n.
+    """
+
+    name = "ptx.form"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Form:
+        with parser.in_angle_brackets():
+            text = parser.parse_str_literal()
+        match = _GENERIC.fullmatch(re.sub(r"^(@!?) ", r"\1", text))
+        if match is None:
+            parser.raise_error("expected an instruction")
+        guard, mnemonic, operands, implicit = match.groups()
+        try:
+            args = parse_in_dialect(operands, mnemonic.startswith("call"))
+        except GrammarError as error:
+            parser.raise_error(error.message)
+        return make_form(mnemonic, args, guard == "@" if guard else None, int(implicit or 0))
+
+    def print_parameter(self, printer: Printer) -> None:
+        form = self.data
+        words = [
+            {None: "", True: "@", False: "@!"}[form.guard],
+            form.mnemonic,
+            ", ".join(spell(arg, spell_in_dialect) for arg in form.args),
+        ]
+        text = " ".join(words).strip() + (f"  with {form.implicit}" if form.implicit else "")
+        with printer.in_angle_brackets():
+            printer.print_string_literal(text)

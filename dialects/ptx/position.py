@@ -1,0 +1,65 @@
+"""Where an op came from."""
+
+from typing import NamedTuple
+
+from xdsl.ir import Data, Operation
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+
+from ..diagnostics import FatalPtxError, PtxError, source_file
+
+
+class Position(NamedTuple):
+    """Statements are the instructions and labels of a function, from 1. Zero means unknown."""
+
+    line: int = 0
+    statement: int = 0
+
+
+@irdl_attr_definition
+class PositionAttr(Data[Position]):
+    """A property and not a location, so that it survives text without `--print-debuginfo`."""
+
+    name = "ptx.at"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Position:
+        with parser.in_angle_brackets():
+            return _parse_pair(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data.line}:{self.data.statement}>")
+
+
+NOWHERE = PositionAttr(Position())
+
+
+def _parse_pair(parser: AttrParser) -> Position:
+    line = parser.parse_integer()
+    parser.parse_punctuation(":")
+    return Position(line, parser.parse_integer())
+
+
+def position(op: Operation) -> Position:
+    at = op.properties.get("at")
+    return at.data if isinstance(at, PositionAttr) else NOWHERE.data
+
+
+def parse_position(parser: Parser) -> PositionAttr:
+    """An optional `at line:statement`."""
+    return PositionAttr(_parse_pair(parser)) if parser.parse_optional_keyword("at") else NOWHERE
+
+
+def spell_position(op: Operation) -> str:
+    line, statement = position(op)
+    return f" at {line}:{statement}" if line or statement else ""
+
+
+def error_at(op: Operation, message: str) -> PtxError:
+    return PtxError(message, source_file(op), position(op).line)
+
+
+def invalid(op: Operation, message: str) -> PtxError:
+    """For verifiers: a `VerifyException` would print a traceback and the whole module."""
+    return FatalPtxError(f"invalid {op.name}: {message}", source_file(op), position(op).line)

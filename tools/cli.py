@@ -1,0 +1,54 @@
+"""
+The `xdsl-ptx` command. Each subcommand is the module of its name, with `configure(parser)` and
+`run(args) -> int`, and is imported only when it is chosen.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..dialects.diagnostics import PtxError
+
+COMMANDS = {
+    "report": "describe a kernel's phases, GEMMs, epilogues and memory",
+    "check": "report likely bugs",
+    "run": "run a kernel on the CPU or on a card",
+    "compare": "say whether two kernels give the same bytes",
+    "cut": "describe a region's interface, and export it as a function",
+    "splice": "replace regions with other code",
+    "optimise": "retarget GEMMs to wgmma",
+    "examples": "copy the example kernels to a folder",
+}
+
+BAD_INPUT = 2
+"""The exit status for errors; 1 is a command's own verdict, such as a difference."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        "xdsl-ptx", description="Read, check, run and rewrite tensor-core PTX kernels."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name in argv[:1]:
+            module = import_module(f".{name}", __package__)
+            module.configure(command)
+            command.set_defaults(command=module.run)
+    args = parser.parse_args(argv)
+    try:
+        status = args.command(args)
+        sys.stdout.flush()
+        return status
+    except PtxError as error:
+        print(error, file=sys.stderr)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(PtxError(error.strerror or str(error), error.filename), file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return BAD_INPUT

@@ -1,0 +1,90 @@
+"""What the commands share: reading kernels, common options and writing files."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import ParseError
+
+from ..dialects import ptx
+from ..dialects.diagnostics import PtxError
+from ..frontends import source
+from ..frontends.ptx import lift
+
+
+def context() -> Context:
+    from ..universe import UNIVERSE
+
+    ctx = Context()
+    ctx.load_dialect(Builtin)
+    for name, dialect in UNIVERSE.all_dialects.items():
+        ctx.register_dialect(name, dialect)
+    return ctx
+
+
+def read_text(path: str | Path) -> str:
+    """A source file's text, with the lines that positions count."""
+    with open(path, "rb") as stream:
+        return source.normalised(source.read(stream, str(path)))
+
+
+def lowered(module: ModuleOp) -> ModuleOp:
+    """The module itself if it has no tile ops, or else a lowered copy."""
+    functions = ptx.functions_in(module)
+    if not any(op.name.startswith("tile.") for f in functions for op in f.operations()):
+        return module
+    from ..passes.lower_tiles import LowerTilesPass
+
+    copy = module.clone()
+    LowerTilesPass().apply(context(), copy)
+    return copy
+
+
+def load(path: str | Path) -> ModuleOp:
+    """A `.mlir` file, or any other as PTX, in the ptx dialect alone."""
+    text = read_text(path)
+    if Path(path).suffix != ".mlir":
+        return lift(text, str(path))
+    try:
+        module = Parser(context(), text, str(path)).parse_module()
+    except ParseError as error:
+        place = error.span.get_location()
+        raise PtxError(error.msg, str(path), place.line, place.col + 1) from None
+    module.verify()
+    if not ptx.modules_in(module):
+        raise PtxError("the file holds no ptx.module", str(path), 1, 1)
+    return lowered(module)
+
+
+def dimensions(text: str) -> tuple[int, int, int]:
+    """The argparse type of `--block X,Y,Z`."""
+    sizes = text.replace("x", ",").strip("()[] ").split(",")
+    if len(sizes) > 3 or not all(size.strip().isdecimal() and int(size) for size in sizes):
+        raise argparse.ArgumentTypeError(f"expected up to three positive sizes, found '{text}'")
+    x, y, z = [*map(int, sizes), 1, 1][:3]
+    if x * y * z > 1024:
+        raise argparse.ArgumentTypeError("a block has at most 1024 threads")
+    return x, y, z
+
+
+def write_atomically(path: str | Path | None, content: str | bytes) -> None:
+    """A failure leaves an existing file as it was. None is standard output."""
+    data = content.encode() if isinstance(content, str) else content
+    if path is None:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+        return
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        target.write_bytes(data)  # A device or a pipe cannot be replaced.
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".xdsl-ptx-") as folder:
+        draft = Path(folder, "draft")
+        draft.write_bytes(data)
+        os.replace(draft, target)
