@@ -17,7 +17,6 @@ DTYPES: dict[str, np.dtype[Any]] = {
 """The NumPy type of each PTX type that a buffer can hold."""
 
 MAX_SHARED_BYTES = 227 * 1024
-MAX_PARAMETER_BYTES = 32764
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,16 +125,17 @@ def _three(name: str, sizes: Dimensions, limits: tuple[int, int, int]) -> tuple[
 
 
 def pack_arguments(
-    args: Sequence[Argument], sizes: Sequence[int], place: Callable[[Resource], bytes]
+    args: Sequence[Argument], sizes: Sequence[int], place: Callable[[Resource, str], bytes]
 ) -> list[bytes]:
-    """The bytes of each parameter. `place` puts a resource on the device and gives its handle."""
+    """The bytes of each parameter. `place` puts a named resource on the device."""
     if len(args) != len(sizes):
         raise PtxError(f"the kernel takes {len(sizes)} arguments, but {len(args)} were given")
     packed: list[bytes] = []
     for number, (argument, size) in enumerate(zip(args, sizes, strict=True), 1):
         image, end = bytearray(size), 0
         for offset, field in sorted(_fields(argument, number), key=lambda item: item[0]):
-            data = field.tobytes() if isinstance(field, np.generic) else place(field)
+            name = f"argument {number}" + (f"+{offset}" if isinstance(argument, Mapping) else "")
+            data = field.tobytes() if isinstance(field, np.generic) else place(field, name)
             if not isinstance(argument, Mapping) and len(data) != size:
                 raise PtxError(f"argument {number} has {len(data)} bytes; its parameter has {size}")
             if offset < end or offset + len(data) > size:

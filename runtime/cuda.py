@@ -43,7 +43,8 @@ def run(
     with ExitStack() as cleanup:
         card = _Card(cleanup)
         function = card.load(ptx_text, entry, shared_bytes)
-        packed = pack_arguments(args, card.parameter_sizes(function), card.place)
+        sizes = card.parameter_sizes(function)
+        packed = pack_arguments(args, sizes, lambda resource, _: card.place(resource))
         images = [ctypes.create_string_buffer(image) for image in packed]
         pointers = (ctypes.c_void_p * len(images))(*map(ctypes.addressof, images))
         launch = (function, *grid, *block, shared_bytes, 0, ctypes.addressof(pointers), 0)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..dialects.fragments import Multiply
 from .floats import (
     E4M3,
     E5M2,
@@ -37,24 +38,25 @@ class Multiplier:
     The result is D's bit patterns.
     """
 
+    multiply: Multiply
     a: Format
     b: Format
     c: Format
     d: Format
-    warpgroup: bool = False
-    sparse: bool = False
+    rounding: str = "rn"
+    """Of f64 only."""
 
     def __call__(self, a: Array, b: Array, c: Array) -> Array:
         if self.a is F64:
             for k in range(a.shape[2]):
-                c = fma64(a[:, :, k, None], b[:, None, k, :], c)
+                c = fma64(a[:, :, k, None], b[:, None, k, :], c, self.rounding)
             return encode(c, F64)
         if self.a in (E4M3, E5M2):
-            if self.warpgroup:
+            if self.multiply.family == "wgmma":
                 bits = self._fused(a, b, c, self.a, self.b, kept=13)
                 return bits & 0xFFFFFC00 | bits * (bits == F32.nan) if self.d is F32 else bits
             return self._through_f16(a, b, c)
-        group = (8 if self.a is TF32 else 16) << self.sparse
+        group = (8 if self.a is TF32 else 16) << self.multiply.sparse
         while a.shape[2] > group:
             c = decode(self._fused(a[:, :, :group], b[:, :group], c, self.a, self.b), self.d)
             a, b = a[:, :, group:], b[:, group:]

@@ -1,0 +1,131 @@
+"""Instructions in which the lanes of a warp exchange values."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..floats import Array
+from ..machine import Execution
+from ..threads import LANES, lane_mask
+from .decoder import Action, Behaviour, Instruction, Reader, implements
+
+
+def together(run: Action, members: Reader | None = None) -> Behaviour:
+    """`run`, once all live lanes of the member mask, by default the whole warp, are at it."""
+
+    def ready(x: Execution) -> Array:
+        threads = x.threads
+        if threads.whole_warps:
+            return np.ones(threads.count, np.bool_)
+        absent = lane_mask(x.machine.alive)[threads.warp] & ~threads.active
+        return (absent & members(x) if members else absent) == 0
+
+    def converged(x: Execution) -> None:
+        x.machine.races.converge(x.threads.warps)
+        run(x)
+
+    return Behaviour(converged, ready)
+
+
+def _members(i: Instruction, position: int) -> Reader:
+    """The member mask; the forms without `.sync` take the lanes that happen to be here."""
+    return i.source(position, "b32") if i.flag("sync") else lambda x: x.threads.active
+
+
+@implements("shfl")
+def shuffle(i: Instruction) -> Behaviour:
+    mode, name = i.need("up", "down", "bfly", "idx"), i.type("b32")
+    (write, *flag), value = i.targets(), i.source(1, name)
+    operand, control = i.source(2, "s32"), i.source(3, "s32")
+
+    def run(x: Execution) -> None:
+        threads = x.threads
+        lane, b, c = threads.lane.view(np.int32), operand(x) & 31, control(x)
+        segment = c >> 8 & 31
+        last = lane & segment | c & 31 & ~segment
+        if mode == "idx":
+            source = lane & segment | b & ~segment
+        else:
+            source = lane ^ b if mode == "bfly" else lane - b if mode == "up" else lane + b
+        valid = source >= last if mode == "up" else source <= last
+        write(x, threads.by_warp(value(x)).take(32 * threads.row + np.where(valid, source, lane)))
+        for write_flag in flag:
+            write_flag(x, valid)
+
+    return together(run, _members(i, 4))
+
+
+@implements("vote")
+def vote(i: Instruction) -> Behaviour:
+    mode, _ = i.need("all", "any", "uni", "ballot"), i.type("pred", "b32")
+    write, predicate, members = i.target(), i.source(1, "pred"), _members(i, 2)
+
+    def run(x: Execution) -> None:
+        voters = members(x) & x.threads.active
+        ayes = x.threads.ballot(predicate(x)) & voters
+        everyone, nobody = ayes == voters, ayes == 0
+        write(x, {"all": everyone, "any": ~nobody, "uni": everyone | nobody, "ballot": ayes}[mode])
+
+    return together(run, members)
+
+
+@implements("activemask")
+def active_mask(i: Instruction) -> Behaviour:
+    write, _ = i.target(), i.type("b32")
+    return Behaviour(lambda x: write(x, x.threads.active))
+
+
+@implements("match")
+def match(i: Instruction) -> Behaviour:
+    every, value = i.need("any", "all") == "all", i.source(1, i.type("b32", "b64"))
+    (write, *flag), members = i.targets(), _members(i, 2)
+
+    def run(x: Execution) -> None:
+        threads, values = x.threads, value(x)
+        voters = members(x) & threads.active
+        equal = lane_mask(threads.by_warp(values)[threads.row] == values[:, None]) & voters
+        write(x, np.where(equal == voters, voters, 0) if every else equal)
+        for write_flag in flag:
+            write_flag(x, equal == voters)
+
+    return together(run, members)
+
+
+_REDUCTIONS: dict[str, tuple[np.ufunc, Callable[["np.iinfo[np.int32]"], int]]] = {
+    "add": (np.add, lambda limits: 0),
+    "min": (np.minimum, lambda limits: limits.max),
+    "max": (np.maximum, lambda limits: limits.min),
+    "and": (np.bitwise_and, lambda limits: limits.max),
+    "or": (np.bitwise_or, lambda limits: 0),
+    "xor": (np.bitwise_xor, lambda limits: 0),
+}
+
+
+@implements("redux")
+def reduce(i: Instruction) -> Behaviour:
+    combine, identity = _REDUCTIONS[i.need(*_REDUCTIONS)]
+    write, value, members = i.target(), i.source(1, i.type("u32", "s32", "b32")), _members(i, 2)
+
+    def run(x: Execution) -> None:
+        threads, values = x.threads, value(x)
+        takes_part = (members(x) & threads.active)[:, None] >> LANES & 1
+        table = np.where(
+            takes_part, threads.by_warp(values)[threads.row], identity(np.iinfo(values.dtype))
+        )
+        write(x, combine.reduce(table, axis=1))
+
+    return together(run, members)
+
+
+@implements("elect")
+def elect(i: Instruction) -> Behaviour:
+    members, (*leader, flag) = _members(i, 1), i.targets()
+
+    def run(x: Execution) -> None:
+        voters = members(x) & x.threads.active
+        lowest = np.bitwise_count((voters & -voters) - 1)
+        flag(x, lowest == x.threads.lane)
+        for write in leader:
+            write(x, lowest)
+
+    return together(run, members)

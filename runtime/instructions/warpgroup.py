@@ -1,0 +1,114 @@
+"""wgmma. A multiply takes effect at once; its reads of shared memory last until the wait."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...dialects import ptx
+from ..floats import Array
+from ..machine import Execution
+from ..matrices import Fragment, fragment_of, unpack
+from ..memory import RANK_SHIFT
+from ..tensor_maps import swizzled
+from .copies import await_later
+from .decoder import Behaviour, Instruction, implements
+from .matrix import bits_reader, bits_writer, by_whole_warps, densifier, product_of
+
+_WIDTHS = np.array([16, 128, 64, 32])
+"""The bytes in a row of each swizzle mode, by the descriptor's top two bits."""
+
+
+def _shared_reader(
+    i: Instruction, position: int, fragment: Fragment, transposed: bool
+) -> Callable[[Execution], Array]:
+    """Reads the matrix of each warpgroup's descriptor, as `[warpgroup, m or n, k]`."""
+    multiply, descriptor = fragment.multiply, i.source(position, "s64")
+    is_a = fragment.role == "a"
+    across, depth = multiply.m if is_a else multiply.n, multiply.k >> (is_a and multiply.sparse)
+    lines, length = (depth, across) if transposed else (across, depth)
+    line, byte = np.arange(lines)[:, None], np.arange(0, length * fragment.bits // 8, 16)
+
+    def read(x: Execution) -> Array:
+        fields = descriptor(x).reshape(-1, 128)
+        x.threads.require(fields == fields[:, :1], "the warpgroup's descriptors differ")
+        fields = fields[:, :1, None]
+        start, leading, stride = ((fields >> at & 0x3FFF) << 4 for at in (0, 16, 32))
+        width = _WIDTHS[fields >> 62 & 3]
+        if transposed:
+            plain = width == 16
+            leading, stride = np.where(plain, stride, leading), np.where(plain, leading, stride)
+        addresses = start + line % 8 * width + line // 8 * stride
+        addresses = addresses + byte % width + byte // width * leading
+        addresses = swizzled(addresses, width, fields >> 49 & 7).reshape(-1)
+
+        owners = x.by(x.threads[np.arange(len(addresses)) * x.threads.count // len(addresses)])
+        addresses = addresses | owners.threads.rank << RANK_SHIFT
+        pieces = owners.load("shared", addresses, 16, in_flight=True, warpgroup=True)
+        await_later(owners, "wgmma", owners.shared_offsets("shared", addresses, 16), 16, False)
+        bits = unpack(pieces.view(np.uint8), fragment.bits).reshape(-1, lines, length)
+        return bits.transpose(0, 2, 1) if transposed else bits
+
+    return read
+
+
+def _warpgroup_is_here(x: Execution) -> Array:
+    threads = x.threads
+    first = threads.ids - threads.tid % 128
+    last = np.minimum(first + 127, (threads.block + 1) * threads.batch.stride - 1)
+    live = np.concatenate(([0], np.cumsum(x.machine.alive)))
+    here = np.searchsorted(threads.ids, last, "right") - np.searchsorted(threads.ids, first)
+    return here == live[last + 1] - live[first]
+
+
+@implements("wgmma.mma_async")
+def multiply_accumulate(i: Instruction) -> Behaviour:
+    multiply, product = product_of(i)
+    i.ignore("sync", "aligned")
+    a, b, d = (fragment_of(multiply, role) for role in ("a", "b", "d"))
+    first_option = 5 if multiply.sparse else 3
+    keeps = i.source(first_option, "pred")
+    options = [i.constant(n) for n in range(first_option + 1, len(i.args))]
+    sign_a, sign_b, *transposes = options if len(options) >= 2 else (1, 1)
+    *_, transposed_a, transposed_b = 0, 0, *transposes
+    if isinstance(i.arg(1), ptx.Vector):
+        read_a = bits_reader(i, 1, a)
+    else:
+        read_a = _shared_reader(i, 1, a, bool(transposed_a))
+    read_b = _shared_reader(i, 2, b, bool(transposed_b))
+    read_d, write, dense = bits_reader(i, 0, d), bits_writer(i, d), densifier(i, 3, a)
+
+    def run(x: Execution) -> None:
+        threads = x.threads
+        whole = (
+            threads.count % 128 == 0 and (threads.tid.reshape(-1, 128)[:, -1] % 128 == 127).all()
+        )
+        threads.require(np.full(threads.count, whole), "it needs all 128 threads of the warpgroup")
+        x.machine.races.converge(threads.warps)
+        left = dense(x, a.values(read_a(x))) * sign_a
+        right = b.values(read_b(x)).transpose(0, 2, 1) * sign_b
+        kept = np.repeat(keeps(x)[::32].reshape(-1, 4, 1), 16, axis=1)
+        write(x, product(left, right, d.values(read_d(x) * kept)))
+
+    return Behaviour(run, _warpgroup_is_here)
+
+
+@implements("wgmma.fence")
+def fence(i: Instruction) -> Behaviour:
+    return by_whole_warps(i, lambda x: None)
+
+
+@implements("wgmma.commit_group")
+def commit(i: Instruction) -> Behaviour:
+    return by_whole_warps(i, lambda x: x.machine.groups["wgmma"].commit(x.threads))
+
+
+@implements("wgmma.wait_group")
+def wait(i: Instruction) -> Behaviour:
+    keep = i.constant(0)
+    i.ignore("sync", "aligned")
+
+    def run(x: Execution) -> None:
+        x.machine.groups["wgmma"].wait(x.threads, keep)
+        x.machine.races.finish_warpgroup_reads(x.threads.warps)
+
+    return Behaviour(run, _warpgroup_is_here)
