@@ -1,4 +1,4 @@
-"""What xDSL's tools find through the `xdsl.universe` entry point. Nothing loads until it is used."""
+"""What xDSL's tools find through the `xdsl.universe` entry point. Nothing loads until used."""
 
 from collections.abc import Callable
 from importlib import import_module

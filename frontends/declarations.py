@@ -88,7 +88,7 @@ def _initial_value(tokens: Tokens) -> Plain:
 
 
 def variables(tokens: Tokens, linkage: str = "") -> Iterator[tuple[Variable, int | None, int]]:
-    """Each name of a declaration, with the count if it is a range such as `%r<9>`, and its place."""
+    """Each name of a declaration, its count if it is a range such as `%r<9>`, and its place."""
     common = _qualifiers(tokens, linkage)
     while True:
         start, name, count = tokens.start, tokens.name(), None

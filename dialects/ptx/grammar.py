@@ -248,7 +248,7 @@ class Tokens:
 
 
 class OperandParser(Tokens):
-    """`resolve` takes a name at the cursor, with any component such as `.x`, and says what it is."""
+    """`resolve` takes the name at the cursor, with any component, and says what it is."""
 
     def __init__(
         self, text: str, start: int, end: int, resolve: Callable[[Tokens], Operand], call: bool
@@ -273,8 +273,9 @@ class OperandParser(Tokens):
             if self.token == "]":
                 self.expected("an address")
             base, *extra = self.separated(self._operand, "]")
-            base, offset = (base.base, base.offset) if isinstance(base, Offset) else (base, 0)
-            return self._selected(Address(base, offset, tuple(extra)))
+            if isinstance(base, Offset):
+                return self._selected(Address(base.base, base.offset, (*extra,), not base.offset))
+            return self._selected(Address(base, 0, (*extra,)))
         if self.accept("_"):
             return Sink()
         if self.token in ("!", "-"):

@@ -110,6 +110,8 @@ class Address:
     base: Operand
     offset: int = 0
     extra: tuple[Operand, ...] = ()
+    plus_zero: bool = False
+    """Written as `[base+0]`, for which ptxas makes other code in a debug build."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,9 +167,9 @@ def substitute(operand: Operand, replace: Callable[[Leaf], Operand]) -> Operand:
             return replace(operand)
         case Vector(items) | Group(items) | Pair(items):
             return type(operand)(tuple([substitute(item, replace) for item in items]))
-        case Address(base, offset, extra):
+        case Address(base, offset, extra, plus_zero):
             base = substitute(base, replace)
-            return Address(base, offset, tuple([substitute(item, replace) for item in extra]))
+            return Address(base, offset, tuple([substitute(x, replace) for x in extra]), plus_zero)
         case Tied(first, second) | Element(first, second):
             return type(operand)(substitute(first, replace), substitute(second, replace))
         case Offset(base, offset):
@@ -205,8 +207,8 @@ def spell(operand: Operand, name: Callable[[Leaf | Tied], str | None]) -> str:
             return f"({join(members)})"
         case Pair(members):
             return join(members, "|")
-        case Address(base, offset, extra):
-            return f"[{join((Offset(base, offset) if offset else base, *extra))}]"
+        case Address(base, offset, extra, plus_zero):
+            return f"[{join((Offset(base, offset) if offset or plus_zero else base, *extra))}]"
         case Offset(base, offset):
             return f"{spell(base, name)}+{offset}"
         case Element(base, index):
