@@ -1,0 +1,229 @@
+"""What a function's integers hold and which threads run what; see docs/addresses.md."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from xdsl.ir import Block, Operation
+
+from ..dialects import ptx
+from .arithmetic import Derived, derive, divide, is_uniform
+from .control_flow import ControlFlow, Loop, terminator
+from .expressions import ONE, ZERO, Bounds, Expression, Mask, Opaque, Term, Trip
+from .formulas import spell
+from .thread_block import Shape, ThreadBlock
+from .values import Leaves, LoopValues, block_of, is_instruction, is_only_way_in
+
+
+class Addresses:
+    """Everything is worked out on demand and kept. Valid while the control flow is unchanged."""
+
+    def __init__(self, function: ptx.FuncOp, block: Shape | None = None):
+        self.function = function
+        self.block = ThreadBlock.of(function, block)
+        self.flow = ControlFlow(function)
+        self.leaves = Leaves(function, self.block)
+        self._values = LoopValues(self.leaves, self.flow)
+        self._trips: dict[Loop, Expression | None] = {}
+        self._exits: dict[Block, list[ptx.InstructionOp]] = {}
+        self._conditions: dict[Block, tuple[Expression, ...]] = {}
+
+    def value(self, operand: ptx.Operand) -> Expression:
+        """Of a register, an immediate, a symbol, a special register or `[address+offset]`."""
+        found = self._values.operand(operand)
+        return Expression.of(Opaque(None, "its operand is unusual", 0)) if found is None else found
+
+    def spell(self, value: Expression, threads: Mask | None = None) -> str:
+        """A closed form that holds for these threads: `p[40] + 16*lane + 27648*tid.z + 320`."""
+        return spell(value, self.block, threads)
+
+    def guard(self, op: Operation) -> Expression:
+        """1 where the op's own predicate lets it run."""
+        if not is_instruction(op) or op.guard is None:
+            return ONE
+        return self.value(op.guard) if op.form.guard else ONE - self.value(op.guard)
+
+    def may_hold(self, predicate: Expression) -> Mask:
+        return self.block.everyone & (predicate.bounds[1] > 0)
+
+    def must_hold(self, predicate: Expression) -> Mask:
+        return self.block.everyone & (predicate.bounds[0] > 0)
+
+    def threads(self, place: Block | Operation) -> Mask:
+        """Those that may reach a block, or may reach an op and pass its guard."""
+        if isinstance(place, Block):
+            return self._reaching.get(place, ~self.block.everyone)
+        assert place.parent is not None
+        threads = self.threads(place.parent)
+        for condition in self._conditions_within(place):
+            threads = threads & self.may_hold(condition)
+        return threads
+
+    def conditions(self, op: Operation) -> tuple[Expression, ...]:
+        """Predicates that are 1 whenever the op runs: its guard, and the branches above it."""
+        assert op.parent is not None
+        return (*self._conditions_above(op.parent), *self._conditions_within(op))
+
+    def is_uniform(self, value: Expression, threads: Mask) -> bool:
+        """Whether these threads certainly agree on a value, and on the trips that it counts."""
+        work, seen = [value], set[Term]()
+        while work:
+            if not is_uniform(value := work.pop(), threads):
+                return False
+            for leaf in value.leaves - seen:
+                seen.add(leaf)
+                if isinstance(leaf, Trip):
+                    work += [condition for _, condition in self._ways_out(leaf.loop)]
+        return True
+
+    def run_together(self, place: Block | Operation, threads: Mask) -> bool:
+        """Whether it is certain that all of these threads get there, or none."""
+        block = place if isinstance(place, Block) else place.parent
+        assert block is not None
+        deciding = [] if isinstance(place, Block) else self._conditions_within(place)
+        earlier, controllers = self.flow.predecessors(block), self.flow.controllers(block)
+        for above in earlier:
+            earlier += [b for b in self.flow.predecessors(above) if b not in earlier]
+            deciding += self._conditions_within(terminator(above)) if self._exits_in(above) else ()
+        for above in controllers:
+            controllers += [b for b in self.flow.controllers(above) if b not in controllers]
+            deciding += [taken for _, taken in self.edge_conditions(above)]
+        return all(self.is_uniform(condition, threads) for condition in deciding)
+
+    def loops_around(self, op: Operation) -> list[Loop]:
+        """From the innermost outwards."""
+        loops: list[Loop] = []
+        loop = self.flow.loop_of(op.parent) if op.parent else None
+        while loop is not None:
+            loops.append(loop)
+            loop = loop.parent
+        return loops
+
+    def trips(self, loop: Loop) -> Expression | None:
+        """How often the header runs each time that a thread enters the loop."""
+        if loop not in self._trips:
+            ways = list(self._ways_out(loop))
+            self._trips[loop] = None
+            if len(ways) == 1 and all(self.flow.dominates(ways[0][0], b) for b in loop.latches):
+                last = _first_trip_with(ways[0][1], self.leaves.trip(loop))
+                varying = [t.value for t in last.unresolved] if last is not None else []
+                if last is not None and not any(
+                    v is None or block_of(v) in loop.blocks for v in varying
+                ):
+                    self._trips[loop] = last + 1
+        return self._trips[loop]
+
+    def limits(self, value: Expression) -> dict[Term, Bounds]:
+        """For `Expression.bounds_with`: the trips of the loops that a value depends on."""
+        return {
+            leaf: (0.0, count.bounds[1] - 1)
+            for leaf in value.leaves
+            if isinstance(leaf, Trip) and (count := self.trips(leaf.loop)) is not None
+        }
+
+    def edge_conditions(self, block: Block) -> list[tuple[Block, Expression]]:
+        """Each successor, and the predicate that leads there."""
+        branch = terminator(block)
+        if isinstance(branch, ptx.CondBraOp):
+            taken = self.value(branch.operands[0])
+            taken = taken if branch.taken_when else ONE - taken
+            return list(zip(branch.successors, (taken, ONE - taken), strict=True))
+        if isinstance(branch, ptx.BrxOp):
+            index = self.value(branch.operands[0])
+            return [
+                (successor, derive("eq", index - n, ZERO, bits=32))
+                for n, successor in enumerate(branch.successors)
+            ]
+        return [(successor, ONE) for successor in branch.successors]
+
+    def _ways_out(self, loop: Loop) -> Iterator[tuple[Block, Expression]]:
+        for block in sorted(loop.blocks, key=self.flow.index.__getitem__):
+            if not loop.blocks.issuperset(terminator(block).successors):
+                edges = self.edge_conditions(block)
+                yield from ((block, taken) for to, taken in edges if to not in loop.blocks)
+            yield from ((block, self.guard(op)) for op in self._exits_in(block))
+
+    def _exits_in(self, block: Block) -> list[ptx.InstructionOp]:
+        if block not in self._exits:
+            ops = filter(is_instruction, block.ops)
+            self._exits[block] = [op for op in ops if op.opcode in ("ret", "exit", "trap")]
+        return self._exits[block]
+
+    def _conditions_within(self, op: Operation) -> list[Expression]:
+        assert op.parent is not None
+        exits = self._exits_in(op.parent)
+        if exits and op is not op.parent.last_op:
+            exits = [e for e in exits if e.guard is not None and self._precedes(e, op)]
+        found = [ONE - self.guard(earlier) for earlier in exits]
+        return [*found, self.guard(op)] if is_instruction(op) and op.guard is not None else found
+
+    @cached_property
+    def order(self) -> dict[Operation, int]:
+        """Each op's place in the function, as it was when this was first asked for."""
+        return {op: number for number, op in enumerate(self.function.operations())}
+
+    def _precedes(self, first: Operation, second: Operation) -> bool:
+        if second in self.order and first in self.order:
+            return self.order[first] < self.order[second]
+        return first.is_before_in_block(second)
+
+    def _conditions_above(self, block: Block) -> tuple[Expression, ...]:
+        chain: list[Block] = []
+        above: Block | None = block
+        while above is not None and above not in self._conditions:
+            chain.append(above)
+            above = self.flow.dominator(above)
+        for below in reversed(chain):
+            found: list[Expression] = []
+            if above is not None:
+                found += (*self._conditions[above], *self._conditions_within(terminator(above)))
+                if is_only_way_in(self.flow, above, below):
+                    found += [c for to, c in self.edge_conditions(above) if to is below]
+            self._conditions[below] = tuple(c for c in found if c != ONE)
+            above = below
+        return self._conditions[block]
+
+    @cached_property
+    def _reaching(self) -> dict[Block, Mask]:
+        order, everyone = self.flow.order, self.block.everyone
+        reaching = {block: everyone if block is order[0] else ~everyone for block in order}
+        changed = True
+        while changed:
+            changed = False
+            for block in order:
+                leaving = reaching[block]
+                for condition in self._conditions_within(terminator(block)):
+                    leaving = leaving & self.may_hold(condition)
+                for successor, taken in self.edge_conditions(block):
+                    more = leaving & self.may_hold(taken) & ~reaching[successor]
+                    if more.any():
+                        reaching[successor] = reaching[successor] | more
+                        changed = True
+        return reaching
+
+
+def _first_trip_with(predicate: Expression, trip: Trip) -> Expression | None:
+    """Where the predicate compares a counter with something that the loop does not change."""
+    if len(predicate.terms) != 1 or not isinstance(test := predicate.terms[0], Derived):
+        return ZERO if predicate == ONE else None
+    negated = predicate == ONE - Expression.of(test)
+    if test.name not in ("lt", "eq") or not (negated or predicate.term):
+        return None
+    difference = test.operands[0] - test.operands[1]
+    step = difference.coefficient(trip)
+    start = difference - step * Expression.of(trip)
+    if trip in start.leaves or trip in step.leaves or step == ZERO:
+        return None
+    if test.name == "eq":
+        last = divide("div", -start, step, 64, signed=True)
+        missed = start.known is not None and step.known is not None and last * step != -start
+        return None if negated or missed or np.any(last.bounds[1] < 0) else last
+    if not negated:
+        start, step = -start - 1, -step
+    # The loop is left once start + step * trip >= 0.
+    if np.any(step.bounds[1] <= 0):
+        return None
+    last = derive("div", step - 1 - start, step, bits=64)
+    return derive("max", last, ZERO, bits=64)

@@ -1,0 +1,109 @@
+"""The shared-memory descriptors of wgmma (ISA 9.7.15.5.1.2)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..dialects import ptx
+from .addresses import Addresses
+from .arithmetic import Derived, bitwise
+from .expressions import Expression, Given, Mask, Opaque, Symbol, Term, Vector, total
+
+_FIELD = 0x3FFF
+_SWIZZLES = (0, 128, 64, 32)
+
+
+@dataclass(frozen=True)
+class MatrixDescriptor:
+    """Offsets are in bytes."""
+
+    op: ptx.WgmmaOp
+    role: Literal["a", "b"]
+    start: Expression
+    leading: int
+    stride: int
+    base_offset: int
+    swizzle: int
+    """0, 32, 64 or 128 bytes."""
+    transposed: bool
+    """M or N runs fastest in memory, and not K."""
+
+    def offsets(self) -> Vector:
+        """From the start to each element [m or n, k], before the swizzle moves it in its row."""
+        multiply = self.op.multiply
+        assert multiply is not None
+        bits = multiply.element_bits(self.role)
+        rows = np.arange(multiply.m if self.role == "a" else multiply.n, dtype=np.int64)[:, None]
+        depth = multiply.k // 2 if multiply.sparse and self.role == "a" else multiply.k
+        ks = np.arange(depth, dtype=np.int64)[None, :]
+        slow, fast = (ks, rows * bits // 8) if self.transposed else (rows, ks * bits // 8)
+        width = self.swizzle or 16
+        across, down = self.leading, self.stride
+        if self.transposed and not self.swizzle:
+            across, down = down, across
+        return fast % width + fast // width * across + slow % 8 * width + slow // 8 * down
+
+
+def descriptor_operands(op: ptx.WgmmaOp) -> dict[Literal["a", "b"], ptx.Operand]:
+    if op.multiply is None:
+        return {}
+    return {"a": op.a[0], "b": op.b[0]} if len(op.a) == 1 else {"b": op.b[0]}
+
+
+def decode(
+    addresses: Addresses, op: ptx.WgmmaOp, role: Literal["a", "b"]
+) -> MatrixDescriptor | None:
+    """None if the fields beside the start are not constant."""
+    word = addresses.value(descriptor_operands(op)[role])
+    high = _upper_fields(word, addresses.threads(op), addresses)
+    if high is None:
+        return None
+    flags = [flag for flag in op.extra[3 + 2 * ("sp" in op.modifiers) :] if isinstance(flag, int)]
+    return MatrixDescriptor(
+        op,
+        role,
+        _start(word, high) * 16,
+        (high >> 16 & _FIELD) * 16,
+        (high >> 32 & _FIELD) * 16,
+        high >> 49 & 7,
+        _SWIZZLES[high >> 62 & 3],
+        bool(flags and flags[0 if role == "a" else -1]),
+    )
+
+
+def _upper_fields(word: Expression, threads: Mask, addresses: Addresses) -> int | None:
+    """They are constant if small values of everything that is not known leave them alone."""
+    unknown = word.unresolved
+    if any(t.value is not None and ptx.width(t.value) == 64 and t in word.terms for t in unknown):
+        return None
+    found: set[int] = set()
+    for sample in (0, 1):
+        given: Given = {leaf: sample * (not isinstance(leaf, Opaque)) for leaf in word.leaves}
+        values = addresses.block.spread(word.evaluate(given))
+        found.update((values[threads] if threads.any() else values) >> 16)
+    return int(found.pop()) << 16 if len(found) == 1 else None
+
+
+def _start(word: Expression, high: int) -> Expression:
+    """The low field, without the shifts and masks that only keep a valid address in it."""
+
+    def bare(term: Term) -> Expression:
+        if isinstance(term, Derived) and any(isinstance(leaf, Symbol) for leaf in term.leaves):
+            first, last = term.operands[0], term.operands[-1].integer
+            if term.name == "and" and last is not None and last & _FIELD == _FIELD:
+                return unmasked(first)
+            if term.name == "or" and last is not None and not last & _FIELD:
+                return unmasked(first) + last
+        return Expression.of(term)
+
+    def unmasked(value: Expression) -> Expression:
+        return total(
+            bare(product[0]) * factor if len(product) == 1 else Expression({product: factor})
+            for product, factor in value.parts.items()
+        )
+
+    start = unmasked(word) - high
+    return start if start.terms else bitwise("and", start, Expression.of(_FIELD), 64)
