@@ -1,0 +1,1 @@
+"""Likely bugs; see docs/checks.md."""
