@@ -1,7 +1,7 @@
 """The shapes, types and register layouts of tensor-core multiplies (ISA 9.7.14, 9.7.15)."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
@@ -41,6 +41,11 @@ class Multiply:
     @property
     def scope(self) -> str:
         return "warpgroup" if self.family == "wgmma" else "warp"
+
+    @property
+    def is_volta(self) -> bool:
+        """Whether this is `m8n8k4` on f16, which makes four products at once."""
+        return (self.family, self.m, self.k, self.a_type) == ("mma", 8, 4, "f16")
 
     def element_type(self, role: Role) -> str:
         return getattr(self, f"{role}_type")
@@ -97,14 +102,18 @@ def _volta(multiply: Multiply, role: Role) -> Layout:
 @cache
 def fragment(multiply: Multiply, role: Role) -> Layout:
     """
-    The layout of one operand; B is k x n. The ISA leaves wmma's layouts open: these are those of
-    sm_80 to sm_90, and other cards differ, so nothing may be moved between lanes on their word.
+    The layout of one operand; B is k x n. The ISA leaves wmma's layouts open: these were recorded
+    on sm_90, and other cards differ, so nothing may be moved between lanes on their word.
     """
     m, n, k = multiply.m, multiply.n, multiply.k
-    if (multiply.family, m, k, multiply.a_type) == ("mma", 8, 4, "f16"):
+    if multiply.is_volta:
         return _volta(multiply, role)
+    if (multiply.family, m, n) == ("wmma", 8, 32):
+        # The card multiplies the transposes, in the other order.
+        swapped = replace(multiply, m=n, n=m, a_type=multiply.b_type, b_type=multiply.a_type)
+        return fragment(swapped, "b" if role == "a" else "a" if role == "b" else role).transposed()
     run = max(32 // multiply.element_bits(role), 1)
-    warp_rows = 16 if multiply.family == "wgmma" else m
+    warp_rows = min(m, 16)
     if role == "a":
         layout = _quads(warp_rows, k // 2 if multiply.sparse else k, run)
     elif role == "b":
@@ -113,6 +122,8 @@ def fragment(multiply: Multiply, role: Role) -> Layout:
         layout = _quads(warp_rows, n, 2)
     if multiply.family == "wgmma" and role != "b":
         return Layout(layout.lanes + digits("4r16"), layout.elements)
+    if m == 32 and role != "b":
+        layout = layout.repeated(ROW, 2)
     if multiply.family == "wmma" and role in "ab" and multiply.element_type(role) == "f16":
         # These always take eight registers.
         return Layout(layout.lanes, (*layout.elements, Digit(max(16 // layout.count, 1), ROW, 0)))

@@ -78,9 +78,8 @@ class _Card:
         self.cleanup = cleanup
         self.buffers: dict[tuple[int, int], tuple[Array, int]] = {}
         self.surfaces: list[tuple[Surface, Any]] = []
-        device = self.call("cuDeviceGet", 0)
-        context = self.call("cuDevicePrimaryCtxRetain", device)
-        cleanup.callback(self.driver.cuDevicePrimaryCtxRelease, device)
+        # Never released: making the context again would cost every launch a fraction of a second.
+        context = self.call("cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", 0))
         self.call("cuCtxPushCurrent", context)
         cleanup.callback(self.driver.cuCtxPopCurrent)
 
@@ -155,7 +154,7 @@ class _Card:
             format = f"{'UN' if dtype.kind == 'u' else ''}SIGNED_INT{8 * dtype.itemsize}"
         layout = driver.CUDA_ARRAY3D_DESCRIPTOR()
         layout.Height, layout.Width, layout.NumChannels = image.texels.shape
-        layout.Format = driver.CUarray_format[f"CU_AD_FORMAT_{format}"]
+        layout.Format = getattr(driver.CUarray_format, f"CU_AD_FORMAT_{format}")
         layout.Flags = driver.CUDA_ARRAY3D_SURFACE_LDST
         array = self.create("cuArray3DCreate", "cuArrayDestroy", layout)
         self._copy_image(image, "src", array, "dst")
@@ -182,9 +181,11 @@ class _Card:
     def _texture(self, texture: Texture) -> Any:
         driver = self.driver
         sampler = driver.CUDA_TEXTURE_DESC()
-        address = driver.CUaddress_mode[f"CU_TR_ADDRESS_MODE_{texture.address.upper()}"]
+        address = getattr(driver.CUaddress_mode, f"CU_TR_ADDRESS_MODE_{texture.address.upper()}")
         sampler.addressMode = [address] * 3
-        sampler.filterMode = driver.CUfilter_mode[f"CU_TR_FILTER_MODE_{texture.filter.upper()}"]
+        sampler.filterMode = getattr(
+            driver.CUfilter_mode, f"CU_TR_FILTER_MODE_{texture.filter.upper()}"
+        )
         as_integer = texture.read == "element" and texture.data.dtype.kind != "f"
         sampler.flags = (
             driver.CU_TRSF_NORMALIZED_COORDINATES * texture.normalized
@@ -198,7 +199,7 @@ class _Card:
         swizzle = f"{tensor.swizzle}B" if tensor.swizzle else "NONE"
         descriptor = self.call(
             "cuTensorMapEncodeTiled",
-            driver.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * data.itemsize}"],
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * data.itemsize}"),
             data.ndim,
             self._buffer(data),
             [driver.cuuint64_t(size) for size in data.shape[::-1]],
@@ -206,7 +207,7 @@ class _Card:
             [driver.cuuint32_t(size) for size in tensor.box[::-1]],
             [driver.cuuint32_t(1)] * data.ndim,
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            driver.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )

@@ -37,12 +37,14 @@ def emulate(
     progress: Callable[[int, int], None] | None = None,
     max_steps: int = MAX_STEPS,
     check_races: bool = True,
+    check_bounds: bool = True,
     names: Mapping[str, Array] | None = None,
 ) -> None:
     """Run a kernel and update the buffers in `args`.
 
     `max_steps` limits the instructions of each batch of blocks. `progress` is called often, with
     the number of blocks that are done and their total. `names` names buffers in error messages.
+    Without `check_bounds`, stray global loads give zero and stray global stores are dropped.
     """
     kernel = ptx.find_entry(module, entry)
     grid, block = check_launch(grid, block, shared_bytes)
@@ -73,7 +75,8 @@ def emulate(
             tick = partial(progress, first * one.blocks, total) if progress else lambda: None
             tick()
             batch = Batch(grid, block, cluster, clusters[first : first + step])
-            Scheduler(Machine(batch, memory, check_races), program_of, max_steps, tick).run(kernel)
+            machine = Machine(batch, memory, check_races, check_bounds)
+            Scheduler(machine, program_of, max_steps, tick).run(kernel)
 
 
 def check_kernel(kernel: ptx.FuncOp, grid: Triple, block: Triple) -> None:

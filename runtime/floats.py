@@ -18,6 +18,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+QUIET_BIT = 1 << 51
+_DEFAULT_NAN = 0xFFF8 << 48
+
 
 @dataclass(frozen=True)
 class Format:
@@ -150,6 +153,18 @@ def integer_to_float(values: Array, format: Format, rounding: str) -> Array:
         return encode(sum_to_odd(high, low), format, rounding)
     total = fma64(high, np.ones_like(high), low, rounding)
     return np.where(values == 0, 0.0, total).view(np.uint64)
+
+
+def propagate_nan(result: Array, *operands: Array, quiet: bool = True) -> Array:
+    """Only f64 keeps the payload of a NaN operand; that of the last one given here wins."""
+    invalid = np.isnan(result)
+    if not invalid.any():
+        return result
+    bits = np.where(invalid, np.uint64(_DEFAULT_NAN), result.view(np.uint64))
+    for operand in operands:
+        payload = operand.view(np.uint64) | QUIET_BIT * quiet
+        bits = np.where(invalid & np.isnan(operand.view(np.float64)), payload, bits)
+    return bits.view(np.float64)
 
 
 def _split(values: Array) -> tuple[Array, Array]:

@@ -34,8 +34,9 @@ from .threads import Batch, Fault, Threads, Unsupported
 
 
 class Machine:
-    def __init__(self, batch: Batch, memory: Memory, check_races: bool):
+    def __init__(self, batch: Batch, memory: Memory, check_races: bool, check_bounds: bool):
         self.batch = batch
+        self.check_bounds = check_bounds
         self.memory = memory
         self.alive = np.arange(batch.size) % batch.stride < math.prod(batch.block)
         self.shared_stride = align(memory.shared_size, 128)
@@ -117,7 +118,7 @@ class Execution:
 
     def load(self, space: str | None, addresses: Array, size: int, **ordering: bool) -> Array:
         """`size` bytes for each thread. `ordering` is as for `Races.access`."""
-        values = np.empty(len(addresses), element_type(size))
+        values = np.zeros(len(addresses), element_type(size))
         for which, threads, found, region, offsets in self.locate(space, addresses, size, False):
             values[which] = region.elements(size).take(offsets // size)
             if found == "shared":
@@ -162,6 +163,11 @@ class Execution:
                 found = next((s for s in WINDOWS if WINDOWS[s] == kind << SEGMENT_BITS), "global")
             elif found == "param" and not kind:
                 found = "local"
+            if found == "global" and not self.machine.check_bounds:
+                which = (kinds == kind) & self.machine.memory.contains(addresses, size)
+                if not which.any():
+                    continue
+                threads = self.threads[which]
             region, offsets, relative = self._resolve(threads, found, addresses[which], size)
             if writes and (found in ("const", "param") or not region.data.flags.writeable):
                 raise Fault(f"it writes to {region.name}, which is read-only", int(threads.ids[0]))

@@ -41,9 +41,7 @@ class Fragment:
     @cached_property
     def _shape(self) -> tuple[int, int, int]:
         """Products, rows and columns: Volta's shape has a product for each pair of quads."""
-        multiply = self.multiply
-        volta = (multiply.family, multiply.m, multiply.k, multiply.a_type) == ("mma", 8, 4, "f16")
-        return 4 if volta else 1, *fragment(multiply, self.role).shape
+        return 4 if self.multiply.is_volta else 1, *fragment(self.multiply, self.role).shape
 
     @cached_property
     def _positions(self) -> Array:
@@ -96,8 +94,8 @@ def pack(elements: Array, bits: int) -> Array:
     return elements.astype(f"u{max(bits // 8, 1)}", copy=False).view(f"u{max(bits // 8, 4)}")
 
 
-def expand_sparse(a: Array, metadata: Array, selector: int, bits: int) -> Array:
-    """The dense form of a sparse A. `metadata` is a register of the threads that hold A."""
+def expand_sparse(a: Array, metadata: Array, selector: int, bits: int) -> tuple[Array, Array]:
+    """The dense form of a sparse A, and which of its elements are stored."""
     count, rows, kept = a.shape
     # An index moves a unit of 8 or 16 bits: a pair of 4-bit elements, or half a tf32.
     units = kept * bits // min(max(bits, 8), 16)
@@ -113,5 +111,7 @@ def expand_sparse(a: Array, metadata: Array, selector: int, bits: int) -> Array:
     elif bits == 4:
         columns = (2 * columns[..., None] + np.arange(2)).reshape(a.shape)
     dense = np.zeros((count, rows, 2 * kept), a.dtype)
+    stored = np.zeros(dense.shape, np.bool_)
     np.put_along_axis(dense, columns, a, axis=2)
-    return dense
+    np.put_along_axis(stored, columns, True, axis=2)
+    return dense, stored

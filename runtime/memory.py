@@ -117,6 +117,13 @@ class Memory:
         found = not within and 0 <= number < len(self.functions)
         return list(self.functions.values())[number] if found else None
 
+    def contains(self, addresses: Array, size: int) -> Array:
+        """Whether each global access lies within a buffer."""
+        lengths = np.array([len(buffer.data) for buffer in self.buffers] + [0])
+        index = np.clip((addresses >> SEGMENT_BITS) - FIRST_BUFFER, -1, len(self.buffers))
+        offsets = (addresses & (2 * BUFFER_START - 1)) - BUFFER_START
+        return (offsets >= 0) & (offsets + size <= lengths[index])
+
     def set_parameters(self, images: list[bytes]) -> None:
         for offset, image in zip(self._parameter_offsets, images, strict=True):
             self.param.data[offset : offset + len(image)] = list(image)

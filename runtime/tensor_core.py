@@ -23,7 +23,7 @@ from .floats import (
     exponent_of,
     fma64,
     power_of_two,
-    sum_to_odd,
+    propagate_nan,
 )
 
 _NO_EXPONENT = -8000
@@ -35,7 +35,7 @@ class Multiplier:
     """`D = A @ B + C` for one kind of instruction.
 
     A is `[batch, m, k]`, B is `[batch, k, n]` and C is `[batch, m, n]`, all float64 values.
-    The result is D's bit patterns.
+    `stored` marks the elements of a sparse A that take part. The result is D's bit patterns.
     """
 
     multiply: Multiply
@@ -46,25 +46,39 @@ class Multiplier:
     rounding: str = "rn"
     """Of f64 only."""
 
-    def __call__(self, a: Array, b: Array, c: Array) -> Array:
+    def __call__(self, a: Array, stored: Array | None, b: Array, c: Array) -> Array:
+        multiply = self.multiply
         if self.a is F64:
-            for k in range(a.shape[2]):
-                c = fma64(a[:, :, k, None], b[:, None, k, :], c, self.rounding)
+            for k in range(multiply.k):
+                x, y = a[:, :, k, None], b[:, None, k, :]
+                c = propagate_nan(fma64(x, y, c, self.rounding), x, c, y)
             return encode(c, F64)
+        if multiply.is_volta:
+            return self._through_f32(a, b, c)
         if self.a in (E4M3, E5M2):
-            if self.multiply.family == "wgmma":
-                bits = self._fused(a, b, c, self.a, self.b, kept=13)
-                return bits & 0xFFFFFC00 | bits * (bits == F32.nan) if self.d is F32 else bits
-            return self._through_f16(a, b, c)
-        group = (8 if self.a is TF32 else 16) << self.multiply.sparse
-        while a.shape[2] > group:
-            c = decode(self._fused(a[:, :, :group], b[:, :group], c, self.a, self.b), self.d)
-            a, b = a[:, :, group:], b[:, group:]
-        return self._fused(a, b, c, self.a, self.b)
+            if multiply.family != "wgmma":
+                return self._through_f16(a, stored, b, c)
+            bits = self._fused(a, stored, b, c, (self.a, self.b), kept=13)
+            return np.where(bits == F32.nan, bits, bits >> 10 << 10) if self.d is F32 else bits
+        if multiply.family == "wmma" and self.a is TF32:
+            # ptxas makes two instructions of this one.
+            c = decode(self._fused(a[:, :, :4], None, b[:, :4], c, (TF32, TF32)), F32)
+            a, b = a[:, :, 4:], b[:, 4:]
+        return self._fused(a, stored, b, c, (self.a, self.b))
 
-    def _through_f16(self, a: Array, b: Array, c: Array) -> Array:
+    def _through_f32(self, a: Array, b: Array, c: Array) -> Array:
+        """Volta's shape, which ptxas expands to f32 arithmetic."""
+        p = [(a[:, :, k, None] * b[:, None, k, :]).astype(np.float32) for k in range(4)]
+        c = c.astype(np.float32)
+        if self.d is F16:
+            total = c + (p[0] + p[1]) + (p[2] + p[3])
+        else:
+            total = 0 + p[0] + p[1] + p[2] + p[3] + c
+        return encode(total.astype(np.float64), self.d)
+
+    def _through_f16(self, a: Array, stored: Array | None, b: Array, c: Array) -> Array:
         """fp8 `mma.sync`, which ptxas expands to two f16 multiplies from zero and an add."""
-        first = np.arange(a.shape[2]) % 4 < 2
+        first = np.arange(a.shape[2]) & (4 if self.multiply.sparse else 2) == 0
         lowest_bit = sum(f.min_exponent - f.fraction_bits for f in (self.a, self.b))
         # Small operands lose nothing when they are aligned, so BLAS gives the same sums.
         bound = np.abs(a).max() * np.abs(b).max()
@@ -74,22 +88,34 @@ class Multiplier:
             if np.maximum(bound, np.abs(partial).max()) < 2.0 ** (lowest_bit + 26):
                 bits = self._round(x @ y + partial)
             else:
-                bits = self._fused(x, y, partial, F16, F16)
+                present = None if stored is None else stored[:, :, half]
+                bits = self._fused(x, present, y, partial, (F16, F16))
             partial = decode(bits, self.d)
-        return encode(partial + c if self.d is F16 else sum_to_odd(partial, c), self.d)
+        return encode(partial + c, self.d)
 
-    def _fused(self, a: Array, b: Array, c: Array, fa: Format, fb: Format, kept: int = 25) -> Array:
+    def _fused(
+        self,
+        a: Array,
+        stored: Array | None,
+        b: Array,
+        c: Array,
+        formats: tuple[Format, Format],
+        kept: int = 25,
+    ) -> Array:
+        finite = np.isfinite(a.sum() + b.sum() + c.sum())
+        right = b if finite else np.nan_to_num(b, posinf=0, neginf=0)
         step = max(1, _CACHED_ELEMENTS // c[0].size)
+        parts = [slice(start, start + step) for start in range(0, len(c), step)]
         total = np.concatenate(
-            [
-                _aligned_sum(
-                    a[i : i + step], b[i : i + step], c[i : i + step], fa, fb, self.c, kept
-                )
-                for i in range(0, len(c), step)
-            ]
+            [_aligned_sum(a[p], right[p], c[p], *formats, self.c, kept) for p in parts]
         )
-        if not np.isfinite(a.sum() + b.sum() + c.sum()):
-            plain = a @ b + c
+        if not finite:
+            plain = c
+            for k in range(a.shape[2]):
+                term = a[:, :, k, None] * b[:, None, k, :]
+                plain = plain + (
+                    term if stored is None else np.where(stored[:, :, k, None], term, 0)
+                )
             total = np.where(np.isfinite(plain), total, plain)
         return self._round(total)
 

@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 
 from ...dialects import ptx
-from ..floats import F32, F64, FORMATS, ROUND_TO_INTEGER, Array, decode, integer_to_float
+from ..floats import F32, F64, FORMATS, QUIET_BIT, ROUND_TO_INTEGER, Array, decode, integer_to_float
 from ..threads import Unsupported
 from .decoder import ROUNDINGS, Behaviour, Instruction, dtype_of, implements
-from .floating import QUIET_BIT, Arithmetic
+from .floating import Arithmetic
 from .integer import INTEGERS, saturate
 
 _INTEGERS = (*INTEGERS, "u8", "s8")
@@ -57,7 +57,7 @@ def _float_to_integer(i: Instruction, to: str, source: str) -> Behaviour:
 
 def _float_to_float(i: Instruction, to: str, source: str) -> Behaviour:
     whole, ftz, finite = i.take(*_WHOLE), i.flag("ftz"), i.flag("satfinite")
-    reading = Arithmetic(source, ftz=ftz and source == "f32")
+    reading = Arithmetic(source, ftz=ftz and source == "f32" and to != "f16")
     rounding = i.take(*ROUNDINGS, "rna") or "rn"
     writing = Arithmetic(to, rounding, ftz and to == "f32", i.flag("sat"), i.flag("relu"))
     joins = to.endswith("x2") and not source.endswith("x2")
@@ -75,6 +75,9 @@ def _float_to_float(i: Instruction, to: str, source: str) -> Behaviour:
         result = single.write(ROUND_TO_INTEGER[whole[:2]](values) if whole else values, finite)
         if F64 in (reading.format, writing.format) and not writing.sat:
             result = np.where(np.isnan(values), _carry_nan(bits, reading, writing), result)
+        elif rounding == "rna":
+            # ptxas does this one in integer arithmetic, which truncates a NaN as it would a number.
+            result = np.where(np.isnan(values), (bits >> 13) - finite << 13, result)
         return result
 
     @cache

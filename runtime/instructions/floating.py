@@ -13,8 +13,7 @@ from .decoder import ROUNDINGS, Behaviour, Instruction, dtype_of, implements
 from .integer import COMPARISONS, comparison
 
 _TYPES = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f64")
-QUIET_BIT = 1 << 51
-DEFAULT_NAN = 0xFFF8 << 48
+_NAN_PRIORITY = {"div": (1, 0), "fma": (0, 2, 1), "mad": (0, 2, 1)}
 
 
 @dataclass(frozen=True)
@@ -57,20 +56,12 @@ class Arithmetic:
     def computes(self, i: Instruction, function: Callable[..., Array], count: int) -> Behaviour:
         def run(*operands: Array) -> Array:
             result = function(*map(self.read, operands))
-            return self.write(propagate_nan(result, *operands) if self.format is F64 else result)
+            if self.format is F64:
+                order = _NAN_PRIORITY.get(i.opcode, range(count))
+                result = floats.propagate_nan(result, *(operands[n] for n in order))
+            return self.write(result)
 
         return i.computes(run, *[self.type] * count)
-
-
-def propagate_nan(result: Array, *operands: Array) -> Array:
-    """Only f64 keeps the payload of a NaN operand."""
-    invalid = np.isnan(result)
-    if not invalid.any():
-        return result
-    bits = np.where(invalid, np.uint64(DEFAULT_NAN), result.view(np.uint64))
-    for operand in operands:
-        bits = np.where(invalid & np.isnan(operand.view(np.float64)), operand | QUIET_BIT, bits)
-    return bits.view(np.float64)
 
 
 @implements("add sub", floats=True)
@@ -109,7 +100,7 @@ def divide_or_root(i: Instruction) -> Behaviour:
     if i.opcode == "sqrt":
         return mode.computes(i, lambda a: floats.sqrt64(a, rounding), 1)
     if i.opcode == "rcp" and approximation and mode.format is F64:
-        return mode.computes(i, lambda a: _high_word(1 / _high_word(a)), 1)
+        return _on_high_word(i, np.reciprocal)
     if i.opcode == "rcp":
         return mode.computes(i, lambda a: floats.divide64(np.ones_like(a), a, rounding), 1)
     if approximation == "approx":
@@ -117,9 +108,14 @@ def divide_or_root(i: Instruction) -> Behaviour:
     return mode.computes(i, lambda a, b: floats.divide64(a, b, rounding), 2)
 
 
-def _high_word(values: Array) -> Array:
+def _on_high_word(i: Instruction, function: Callable[[Array], Array]) -> Behaviour:
     """`.approx.ftz.f64` reads and writes only the upper 32 bits."""
-    return flush((values.view(np.uint64) >> 32 << 32).view(np.float64), F64)
+
+    def run(bits: Array) -> Array:
+        result = flush(function(flush(decode(bits >> 32 << 32, F64), F64)), F64)
+        return np.where(np.isnan(result), np.uint64(F64.nan), encode(result, F64)) >> 32 << 32
+
+    return i.computes(run, "f64")
 
 
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
@@ -138,7 +134,7 @@ def approximate(i: Instruction) -> Behaviour:
     i.need("approx")
     mode, function = Arithmetic.of(i), _FUNCTIONS[i.opcode]
     if mode.format is F64 and mode.ftz:
-        return mode.computes(i, lambda a: _high_word(function(_high_word(a))), 1)
+        return _on_high_word(i, function)
     return mode.computes(i, function, 1)
 
 

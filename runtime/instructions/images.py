@@ -1,6 +1,7 @@
 """Two-dimensional textures and surfaces."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -83,7 +84,11 @@ def _filtered(texture: Texture, column: Array, row: Array) -> Array:
     for number, weight in enumerate(weights):
         texels = _as_floats(texture, _texels(texture, left + number % 2, top + number // 2))
         total = total + np.where(weight[:, None] > 0, texels * weight[:, None], 0) / _WEIGHT_STEPS
-    return total.astype(np.float16) if texture.data.dtype == np.float16 else total
+    if texture.read == "normalized":
+        limit = 65535 if texture.data.dtype.kind == "u" else 32767
+        return np.floor(total * limit + 0.5) / limit
+    format = F16 if texture.data.dtype == np.float16 else F32
+    return decode(encode(total, format, "rna"), format)
 
 
 def _sample(texture: Texture, column: Array, row: Array, name: str) -> Array:
@@ -91,7 +96,8 @@ def _sample(texture: Texture, column: Array, row: Array, name: str) -> Array:
     if column.dtype.kind == "i":
         if texture.normalized:
             raise Unsupported("integer coordinates need a texture that is not normalized")
-        texels = _texels(texture, column.astype(np.int64), row.astype(np.int64))
+        # Integer coordinates take no notice of the address mode.
+        texels = _texels(replace(texture, address="border"), column, row)
         values = _as_floats(texture, texels)
     else:
         column, row = _position(texture, column, 1), _position(texture, row, 0)
@@ -194,7 +200,9 @@ def _to_texels(surface: Surface, values: Array) -> Array:
         raise Unsupported("it gives fewer channels than the surface has")
     given = np.ascontiguousarray(given)
     if dtype == np.float16:
-        given = encode(decode(given, F32), F16, "rz")
+        values = decode(given, F32)
+        nan = given >> 16 & F16.sign | 0x7C00 | np.maximum(given >> 13 & 0x3FF, 1)
+        given = np.where(np.isnan(values), nan, encode(values, F16, "rz")).astype(np.uint16)
     elif dtype.itemsize < 4:
         limits = np.iinfo(dtype)
         given = np.clip(given.view(f"{dtype.kind}4"), limits.min, limits.max).astype(dtype)

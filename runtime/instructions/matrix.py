@@ -15,7 +15,7 @@ from .decoder import ROUNDINGS, Action, Behaviour, Instruction, Writer, implemen
 from .integer import saturate
 from .lanes import together
 
-Product = Callable[[Array, Array, Array], Array]
+Product = Callable[[Array, Array | None, Array, Array], Array]
 _HOPPER_TYPES = set(ELEMENT_BITS) - {"e3m2", "e2m3", "e2m1"}
 
 
@@ -31,7 +31,7 @@ def by_whole_warps(i: Instruction, run: Action) -> Behaviour:
 
 
 def product_of(i: Instruction) -> tuple[Multiply, Product]:
-    """The multiply, and the function from the values of A, B and C to the bits of D."""
+    """The multiply, and a function that works as `Multiplier` does, for any types."""
     multiply = multiply_of(i.form.mnemonic)
     if multiply is None or not {multiply.a_type, multiply.b_type} <= _HOPPER_TYPES:
         raise Unsupported("an H100 has no such multiply")
@@ -44,7 +44,7 @@ def product_of(i: Instruction) -> tuple[Multiply, Product]:
     differs = multiply.a_type == "b1" and i.flag("popc") and i.need("xor", "and") == "xor"
     saturates = i.flag("satfinite")
 
-    def integer_product(a: Array, b: Array, c: Array) -> Array:
+    def integer_product(a: Array, stored: Array | None, b: Array, c: Array) -> Array:
         total = (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)
         if differs:
             total = a.sum(axis=2, keepdims=True) + b.sum(axis=1, keepdims=True) - 2 * total
@@ -75,10 +75,12 @@ def bits_writer(i: Instruction, fragment: Fragment) -> Writer:
     return write
 
 
-def densifier(i: Instruction, position: int, a: Fragment) -> Callable[[Execution, Array], Array]:
+def densifier(
+    i: Instruction, position: int, a: Fragment
+) -> Callable[[Execution, Array], tuple[Array, Array | None]]:
     """Makes A dense, by the metadata and selector at `position` if the multiply is sparse."""
     if not a.multiply.sparse:
-        return lambda x, values: values
+        return lambda x, values: (values, None)
     metadata, selector = i.source(position, "b32"), i.constant(position + 1)
     if not 0 <= selector < 64 * min(max(a.bits, 8), 16) // (a.multiply.k * a.bits):
         raise Unsupported("the sparsity selector is out of range")
@@ -93,7 +95,7 @@ def multiply_accumulate(i: Instruction) -> Behaviour:
     write, dense = bits_writer(i, d), densifier(i, 4, a)
 
     def run(x: Execution) -> None:
-        write(x, product(dense(x, a.values(read_a(x))), b.values(read_b(x)), c.values(read_c(x))))
+        write(x, product(*dense(x, a.values(read_a(x))), b.values(read_b(x)), c.values(read_c(x))))
 
     return by_whole_warps(i, run)
 

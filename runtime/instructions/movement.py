@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from ...dialects import ptx
-from ..floats import F64, Array, encode
+from ..floats import F64, Array, encode, propagate_nan
 from ..machine import Execution
 from ..memory import FIRST_BUFFER, RANK_SHIFT, SEGMENT_BITS, WINDOWS, element_type
 from ..threads import Fault, Unsupported
 from .decoder import SCOPES, Behaviour, Instruction, dtype_of, implements, reader, writer
-from .floating import Arithmetic, extreme_of, propagate_nan
+from .floating import Arithmetic, extreme_of
 from .integer import LOGIC
 
 CACHE_HINTS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "L1::", "L2::")
@@ -166,7 +166,8 @@ def update_function(operation: str, name: str, space: str) -> Callable[..., Arra
     def update(old: Array, operand: Array) -> Array:
         result = combine(mode.read(old), mode.read(operand))
         if mode.format is F64:
-            return encode(propagate_nan(result, old, operand), F64)
+            order = (old, operand) if space == "global" else (operand, old)
+            return encode(propagate_nan(result, *order, quiet=space != "global"), F64)
         return mode.write(result)
 
     return update
@@ -177,7 +178,7 @@ def apply_atomically(
 ) -> Array:
     """Update memory in the order of the threads, and return the values that they found."""
     dtype = dtype_of(name)
-    found = np.empty(len(addresses), dtype)
+    found = np.zeros(len(addresses), dtype)
     for which, threads, where, region, offsets in x.locate(space, addresses, dtype.itemsize, True):
         if where == "shared":
             changed = np.ones(threads.count, np.bool_)

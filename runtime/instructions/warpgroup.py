@@ -84,10 +84,10 @@ def multiply_accumulate(i: Instruction) -> Behaviour:
         )
         threads.require(np.full(threads.count, whole), "it needs all 128 threads of the warpgroup")
         x.machine.races.converge(threads.warps)
-        left = dense(x, a.values(read_a(x))) * sign_a
+        left, stored = dense(x, a.values(read_a(x)) * sign_a)
         right = b.values(read_b(x)).transpose(0, 2, 1) * sign_b
         kept = np.repeat(keeps(x)[::32].reshape(-1, 4, 1), 16, axis=1)
-        write(x, product(left, right, d.values(read_d(x) * kept)))
+        write(x, product(left, stored, right, d.values(read_d(x) * kept)))
 
     return Behaviour(run, _warpgroup_is_here)
 
