@@ -18,7 +18,7 @@ _HEADER_WORDS = 4
 def tap_buffer(tap: Tap, grid: Sequence[int], block: Sequence[int]) -> Array:
     """Zeros, as the kernel needs them."""
     threads = math.prod(grid) * -(-math.prod(block) // 32) * 32
-    return np.zeros(threads * tap["record_bytes"], np.uint8)
+    return np.zeros(threads * int(tap["record_bytes"]), np.uint8)
 
 
 def read_tap(tap: Tap, dump: Array | bytes) -> dict[str, Array]:
@@ -28,7 +28,8 @@ def read_tap(tap: Tap, dump: Array | bytes) -> dict[str, Array]:
     where a warp did not come.
     """
     data = np.frombuffer(dump if isinstance(dump, bytes) else dump.tobytes(), np.uint8)
-    if not data.size or data.size % (warp_bytes := 32 * tap["record_bytes"]):
+    warp_bytes = 32 * tap["record_bytes"]
+    if not data.size or data.size % warp_bytes:
         raise PtxError(f"the dump has {data.size} bytes, but each warp writes {warp_bytes}")
     records = data.view(np.uint32).reshape(-1, tap["record_bytes"] // 4)
     per_trip = (records.shape[1] - _HEADER_WORDS) // tap["trips"]
@@ -37,7 +38,7 @@ def read_tap(tap: Tap, dump: Array | bytes) -> dict[str, Array]:
     for register in tap["registers"]:
         first, size = register["word"], 8 if register["bits"] == 64 else 4
         found[register["name"]] = words[..., first : first + size // 4].view(f"u{size}")[..., 0]
-    written = np.arange(tap["trips"])[:, None] < found["passes"]
+    written = np.arange(len(words))[:, None] < found["passes"]
     return found | {matrix["name"]: _matrix(matrix, found, written) for matrix in tap["matrices"]}
 
 

@@ -1,0 +1,87 @@
+"""Small edits of a control-flow graph."""
+
+from collections.abc import Iterable, Sequence
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...analyses.control_flow import terminator
+from ...dialects import ptx
+
+
+def set_edges(branch: ptx.TerminatorOp, edges: Sequence[ptx.Edge]) -> None:
+    """In place, so that those who hold the op still do."""
+    passed = [value for _, values in edges for value in values]
+    branch.operands = [*branch.operands[: branch.selects], *passed]
+    branch.successors = [block for block, _ in edges]
+
+
+def jump(target: Block, values: Sequence[SSAValue] = ()) -> ptx.TerminatorOp:
+    """The emitter writes a `bra` for this only if the target is not the next block."""
+    return ptx.FallthroughOp.to((target, values))
+
+
+def insert_before(block: Block, new: Block) -> Block:
+    assert block.parent is not None
+    block.parent.insert_block_before(new, block)
+    return new
+
+
+def insert_after(block: Block, new: Block) -> Block:
+    assert block.parent is not None
+    block.parent.insert_block_after(new, block)
+    return new
+
+
+def split_before(op: Operation) -> Block:
+    """The new block that begins with `op`. What stood before it runs on into that."""
+    head = op.parent
+    assert head is not None
+    tail = head.split_before(op)
+    head.add_op(jump(tail))
+    return tail
+
+
+def block_like(values: Sequence[SSAValue]) -> Block:
+    """A block with an argument for each value, in the same register."""
+    block = Block(arg_types=[value.type for value in values])
+    for argument, value in zip(block.args, values, strict=True):
+        argument.name_hint = value.name_hint
+    return block
+
+
+def erase(op: Operation) -> None:
+    op.detach()
+    op.erase()
+
+
+def erase_blocks(blocks: Sequence[Block]) -> None:
+    """Blocks that nothing else refers to, though they may refer to each other."""
+    for block in blocks:
+        assert block.parent is not None
+        block.parent.detach_block(block)
+        block.drop_all_references()
+
+
+def branch_instead_of_returning(blocks: Iterable[Block], target: Block) -> list[Block]:
+    """Makes each `ret` a branch. Returns the blocks again, with those that this splits off."""
+    work, done = list(blocks)[::-1], list[Block]()
+    while work:
+        done.append(block := work.pop())
+        returns = (op for op in block.ops if isinstance(op, ptx.InstructionOp))
+        if (op := next((op for op in returns if op.opcode == "ret"), None)) is None:
+            continue
+        if op.guard is None:
+            branch = jump(target)
+        else:
+            assert op.next_op is not None
+            work.append(rest := split_before(op.next_op))
+            flags = () if op.form.guard else ("not",)
+            branch = ptx.CondBraOp.to((target, ()), (rest, ()), selector=op.guard, flags=flags)
+        erase(op)
+        erase(terminator(block))
+        block.add_op(branch)
+    return done
+
+
+def return_block(mnemonic: str = "ret") -> Block:
+    return Block([ptx.Builder().emit(mnemonic), ptx.EndOp.to()])
