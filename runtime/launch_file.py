@@ -34,6 +34,8 @@ class Launch:
     shared_bytes: int = 0
     outputs: frozenset[str] = frozenset()
     """Buffers that are outputs even if the kernel leaves them alone."""
+    files: frozenset[Path] = frozenset()
+    """The data files that were read."""
 
     def instantiate(self) -> tuple[list[Argument], dict[str, Array]]:
         """Fresh copies of `args` and `buffers`, for one run to update."""
@@ -58,7 +60,8 @@ def read_launch(path: str | Path) -> Launch:
     with np.errstate(all="ignore"):
         args = [reader.read(table) for table in top.tables("args")]
     entry = top.get("entry", str) if "entry" in top else None
-    return Launch(entry, grid, block, args, reader.buffers, shared_bytes, frozenset(reader.outputs))
+    outputs, files = frozenset(reader.outputs), frozenset(reader.files)
+    return Launch(entry, grid, block, args, reader.buffers, shared_bytes, outputs, files)
 
 
 @dataclass
@@ -66,6 +69,7 @@ class _ArgumentReader:
     named: dict[str, Argument] = field(default_factory=dict[str, Argument])
     buffers: dict[str, Array] = field(default_factory=dict[str, Array])
     outputs: set[str] = field(default_factory=set[str])
+    files: set[Path] = field(default_factory=set[Path])
 
     def read(self, table: Table, *placement: str) -> Argument:
         common = ("name", *placement)
@@ -109,6 +113,7 @@ class _ArgumentReader:
         data = self.buffers[name] = _contents(table)[0]
         for part in table.tables("parts"):
             _overwrite(bytes_of(data), part)
+        self.files |= {_path(t).resolve() for t in (table, *table.tables("parts")) if "file" in t}
         if table.get("output", bool, False):
             self.outputs.add(name)
         view = _at_most_one(table, _VIEWS)
@@ -207,8 +212,12 @@ def _numbers(table: Table, key: str) -> Array:
     return rounded
 
 
+def _path(table: Table) -> Path:
+    return table.file.parent / table.get("file", str)
+
+
 def _file(table: Table, dtype: np.dtype[Any]) -> Array:
-    path = table.file.parent / table.get("file", str)
+    path = _path(table)
     try:
         if path.suffix.lower() == ".npy":
             data = np.lib.format.open_memmap(path, mode="r")

@@ -27,6 +27,18 @@ class Access:
     """The offset of each shared variable that the instruction's function can name."""
 
 
+@dataclass(frozen=True)
+class Product:
+    """`d = a @ b + c`, as values. The first axis is over the warps or warpgroups of `threads`."""
+
+    op: ptx.InstructionOp
+    threads: Threads
+    a: Array
+    b: Array
+    c: Array
+    d: Array
+
+
 class Observer:
     """Subclass this and override what you need. The arrays must not be changed.
 
@@ -49,3 +61,6 @@ class Observer:
 
     def accessed(self, access: Access) -> None:
         """Called before `executed`."""
+
+    def multiplied(self, product: Product) -> None:
+        """Called before `executed`, for a tensor-core multiply."""

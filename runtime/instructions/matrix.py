@@ -9,13 +9,14 @@ from ...dialects.fragments import ELEMENT_BITS, Multiply, Role, multiply_of
 from ..floats import FORMATS, Array
 from ..machine import Execution
 from ..matrices import Fragment, expand_sparse, fragment_of, pack, unpack
+from ..observer import Product
 from ..tensor_core import Multiplier
 from ..threads import Unsupported
 from .decoder import ROUNDINGS, Action, Behaviour, Instruction, Writer, implements
 from .integer import saturate
 from .lanes import together
 
-Product = Callable[[Array, Array | None, Array, Array], Array]
+MatrixFunction = Callable[[Array, Array | None, Array, Array], Array]
 _HOPPER_TYPES = set(ELEMENT_BITS) - {"e3m2", "e2m3", "e2m1"}
 
 
@@ -30,7 +31,7 @@ def by_whole_warps(i: Instruction, run: Action) -> Behaviour:
     return together(checked)
 
 
-def product_of(i: Instruction) -> tuple[Multiply, Product]:
+def product_of(i: Instruction) -> tuple[Multiply, MatrixFunction]:
     """The multiply, and a function that works as `Multiplier` does, for any types."""
     multiply = multiply_of(i.form.mnemonic)
     if multiply is None or not {multiply.a_type, multiply.b_type} <= _HOPPER_TYPES:
@@ -95,7 +96,12 @@ def multiply_accumulate(i: Instruction) -> Behaviour:
     write, dense = bits_writer(i, d), densifier(i, 4, a)
 
     def run(x: Execution) -> None:
-        write(x, product(*dense(x, a.values(read_a(x))), b.values(read_b(x)), c.values(read_c(x))))
+        left, stored = dense(x, a.values(read_a(x)))
+        right, addend = b.values(read_b(x)), c.values(read_c(x))
+        result = product(left, stored, right, addend)
+        write(x, result)
+        if x.observer:
+            x.observer.multiplied(Product(x.op, x.threads, left, right, addend, d.values(result)))
 
     return by_whole_warps(i, run)
 

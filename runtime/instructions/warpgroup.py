@@ -9,6 +9,7 @@ from ..floats import Array
 from ..machine import Execution
 from ..matrices import Fragment, fragment_of, unpack
 from ..memory import RANK_SHIFT
+from ..observer import Product
 from ..tensor_maps import swizzled
 from .copies import await_later
 from .decoder import Behaviour, Instruction, implements
@@ -87,7 +88,11 @@ def multiply_accumulate(i: Instruction) -> Behaviour:
         left, stored = dense(x, a.values(read_a(x)) * sign_a)
         right = b.values(read_b(x)).transpose(0, 2, 1) * sign_b
         kept = np.repeat(keeps(x)[::32].reshape(-1, 4, 1), 16, axis=1)
-        write(x, product(left, stored, right, d.values(read_d(x) * kept)))
+        addend = d.values(read_d(x) * kept)
+        result = product(left, stored, right, addend)
+        write(x, result)
+        if x.observer:
+            x.observer.multiplied(Product(x.op, threads, left, right, addend, d.values(result)))
 
     return Behaviour(run, _warpgroup_is_here)
 

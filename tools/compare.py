@@ -1,0 +1,23 @@
+"""`xdsl-ptx compare`: whether two kernels give the same bytes."""
+
+import argparse
+
+from ..runtime.compare import compare
+from ..runtime.launch_file import read_launch
+from .common import load
+from .running import add_options, runner_for
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("first", help="a .ptx or .mlir file; phases are numbered as in this one")
+    parser.add_argument("second", help="the file to compare it with")
+    add_options(parser)
+    parser.epilog = "The exit status is 0 if they are identical, 1 if not, and 2 after an error."
+
+
+def run(args: argparse.Namespace) -> int:
+    launch, first, second = read_launch(args.launch), load(args.first), load(args.second)
+    with runner_for(args) as runner:
+        comparison = compare(first, second, launch, runner)
+    print(comparison)
+    return 0 if comparison.identical else 1

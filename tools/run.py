@@ -1,0 +1,81 @@
+"""`xdsl-ptx run`: run a kernel and save its outputs."""
+
+import argparse
+import io
+import sys
+from dataclasses import fields
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from ..analyses.gemms import Step
+from ..dialects import ptx
+from ..dialects.diagnostics import PtxError
+from ..runtime.floats import Array
+from ..runtime.launch_file import read_launch
+from ..runtime.taps import Tap, steps_in_phases
+from .common import load, write_atomically
+from .running import add_options, positive, runner_for
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", help="a .ptx or .mlir file")
+    add_options(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, default="out", metavar="FOLDER", help="default: out"
+    )
+    parser.add_argument(
+        "--tap",
+        type=positive,
+        action="append",
+        metavar="PHASE",
+        help="also save this phase's operands and results as matrices; may be repeated",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.tap and args.device != "cpu":
+        raise PtxError("--tap needs --device cpu")
+    folder: Path = args.output
+    if folder.exists() and not folder.is_dir():
+        raise PtxError("the output must be a folder", str(folder))
+    launch, module = read_launch(args.launch), load(args.file)
+    tapped = steps_in_phases(ptx.find_entry(module, launch.entry), args.tap) if args.tap else {}
+    tap = Tap([step for parts in tapped.values() for steps in parts for step in steps])
+    with runner_for(args) as runner:
+        outcome = runner.run(module, launch, tap)
+
+    if not outcome.outputs:
+        print("warning: the kernel changed no buffer", file=sys.stderr)
+    arrays = {name: outcome.buffers[name] for name in outcome.outputs} | _matrices(tap, tapped)
+    paths = {name: folder / f"{name}.npy" for name in arrays}
+    for path in paths.values():
+        if path.resolve() in launch.files:
+            raise PtxError("this input would be overwritten; choose another --output", str(path))
+    for name, array in arrays.items():
+        write_atomically(paths[name], _npy(array))
+        print(f"{paths[name]}: {array.dtype} {list(array.shape)}")
+    if times := outcome.milliseconds:
+        print(f"time: {median(times):.4f} ms (median of {len(times)}, least {min(times):.4f})")
+    return 0
+
+
+def _matrices(tap: Tap, tapped: dict[int, list[list[Step]]]) -> dict[str, Array]:
+    arrays: dict[str, Array] = {}
+    for phase, parts in tapped.items():
+        for number, steps in enumerate(parts, 1):
+            stem = f"phase{phase}" + (f".gemm{number}" if len(parts) > 1 else "")
+            if matrices := tap.matrices(steps):
+                arrays |= {f"{stem}.{f.name}": getattr(matrices, f.name) for f in fields(matrices)}
+            else:
+                print(f"warning: no thread ran {stem}", file=sys.stderr)
+    return arrays
+
+
+def _npy(array: Array) -> bytes:
+    """The `.npy` format has no bf16 or fp8, so those are saved as their bits."""
+    standard = issubclass(array.dtype.type, np.number)
+    stream = io.BytesIO()
+    np.save(stream, array if standard else array.view(f"u{array.itemsize}"))
+    return stream.getvalue()
