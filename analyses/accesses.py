@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from xdsl.ir import Operation
 
 from ..dialects import ptx
-from ..dialects.fragments import ELEMENT_BITS
+from ..dialects.fragments import ELEMENT_BITS, Role
 from .addresses import Addresses
 from .arithmetic import Derived, shift_right
 from .descriptors import decode, descriptor_operands
-from .expressions import ZERO, Expression, Mask, Opaque, Parameter, Symbol, Term, Trip
+from .expressions import ZERO, Expression, Mask, Opaque, Parameter, Symbol, Term
 from .values import pointer_in
 
 
@@ -95,7 +95,7 @@ def _data_bytes(op: ptx.InstructionOp) -> int | None:
 
 
 def _accesses(addresses: Addresses, op: ptx.InstructionOp) -> Iterator[Access]:
-    opcode, modifiers, value = op.opcode, op.modifiers, addresses.value
+    opcode, modifiers, value = op.opcode, op.modifiers, partial(addresses.at, op)
     places = [arg for arg in op.sources if isinstance(arg, ptx.Address | ptx.Element)]
     if isinstance(op, ptx.MemoryOp) and not places:
         places = [op.address]
@@ -115,9 +115,14 @@ def _accesses(addresses: Addresses, op: ptx.InstructionOp) -> Iterator[Access]:
                 end = (before + int(found.offsets().max())) // row * row + row
                 start, size = found.start - before, end
             yield replace(access("descriptor", "r", start, size), space="shared")
+    elif opcode == "tcgen05" and modifiers[0] not in ("mma", "cp"):
+        if modifiers[0] in ("alloc", "commit") and places:
+            kind, size = ("store", 4) if modifiers[0] == "alloc" else ("mbarrier", 8)
+            yield replace(access(kind, "w", value(places[0]), size), space="shared")
     elif opcode in ("call", "multimem", "tcgen05") or isinstance(op, ptx.UnknownOp):
         yield replace(
-            access("unknown", "rw", _unknown(op, f"it is {opcode}"), None), space="generic"
+            access("unknown", "rw", _unknown(op, f"{opcode} is not followed"), None),
+            space="generic",
         )
     elif not places or opcode in ("prefetch", "prefetchu", "applypriority", "fence", "txq", "suq"):
         return
@@ -179,6 +184,8 @@ def _copy(
 class WmmaTile:
     """What `wmma.load` or `wmma.store` covers, as rows in memory."""
 
+    role: Role
+    shape: tuple[int, int, int]
     rows: int
     row_bytes: int
     pitch: Expression
@@ -188,7 +195,8 @@ class WmmaTile:
 
 def wmma_tile(addresses: Addresses, op: ptx.InstructionOp) -> WmmaTile | None:
     shape = re.search(r"\.m(\d+)n(\d+)k(\d+)", op.mnemonic)
-    role = next((m for m in op.modifiers if m in ("a", "b", "c", "d")), None)
+    roles: tuple[Role, ...] = ("a", "b", "c", "d")
+    role = next((role for role in roles if role in op.modifiers), None)
     if shape is None or role is None or not op.types or op.types[-1] not in ELEMENT_BITS:
         return None
     m, n, k = map(int, shape.groups())
@@ -199,7 +207,7 @@ def wmma_tile(addresses: Addresses, op: ptx.InstructionOp) -> WmmaTile | None:
     given = op.sources[2 if role == "d" else 1 :]
     stride = addresses.value(given[0]) if given else Expression.of(columns)
     pitch = stride * (bits // 8) if bits >= 8 else shift_right(stride * bits, ZERO + 3, 32, True)
-    return WmmaTile(rows, columns * bits // 8, pitch, bits, "col" in op.modifiers)
+    return WmmaTile(role, (m, n, k), rows, columns * bits // 8, pitch, bits, "col" in op.modifiers)
 
 
 def may_overlap(
@@ -224,11 +232,7 @@ def may_overlap(
     rests: list[Expression] = []
     for access in (first, second):
         # What is the same for all threads and trips cancels; the rest is taken at its bounds.
-        fixed = access.address.keeping(
-            lambda p, a=access.address: (
-                bool(p) and _is_fixed(addresses, Expression({p: a.parts[p]}))
-            )
-        )
+        fixed = addresses.fixed_part(access.address, addresses.block.everyone)
         moving = access.address - fixed
         low, high = moving.bounds_with(addresses.limits(moving))
         low, high = (np.broadcast_to(b, access.threads.shape)[access.threads] for b in (low, high))
@@ -240,11 +244,6 @@ def may_overlap(
     if a.min() >= d.max() or c.min() >= b.max():
         return False
     return bool(((a[:, None] < d) & (c < b[:, None])).any())
-
-
-def _is_fixed(addresses: Addresses, value: Expression) -> bool:
-    moves = any(isinstance(leaf, Trip) for leaf in value.leaves)
-    return not moves and addresses.is_uniform(value, addresses.block.everyone)
 
 
 def _are_distinct(first: Term | None, second: Term | None, parameters: bool) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -11,22 +12,23 @@ from xdsl.ir import Block, Operation
 from ..dialects import ptx
 from .arithmetic import Derived, derive, divide, is_uniform
 from .control_flow import ControlFlow, Loop, terminator
-from .expressions import ONE, ZERO, Bounds, Expression, Mask, Opaque, Term, Trip
+from .expressions import ONE, ZERO, Bounds, Expression, Given, Mask, Opaque, Product, Term, Trip
 from .formulas import spell
 from .thread_block import Shape, ThreadBlock
-from .values import Leaves, LoopValues, block_of, is_instruction, is_only_way_in
+from .values import Leaves, LoopValues, Values, block_of, is_instruction, is_only_way_in
 
 
 class Addresses:
     """Everything is worked out on demand and kept. Valid while the control flow is unchanged."""
 
-    def __init__(self, function: ptx.FuncOp, block: Shape | None = None):
+    def __init__(self, function: ptx.FuncOp, block: Shape | None = None, solve_loops: bool = True):
         self.function = function
         self.block = ThreadBlock.of(function, block)
         self.flow = ControlFlow(function)
         self.leaves = Leaves(function, self.block)
-        self._values = LoopValues(self.leaves, self.flow)
+        self._values = (LoopValues if solve_loops else Values)(self.leaves, self.flow)
         self._trips: dict[Loop, Expression | None] = {}
+        self._reachable: dict[Block, set[Block]] = {}
         self._exits: dict[Block, list[ptx.InstructionOp]] = {}
         self._conditions: dict[Block, tuple[Expression, ...]] = {}
 
@@ -66,7 +68,36 @@ class Addresses:
         assert op.parent is not None
         return (*self._conditions_above(op.parent), *self._conditions_within(op))
 
-    def is_uniform(self, value: Expression, threads: Mask) -> bool:
+    def at(self, op: Operation, operand: ptx.Operand) -> Expression:
+        """As `value`, but `inside ? index : -1` is `index` if the op never runs with -1."""
+        value = self.value(operand)
+        for term in value.terms:
+            if isinstance(term, Derived) and term.name == "select":
+                _, *arms = term.operands
+                for arm, other in (arms, arms[::-1]):
+                    if arm.integer is not None and self._rules_out(op, {term: arm.integer}):
+                        value += value.coefficient(term) * (other - Expression.of(term))
+                        break
+        return value
+
+    def _rules_out(self, op: Operation, given: Given) -> bool:
+        for condition in self.conditions(op):
+            with suppress(KeyError):
+                if not np.any(condition.evaluate(dict(given))):
+                    return True
+        return False
+
+    def fixed_part(self, value: Expression, threads: Mask) -> Expression:
+        """The products of terms that are the same for these threads in all trips."""
+
+        def is_fixed(product: Product) -> bool:
+            part = Expression({product: value.parts[product]})
+            moves = any(isinstance(leaf, Trip) for leaf in part.leaves)
+            return bool(product) and not moves and is_uniform(part, threads)
+
+        return value.keeping(is_fixed)
+
+    def is_uniform(self, value: Expression, threads: Mask, in_one_trip: bool = False) -> bool:
         """Whether these threads certainly agree on a value, and on the trips that it counts."""
         work, seen = [value], set[Term]()
         while work:
@@ -74,7 +105,7 @@ class Addresses:
                 return False
             for leaf in value.leaves - seen:
                 seen.add(leaf)
-                if isinstance(leaf, Trip):
+                if isinstance(leaf, Trip) and not in_one_trip:
                     work += [condition for _, condition in self._ways_out(leaf.loop)]
         return True
 
@@ -91,6 +122,16 @@ class Addresses:
             controllers += [b for b in self.flow.controllers(above) if b not in controllers]
             deciding += [taken for _, taken in self.edge_conditions(above)]
         return all(self.is_uniform(condition, threads) for condition in deciding)
+
+    def reachable_from(self, start: Block) -> set[Block]:
+        """Itself included."""
+        if start not in self._reachable:
+            self._reachable[start], work = {start}, [start]
+            while work:
+                fresh = set(terminator(work.pop()).successors) - self._reachable[start]
+                self._reachable[start] |= fresh
+                work += fresh
+        return self._reachable[start]
 
     def loops_around(self, op: Operation) -> list[Loop]:
         """From the innermost outwards."""

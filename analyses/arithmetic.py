@@ -103,7 +103,7 @@ def _elementwise(name: str, values: list[Any], bits: int) -> Any:
         case "lt" | "eq":
             return a < b if name == "lt" else a == b
         case "select":
-            return np.where(a != 0, values[1], b)
+            return np.choose(a != 0, (b, values[1]))
         case "mulhi":
             return a * b >> bits
         case "popc" | "bit_length":
@@ -371,7 +371,7 @@ def substitute(value: Expression, leaves: Mapping[Term, Expression]) -> Expressi
             elif isinstance(term, Ring) and (trip := leaves[term.trip].known) is not None:
                 done[term] = Expression.of(term.evaluate({term.trip: trip}))
             elif isinstance(term, Ring):
-                done[term] = _later(term, leaves[term.trip])
+                done[term] = _shifted(term, leaves[term.trip])
         return done[term]
 
     def of_expression(expression: Expression) -> Expression:
@@ -388,12 +388,10 @@ def substitute(value: Expression, leaves: Mapping[Term, Expression]) -> Expressi
     return of_expression(value)
 
 
-def _later(term: Ring, trip: Expression) -> Expression:
-    """A ring as it is some trips later."""
-    ahead = (trip - Expression.of(term.trip)).integer
-    assert ahead is not None and ahead >= 0
-    values = term.evaluate({term.trip: np.arange(len(term.values)) + ahead})
-    return ring(term.trip, tuple(np.ravel(values).tolist()), term.restart)
+def _shifted(term: Ring, trip: Expression) -> Expression:
+    """A ring as it was one trip earlier. Its first value is then a guess."""
+    assert trip == Expression.of(term.trip) - 1
+    return ring(term.trip, (term.values[-1], *term.values), term.restart + 1)
 
 
 def is_uniform(value: Expression, threads: Mask) -> bool:

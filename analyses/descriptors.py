@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dialects import ptx
 from .addresses import Addresses
-from .arithmetic import Derived, bitwise
+from .arithmetic import Derived
 from .expressions import Expression, Given, Mask, Opaque, Symbol, Term, Vector, total
 
 _FIELD = 0x3FFF
@@ -65,7 +65,7 @@ def decode(
     return MatrixDescriptor(
         op,
         role,
-        _start(word, high) * 16,
+        _start(word, high),
         (high >> 16 & _FIELD) * 16,
         (high >> 32 & _FIELD) * 16,
         high >> 49 & 7,
@@ -88,22 +88,26 @@ def _upper_fields(word: Expression, threads: Mask, addresses: Addresses) -> int 
 
 
 def _start(word: Expression, high: int) -> Expression:
-    """The low field, without the shifts and masks that only keep a valid address in it."""
+    """The address in the low field, without the shifts and masks that only put it there."""
 
-    def bare(term: Term) -> Expression:
+    def bare(term: Term, scale: int) -> Expression:
         if isinstance(term, Derived) and any(isinstance(leaf, Symbol) for leaf in term.leaves):
             first, last = term.operands[0], term.operands[-1].integer
-            if term.name == "and" and last is not None and last & _FIELD == _FIELD:
-                return unmasked(first)
-            if term.name == "or" and last is not None and not last & _FIELD:
-                return unmasked(first) + last
-        return Expression.of(term)
+            kept = _FIELD * 16 // scale
+            if term.name == "and" and last is not None and last & kept == kept:
+                return unmasked(first, scale)
+            if term.name == "or" and last is not None and not last & kept:
+                return unmasked(first + last, scale)
+            if term.name == "shr" and last == 4 and scale == 16:
+                return unmasked(first, 1)
+        return Expression.of(term) * scale
 
-    def unmasked(value: Expression) -> Expression:
+    def unmasked(value: Expression, scale: int) -> Expression:
         return total(
-            bare(product[0]) * factor if len(product) == 1 else Expression({product: factor})
+            bare(product[0], scale * factor)
+            if len(product) == 1 and isinstance(factor, int) and scale * factor in (1, 16)
+            else Expression({product: factor}) * scale
             for product, factor in value.parts.items()
         )
 
-    start = unmasked(word) - high
-    return start if start.terms else bitwise("and", start, Expression.of(_FIELD), 64)
+    return unmasked(word - high, 16)

@@ -81,10 +81,10 @@ class Parameter(Term):
     name: str
     offset: int
     size: int
-    whole: bool
+    label: str
 
     def __str__(self) -> str:
-        return self.name if self.whole else f"{self.name}[{self.offset}]"
+        return self.label
 
 
 @dataclass(eq=False)

@@ -16,7 +16,7 @@ from .arithmetic import (
     shift_left,
     shift_right,
 )
-from .expressions import ONE, ZERO, Expression, total
+from .expressions import ONE, ZERO, Expression, Vector, total
 from .thread_block import WARP, ThreadBlock
 
 _BINARY = ("and", "or", "xor", "shr", "div", "rem", "min", "max")
@@ -65,7 +65,7 @@ def results(
         both = [holds, ONE - holds]
         joiner = next((m for m in op.modifiers if m in ("and", "or", "xor")), None)
         return [bitwise(joiner, p, operands[-1], 1) if joiner else p for p in both]
-    if op.opcode == "shfl":
+    if isinstance(op, ptx.ShflOp):
         return [_shuffled(op, operands, block)]
     return [_result(op, operands, bits, signed)]
 
@@ -94,22 +94,25 @@ def _moved(
     return [shift_right(whole, Expression.of(size * n), bits, False) for n in range(count)]
 
 
-def _shuffled(
-    op: ptx.InstructionOp, operands: list[Expression], block: ThreadBlock
-) -> Expression | None:
-    value, lane, clamp = operands[0], operands[1].known, operands[2].known
-    if lane is None or clamp is None:
+def shuffle_lanes(
+    op: ptx.ShflOp, operand: Expression, clamp: Expression, block: ThreadBlock
+) -> Vector | None:
+    """The lane that each thread reads."""
+    if operand.terms or clamp.terms:
         return None
-    lanes, lane, segment = block.lanes, lane & 31, clamp >> 8 & 31
-    limit = (lanes & segment) | (clamp & 31 & ~segment)
-    assert isinstance(op, ptx.ShflOp)
+    lanes, lane, segment = block.lanes, operand.constant & 31, clamp.constant >> 8 & 31
+    limit = (lanes & segment) | (clamp.constant & 31 & ~segment)
     source = {"up": lanes - lane, "down": lanes + lane, "bfly": lanes ^ lane}.get(
         op.mode or "", (lanes & segment) | (lane & ~segment)
     )
-    source = np.where(source >= limit if op.mode == "up" else source <= limit, source, lanes)
-    source = np.minimum(block.numbers // WARP * WARP + source, block.count - 1)
-    if not all(is_uniform(Expression.of(term), block.everyone) for term in value.terms):
+    return np.where(source >= limit if op.mode == "up" else source <= limit, source, lanes)
+
+
+def _shuffled(op: ptx.ShflOp, operands: list[Expression], block: ThreadBlock) -> Expression | None:
+    value, lanes = operands[0], shuffle_lanes(op, operands[1], operands[2], block)
+    if lanes is None or not all(is_uniform(Expression.of(t), block.everyone) for t in value.terms):
         return None
+    source = np.minimum(block.numbers // WARP * WARP + lanes, block.count - 1)
     return value.mapped(lambda n: n if isinstance(n, int) else n[source])
 
 

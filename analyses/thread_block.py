@@ -3,44 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from ..dialects import ptx
+from .closed_forms import ClosedForm, Field, fit
 from .expressions import Mask, Number, Vector
 
 Shape = tuple[int, int, int]
 WARP = 32
-
-
-@dataclass(frozen=True)
-class Field:
-    """`stride * (index / divisor % size)`, where index is `lane` or a part of `tid`."""
-
-    index: str
-    divisor: int
-    size: int | None
-    """None for the highest bits, which need no remainder."""
-    stride: int
-
-    @property
-    def variable(self) -> str:
-        text = self.index + f"/{self.divisor}" * (self.divisor > 1)
-        text += f"%{self.size}" if self.size else ""
-        return text if text == self.index else f"({text})"
-
-
-@dataclass(frozen=True)
-class ThreadForm:
-    """A constant plus fields; in a swizzle, the fields are joined by XOR."""
-
-    constant: int
-    fields: tuple[Field, ...] = ()
-    swizzle: int | None = None
-    """If there is one, what else is XORed in."""
 
 
 @dataclass(frozen=True)
@@ -106,62 +80,34 @@ class ThreadBlock:
         return np.broadcast_to(np.asarray(number, np.int64), (self.count,))
 
     @cached_property
-    def _bits(self) -> list[tuple[str, int, Vector, Vector]]:
-        """Each bit of `tid`: the threads that have it, and their partners that lack it."""
-        found: list[tuple[str, int, Vector, Vector]] = []
-        step = 1
-        for (name, index), size in zip(self.tid.items(), self.shape, strict=True):
-            for bit in range((size - 1).bit_length()):
-                having = self.numbers[index >> bit & 1 == 1]
-                found.append((name, bit, having, having - (step << bit)))
-            step *= size
-        return found
+    def _forms(self) -> dict[tuple[bytes, bytes], ClosedForm | None]:
+        return {}
 
-    def form(self, number: Number, threads: Mask | None = None) -> ThreadForm | None:
+    def form(self, number: Number, threads: Mask | None = None) -> ClosedForm | None:
         """A closed form that holds for these threads; None if only a table will do."""
         if isinstance(number, int):
-            return ThreadForm(number)
+            return ClosedForm(number)
         threads = self.everyone if threads is None or not threads.any() else threads
-        pairs: list[tuple[int, int]] = []
-        for _, _, having, lacking in self._bits:
-            both = np.flatnonzero(threads[having] & threads[lacking])
-            pairs.append((int(having[both[0]]), int(lacking[both[0]])) if both.size else (0, 0))
+        if (key := (number.tobytes(), threads.tobytes())) not in self._forms:
+            forms = (
+                fit({name: index[some] for name, index in self.tid.items()}, number[some])
+                for some in (threads, self.everyone)
+            )
+            form = next(filter(None, forms), None)
+            self._forms[key] = form and replace(form, fields=tuple(map(self._by_lane, form.fields)))
+        return self._forms[key]
 
-        def remainder(values: Vector, xor: bool) -> tuple[list[int], int | None]:
-            combine = np.bitwise_xor if xor else np.subtract
-            strides = [int(combine(values[high], values[low])) for high, low in pairs]
-            for (name, bit, _, _), stride in zip(self._bits, strides, strict=True):
-                values = combine(values, (self.tid[name] >> bit & 1) * stride)
-            rest = values[threads]
-            return strides, int(rest[0]) if (rest == rest[0]).all() else None
+    def _by_lane(self, field: Field) -> Field:
+        if field.index != "tid.x" or self.shape[0] % WARP:
+            return field
+        end = field.divisor * field.size if field.size else self.shape[0]
+        if WARP % end:
+            return field
+        return replace(field, index="lane", size=None if end == WARP else field.size)
 
-        strides, rest = remainder(number, xor=False)
-        if rest is not None:
-            return ThreadForm(rest, self._fields(strides, threads))
-        least = int(number[threads].min())
-        for origin in (0, least):
-            strides, rest = remainder(number - origin, xor=True)
-            if rest is not None:
-                varying = (1 << max(strides).bit_length()) - 1
-                return ThreadForm(origin + (rest & ~varying), self._fields(strides, threads), rest & varying)
-        return None
-
-    def _fields(self, strides: list[int], threads: Mask) -> tuple[Field, ...]:
-        runs: list[tuple[str, int, int, int]] = []
-        for (name, bit, _, _), stride in zip(self._bits, strides, strict=True):
-            last = runs[-1] if runs else ("", 0, 0, 0)
-            if (last[0], last[2]) == (name, bit) and last[3] << (bit - last[1]) == stride:
-                runs[-1] = (name, last[1], bit + 1, last[3])
-            elif stride:
-                runs.append((name, bit, bit + 1, stride))
-        fields: list[Field] = []
-        for name, low, high, stride in runs:
-            index = self.tid[name]
-            if name == "tid.x" and self.shape[0] % WARP == 0 and 1 << high <= WARP:
-                name, index = "lane", self.lanes
-            size = 1 << (high - low) if (index[threads] >> high).any() else None
-            fields.append(Field(name, 1 << low, size, stride))
-        return tuple(fields)
+    def first_warp(self, threads: Mask) -> Mask:
+        """Those of the threads that share a warp with the first."""
+        return threads & (self.numbers // WARP == threads.argmax() // WARP)
 
     def describe(self, threads: Mask) -> str:
         """`all`, `warps 0-3`, `threads 0, 32`, `lanes 0-15 of all warps`."""
@@ -169,7 +115,7 @@ class ThreadBlock:
             return "all" if threads.any() else "none"
         if self.count % WARP == 0 and np.count_nonzero(threads) > 1:
             grid = threads.reshape(-1, WARP)
-            warps, lanes = grid.any(axis=1), grid.any(axis=0)
+            warps, lanes = grid.sum(axis=1) > 0, grid.sum(axis=0) > 0
             if (grid == np.outer(warps, lanes)).all():
                 which = "all warps" if warps.all() else _listed("warp", warps)
                 return which if lanes.all() else f"{_listed('lane', lanes)} of {which}"

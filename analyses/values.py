@@ -14,6 +14,7 @@ from .arithmetic import SHARED_ADDRESS_LIMIT, extend, ring, select, substitute
 from .control_flow import ControlFlow, Loop, incoming, terminator
 from .expressions import (
     ONE,
+    ZERO,
     Expression,
     Given,
     Opaque,
@@ -59,7 +60,7 @@ class Leaves:
         return {variable.name: variable for variable in (*declared, *self.function.variables)}
 
     @cached_property
-    def _shared(self) -> list[ptx.Variable]:
+    def shared(self) -> list[ptx.Variable]:
         """The shared variables that the function names."""
         forms = {id(op.form): op.form for op in self.function.operations() if is_instruction(op)}
         names = {x.name for f in forms.values() for x in f.leaves if isinstance(x, ptx.Symbol)}
@@ -71,10 +72,10 @@ class Leaves:
             alignment, limit = variable.alignment, 2.0**48
             if variable.space == "shared":
                 # Dynamic arrays all start at one address; the first array is at a multiple of 1024.
-                dynamic = [v for v in self._shared if not v.size]
+                dynamic = [v for v in self.shared if not v.size]
                 if variable in dynamic[1:]:
                     return self.symbol(dynamic[0].name)
-                alone = len(self._shared) - len(dynamic[1:]) == 1 and self.function.is_entry
+                alone = len(self.shared) - len(dynamic[1:]) == 1 and self.function.is_entry
                 alignment, limit = max(alignment, 1024 * alone), SHARED_ADDRESS_LIMIT
             bounds = (0.0, limit // alignment - 1.0)
             self._terms[name] = Symbol(variable.name, variable.space, alignment, bounds=bounds)
@@ -85,9 +86,14 @@ class Leaves:
     def parameter(self, name: str, offset: int, size: int) -> Expression:
         key = (name, offset, size)
         if key not in self._terms:
-            whole = size == self.parameters[name].size
-            self._terms[key] = Parameter(*key, whole, bounds=type_bounds(8 * size, size >= 4))
+            label = self.short_name(name) + f"[{offset}]" * (size != self.parameters[name].size)
+            self._terms[key] = Parameter(*key, label, bounds=type_bounds(8 * size, size >= 4))
         return Expression.of(self._terms[key])
+
+    def short_name(self, name: str) -> str:
+        """Compilers put the kernel's whole name before each parameter's."""
+        short = name.removeprefix(f"{self.function.symbol}_")
+        return short if short.startswith("param_") and short not in self.variables else name
 
     def special(self, name: str) -> Expression | None:
         block = self.block
@@ -353,9 +359,36 @@ class LoopValues(Values):
                     return start + step * Expression.of(self.leaves.trip(loop))
             if (cycle := (yield from self._cycle(value, loop))) is not None:
                 return cycle
+            if self._is_lagging(value, loop):
+                latch = next(passed for source, passed in edges if source in loop.blocks)
+                if (lagged := self._lagged(start, (yield latch), loop)) is not None:
+                    return lagged.wrap(ptx.width(value))
         if self._only_advances(value, loop):
             return self._unknown(value, reason, start)
         return opaque(value, reason)
+
+    def _is_lagging(self, value: BlockArgument, loop: Loop) -> bool:
+        """Whether the value only hands on something that does not in turn depend on it."""
+        members = [value]
+        for member in members:
+            if (rule := self._next(member, loop)) is None:
+                return False
+            for source in (term.value for term in rule.unresolved):
+                if isinstance(source, BlockArgument) and source.block is loop.header:
+                    if source is value:
+                        return False
+                    members += [source] * (source not in members)
+                elif source is None or block_of(source) in loop.blocks:
+                    return False
+        return True
+
+    def _lagged(self, start: Expression, handed: Expression, loop: Loop) -> Expression | None:
+        for term in handed.unresolved:
+            if term.value is None or block_of(term.value) in loop.blocks:
+                return None
+        trip = self.leaves.trip(loop)
+        earlier = substitute(handed, {trip: Expression.of(trip) - 1})
+        return earlier + (start - substitute(earlier, {trip: ZERO})) * ring(trip, (1, 0), 1)
 
     def _cycle(
         self, value: BlockArgument, loop: Loop

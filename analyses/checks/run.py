@@ -1,0 +1,33 @@
+"""All the checks."""
+
+import re
+from dataclasses import replace
+
+from ..memory.kernel import KernelMemory
+from ..union_find import grouped
+from .aliased_tiles import AliasedTiles
+from .finding import Finding
+from .staging import staging_findings
+from .wgmma import WgmmaChecks
+
+MOST_LINES = 6
+
+
+def find_faults(kernel: KernelMemory) -> list[Finding]:
+    """By line. A fault that an unrolled loop repeats is given once, with the number of places."""
+    found = [
+        *AliasedTiles(kernel).findings(),
+        *WgmmaChecks(kernel.addresses).findings(),
+        *staging_findings(kernel),
+    ]
+    merged: list[Finding] = []
+    for group in grouped(sorted(found, key=lambda f: f.line), _wording):
+        first, more = group[0], sorted({f.line for f in group})[1:]
+        lines = ", ".join(map(str, more[:MOST_LINES])) + ", …" * (len(more) > MOST_LINES)
+        also = f" (likewise at line{'s' * (len(more) > 1)} {lines})" if more else ""
+        merged.append(replace(first, message=first.message + also))
+    return merged
+
+
+def _wording(finding: Finding) -> tuple[str, ...]:
+    return finding.kind, finding.severity, re.sub(r"line \d+( and \d+)?", "", finding.message)

@@ -1,0 +1,214 @@
+"""Shared memory as regions: which stores or copies each read finds, and who wrote which word."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..accesses import Access
+from ..closed_forms import fit
+from ..expressions import Trip, Vector
+from ..thread_block import WARP
+from ..union_find import grouped
+from .facts import SharedRegion
+from .footprints import Footprint, bits_of, footprint, union
+from .kernel import KernelMemory
+
+
+@dataclass(eq=False)
+class Region:
+    """Stores to one variable between two barriers, or copies from one buffer."""
+
+    writes: list[Access]
+    reads: list[Access] = field(default_factory=list[Access])
+
+
+@dataclass(frozen=True)
+class Writers:
+    """For each byte: the store, by order of address (-1 for none), the thread, and its byte."""
+
+    stores: list[Access]
+    store: Vector
+    thread: Vector
+    position: Vector
+
+    def cover(self, offsets: Vector) -> bool:
+        inside = offsets.min() >= 0 and offsets.max() < len(self.store)
+        return bool(inside and (self.store[offsets] >= 0).all())
+
+
+def spell_map(indices: Mapping[str, Vector], results: Mapping[str, Vector]) -> str | None:
+    """`row = m, column = 2*(k/4) + (k%2)`, if each result has a closed form."""
+    forms = {name: fit(indices, values) for name, values in results.items()}
+    if None in forms.values():
+        return None
+    return ", ".join(f"{name} = {form}" for name, form in forms.items())
+
+
+class SharedMemory:
+    def __init__(self, kernel: KernelMemory):
+        self.kernel, self.addresses = kernel, kernel.addresses
+        shared = [a for a in kernel.accesses if a.space == "shared" and a.kind != "mbarrier"]
+        self._other_end = {a.op: a for a in kernel.accesses if a.op.opcode == "cp" and not a.writes}
+        self._tensors = [access for access in shared if access.kind == "tensor"]
+        self._writers: dict[Region, Writers | None] = {}
+        self.prints = {access: self._footprint(access) for access in shared}
+        writes = [access for access in shared if access.writes]
+        self.regions = [Region(group) for group in grouped(writes, self._region_key)]
+        self._bits = {
+            region: bits_of(span for w in region.writes for span in self.prints[w].ranges)
+            for region in self.regions
+        }
+        self.read_from: dict[Access, list[int]] = defaultdict(list)
+        for read in (access for access in shared if access.reads):
+            for number in self._suppliers(read):
+                self.read_from[read].append(number)
+                self.regions[number].reads.append(read)
+
+    def _region_key(self, write: Access) -> object:
+        source = self._other_end.get(write.op)
+        epoch, loops = self.kernel.epochs[write.op], self.addresses.loops_around(write.op)
+        if source is not None:
+            return write.base, source.base, tuple(loops)
+        return write.base, epoch, self.kernel.gemms_of(self.kernel.stored_from(write))
+
+    def _footprint(self, access: Access) -> Footprint:
+        """A tensor copy is taken to fill its tile up to where the next one starts."""
+        if access.size is not None:
+            return self.kernel.footprint(access)
+        size = 16
+        if access.kind == "tensor":
+            mine = footprint(self.addresses, replace(access, size=1)).ranges
+            gaps = [s - start for start, _ in mine[:1] for s in self._tensor_starts if s > start]
+            size = min([*gaps, self.kernel.staging.most_expected or 1 << 14])
+        return replace(footprint(self.addresses, replace(access, size=size)), exact=False)
+
+    @cached_property
+    def _tensor_starts(self) -> set[int]:
+        prints = (footprint(self.addresses, replace(access, size=1)) for access in self._tensors)
+        return {start for found in prints for start, _ in found.ranges}
+
+    def _suppliers(self, read: Access) -> list[int]:
+        """The latest writes of each byte, and those that a loop or other warps may make later."""
+        order, loops = self.addresses.order, set(self.addresses.loops_around(read.op))
+        wanted = everything = self.prints[read].bits
+        found: list[int] = []
+        for number, region in reversed(list(enumerate(self.regions))):
+            write, bits = region.writes[0], self._bits[region]
+            if write.base is not read.base or not bits & everything:
+                continue
+            in_loop = not loops.isdisjoint(self.addresses.loops_around(write.op))
+            apart = not (write.threads & read.threads).any()
+            if order[write.op] >= order[read.op]:
+                if in_loop or (apart and not self._leads_to(read, write)):
+                    found.append(number)
+            elif bits & wanted and (apart or self._leads_to(write, read)):
+                found.append(number)
+                if self._is_certain(write, read) and write.op not in self._other_end:
+                    wanted &= ~bits
+                    if in_loop and not wanted:
+                        return sorted(n for n in found if n <= number)
+                elif self._is_certain(write, read) and not in_loop:
+                    wanted &= ~bits
+        return sorted(found)
+
+    def _leads_to(self, first: Access, second: Access) -> bool:
+        assert first.op.parent is not None
+        return second.op.parent in self.addresses.reachable_from(first.op.parent)
+
+    def _is_certain(self, write: Access, read: Access) -> bool:
+        open_ = set(self.addresses.conditions(write.op)) - set(self.addresses.conditions(read.op))
+        return all(isinstance(leaf, Trip) for condition in open_ for leaf in condition.leaves)
+
+    def offsets(self, access: Access, step: int) -> tuple[Vector, Vector, Vector] | None:
+        """Thread, position and offset of every `step`th byte of the registers, where known."""
+        block, start = self.kernel.block, access.offset.known
+        threads = block.numbers[self.addresses.threads(access.op)]
+        at = np.arange(0, self.kernel.data_bytes(access), step, dtype=np.int64)
+        thread, at = np.repeat(threads, len(at)), np.tile(at, len(threads))
+        reached = self.kernel.reach(access, thread % WARP, at)
+        if start is None or reached is None or not at.size:
+            return None
+        holder = np.minimum(thread // WARP * WARP + reached[0], block.count - 1)
+        return thread, at, block.spread(start)[holder] + reached[1]
+
+    def writers(self, region: Region) -> Writers | None:
+        if region not in self._writers:
+            self._writers[region] = None
+            size = self._bits[region].bit_length()
+            stores = self._by_address(region.writes)
+            table = np.full((3, size), -1, np.int64)
+            for store in region.writes:
+                if (found := self.offsets(store, 1)) is None:
+                    return None
+                thread, at, offsets = found
+                if offsets.min() < 0 or offsets.max() >= size:
+                    return None
+                table[:, offsets] = np.full_like(at, stores.index(store)), thread, at
+            self._writers[region] = Writers(stores, table[0], table[1], table[2])
+        return self._writers[region]
+
+    def _by_address(self, accesses: list[Access]) -> list[Access]:
+        return sorted(accesses, key=lambda access: self.prints[access].ranges[:1])
+
+    def _permutation(self, region: Region) -> str | None:
+        writers = self.writers(region) if region.reads else None
+        if writers is None:
+            return None
+        epochs, rows = self.kernel.epochs, list[Vector]()
+        first = [read for read in region.reads if epochs[read.op] == epochs[region.reads[0].op]]
+        for number, read in enumerate(self._by_address(first)):
+            if (found := self.offsets(read, 4)) is None or not writers.cover(found[2]):
+                return None
+            rows.append(np.stack([*found, np.full_like(found[0], number)]))
+        thread, at, offsets, load = np.concatenate(rows, axis=1)
+        writer = writers.thread[offsets]
+        return spell_map(
+            {"warp": thread // WARP, "lane": thread % WARP, "load": load, "word": at // 4},
+            {
+                "warp": writer // WARP,
+                "lane": writer % WARP,
+                "store": writers.store[offsets],
+                "word": writers.position[offsets] // 4,
+            },
+        )
+
+    def describe(self, region: Region, to_gemms: tuple[int, ...]) -> SharedRegion:
+        kernel, writes, reads = self.kernel, region.writes, region.reads
+        producers = [op for write in writes for op in kernel.stored_from(write)]
+        sources = [kernel.loads[op] for op in producers if op in kernel.loads]
+        sources += [self._other_end[w.op] for w in writes if w.op in self._other_end]
+        lines = [access.op.line for access in (*writes, *reads)]
+        read_bits = bits_of(span for read in reads for span in self.prints[read].ranges)
+
+        def threads(accesses: list[Access]) -> str:
+            masks = [self.addresses.threads(access.op) for access in accesses]
+            return kernel.block.describe(np.logical_or.reduce([~kernel.block.everyone, *masks]))
+
+        return SharedRegion(
+            buffer=kernel.buffer(writes[0]),
+            kind="copies" if writes[0].op in self._other_end else "stores",
+            ranges=union(span for write in writes for span in self.prints[write].ranges),
+            exact=all(self.prints[write].exact for write in writes),
+            live=(min(lines), max(lines)),
+            write_lines=lines_of(writes),
+            read_lines=lines_of(reads),
+            writers=threads(writes),
+            readers=threads(reads),
+            write_address=kernel.place(writes[0]),
+            read_address=kernel.place(reads[0]) if reads else None,
+            bytes_written=self._bits[region].bit_count(),
+            bytes_read=(self._bits[region] & read_bits).bit_count(),
+            permutation=self._permutation(region),
+            from_gemms=kernel.gemms_of(producers),
+            from_buffers=tuple(dict.fromkeys(map(kernel.buffer, sources))),
+            to_gemms=to_gemms,
+        )
+
+
+def lines_of(accesses: list[Access]) -> tuple[int, ...]:
+    return tuple(sorted({access.op.line for access in accesses}))

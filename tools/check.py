@@ -1,0 +1,44 @@
+"""`xdsl-ptx check`: likely bugs, with their lines; see docs/checks.md."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from ..analyses.checks.finding import Finding
+from ..analyses.checks.run import find_faults
+from ..analyses.memory.kernel import KernelMemory
+from ..analyses.thread_block import Shape
+from ..dialects import ptx
+from .batch import Batch
+from .cli import BAD_INPUT
+from .common import dimensions, load
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="PTX or .mlir files, or folders")
+    parser.add_argument("--entry", help="check only this kernel")
+    parser.add_argument(
+        "--block", type=dimensions, metavar="X,Y,Z", help="the block's shape, if the PTX lacks it"
+    )
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+
+
+def findings(kernel: KernelMemory) -> list[Finding]:
+    """All that `check` and `report` say about one function, by line."""
+    return find_faults(kernel)
+
+
+def _check_file(path: Path, entry: str | None, block: Shape | None) -> list[Finding]:
+    module = load(path)
+    functions = ptx.functions_in(module) if entry is None else [ptx.find_entry(module, entry)]
+    return [found for function in functions for found in findings(KernelMemory(function, block))]
+
+
+def run(args: argparse.Namespace) -> int:
+    batch = Batch(partial(_check_file, entry=args.entry, block=args.block), args.files)
+    failed = False
+    for path, found in batch:
+        for finding in found:
+            print(f"{path}:{finding.line}: {finding.severity}: {finding.message} [{finding.kind}]")
+            failed |= args.strict or finding.severity == "error"
+    return BAD_INPUT if batch.failures else int(failed)
