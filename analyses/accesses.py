@@ -196,7 +196,7 @@ class WmmaTile:
 def wmma_tile(addresses: Addresses, op: ptx.InstructionOp) -> WmmaTile | None:
     shape = re.search(r"\.m(\d+)n(\d+)k(\d+)", op.mnemonic)
     roles: tuple[Role, ...] = ("a", "b", "c", "d")
-    role = next((role for role in roles if role in op.modifiers), None)
+    role: Role | None = next(filter(op.modifiers.__contains__, roles), None)
     if shape is None or role is None or not op.types or op.types[-1] not in ELEMENT_BITS:
         return None
     m, n, k = map(int, shape.groups())

@@ -9,7 +9,7 @@ Index arithmetic of 32 bits or more is taken not to overflow. Predicates are 0 o
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -43,7 +43,7 @@ class Derived(Term):
     """An operation whose operands are read as integers of `bits` bits."""
 
     name: str
-    operands: tuple[Expression, ...]
+    operands: tuple[Expression, ...] = field(repr=False)
     bits: int
     signed: bool
 

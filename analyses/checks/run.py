@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from ...dialects.bulk import collector_paused
 from ..memory.kernel import KernelMemory
 from ..union_find import grouped
 from .aliased_tiles import AliasedTiles
@@ -13,6 +14,7 @@ from .wgmma import WgmmaChecks
 MOST_LINES = 6
 
 
+@collector_paused()
 def find_faults(kernel: KernelMemory) -> list[Finding]:
     """By line. A fault that an unrolled loop repeats is given once, with the number of places."""
     found = [

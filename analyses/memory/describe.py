@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from ...dialects import ptx
+from ...dialects.bulk import collector_paused
 from ..accesses import Access
 from ..control_flow import Loop, terminator
 from ..descriptors import decode, descriptor_operands
@@ -24,13 +25,14 @@ from .regions import SharedMemory, lines_of
 from .staging import barrier_operand
 
 
+@collector_paused()
 def describe_memory(kernel: KernelMemory) -> facts.MemoryFacts:
     shared = SharedMemory(kernel)
     provenance = Provenance(kernel, shared)
     gemms = tuple(provenance.operands([step.op for step in gemm.steps]) for gemm in kernel.gemms)
     regions = [
         shared.describe(region, _readers(gemms, number))
-        for number, region in enumerate(shared.regions)
+        for number, region in enumerate(shared.regions, 1)
     ]
     buffers = _buffers(kernel)
     traffic = [buffer.traffic for buffer in buffers if buffer.space == "global"]
@@ -59,7 +61,7 @@ def describe_memory(kernel: KernelMemory) -> facts.MemoryFacts:
 def _readers(gemms: tuple[facts.Operands, ...], region: int) -> tuple[int, ...]:
     return tuple(
         number
-        for number, operands in enumerate(gemms)
+        for number, operands in enumerate(gemms, 1)
         if any(region in source.regions for source in (*operands.a, *operands.b, *operands.c))
     )
 

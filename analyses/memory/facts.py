@@ -1,8 +1,8 @@
 """
 What is known of a kernel's memory, as plain data.
 
-Offsets are bytes from a buffer's base, and a range is (start, end) without its end. A GEMM is named
-by its index in the list that `find_gemms` gives, from 0. Formulas are those of docs/addresses.md.
+Offsets are bytes from a buffer's base, and a range is (start, end) without its end. GEMMs (`G3`) and
+shared regions (`S2`) are numbered from 1. Formulas are those of docs/addresses.md.
 """
 
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class Source:
     """Which row and column of that GEMM's result each element is; also through shared memory."""
     placement: Placement | None = None
     regions: tuple[int, ...] = ()
-    """The indices of the shared regions that it is read from."""
+    """The numbers of the shared regions that it is read from."""
 
 
 @dataclass(frozen=True)

@@ -117,11 +117,11 @@ def _trips(addresses: Addresses, access: Access, moving: Expression) -> tuple[Gi
 def run_time_strides(addresses: Addresses, offset: Expression, threads: Mask) -> list[Stride]:
     """Per block and per trip."""
     strides: list[Stride] = []
-    for term in sorted(offset.terms, key=str):
-        if isinstance(term, Trip) or (isinstance(term, Register) and "n" not in term.name):
+    for term in offset.terms:
+        if isinstance(term, Trip) or (isinstance(term, Register) and not np.any(term.bounds[0])):
             step = offset.coefficient(term)
             strides.append(Stride(str(term), step.integer or addresses.spell(step, threads)))
-    return strides
+    return sorted(strides, key=lambda stride: stride.per)
 
 
 def spell_ranges(ranges: tuple[Range, ...]) -> str:

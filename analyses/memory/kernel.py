@@ -36,8 +36,11 @@ class KernelMemory:
         self.chains = chains or Chains(function, self.addresses.flow)
         self.gemms = find_gemms(function, self.chains) if gemms is None else gemms
         self.steps: dict[Operation, tuple[int, Step]] = {
-            step.op: (number, step) for number, gemm in enumerate(self.gemms) for step in gemm.steps
+            step.op: (number, step)
+            for number, gemm in enumerate(self.gemms, 1)
+            for step in gemm.steps
         }
+        """Each multiply's GEMM, numbered from 1, and its place there."""
         self._footprints: dict[Access, Footprint] = {}
 
     @cached_property

@@ -128,7 +128,7 @@ def _add_descriptor(
         traced.undecoded.append(access)
         return
     offsets = descriptor.offsets() + int(np.min((descriptor.start - access.address).constant))
-    first, second = np.indices(offsets.shape, np.int64, sparse=False)
+    first, second = np.divmod(np.arange(offsets.size, dtype=np.int64), offsets.shape[1])
     thread = np.full_like(offsets, access.threads.argmax())
     traced.descriptors.append(
         Loaded(access, first + corner[0], second + corner[1], thread, offsets)

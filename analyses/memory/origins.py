@@ -243,8 +243,9 @@ class Origins:
         return Origin(tuple(tags), low.mixed | high.mixed, low.steps | Step.TRANSPOSE.value)
 
     def _elementwise(self, op: ptx.InstructionOp) -> Bytes:
-        converts = isinstance(op, ptx.CvtOp) and len(op.types) > 1
-        (count, size), (given, given_size) = _elements(op.types[0]), _elements(op.types[converts])
+        converts = isinstance(op, ptx.CvtOp)
+        count, size = _elements(op.types[0])
+        given, given_size = _elements(op.types[-1]) if converts else (count, size)
         columns = [
             [self._element(found[n * given_size : (n + 1) * given_size]) for n in range(given)]
             for source in op.sources

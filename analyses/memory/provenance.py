@@ -39,7 +39,7 @@ class Provenance:
             for part in grouped(placed, lambda entry: entry[0]):
                 number, steps = part[0][0], [step for _, step in part]
                 for role, sources in found.items():
-                    corners = tile_corners(kernel, kernel.gemms[number], role)
+                    corners = tile_corners(kernel, kernel.gemms[number - 1], role)
                     # Of steps that share a tile, the first speaks for all.
                     tiles = [(s[0], corners[s[0]]) for s in grouped(steps, corners.__getitem__)]
                     if role == "c":
@@ -51,7 +51,7 @@ class Provenance:
 
     def _sources(self, own: int, role: Role, traced: Traced) -> Iterator[Source]:
         kernel = self.kernel
-        bits = kernel.gemms[own].multiply.element_bits(role)
+        bits = kernel.gemms[own - 1].multiply.element_bits(role)
         exact = {piece.op for piece in traced.pieces}
         mixed = [op for op in kernel.origins.producers(traced.mixed) if op not in exact]
         for pieces in grouped(traced.pieces, lambda piece: self._group(piece.op)):
@@ -99,12 +99,9 @@ class Provenance:
                 "column": _joined([p[1] for p in places]),
             }
             permutation = spell_map(_indices(role, pieces), results)
-        text = "its own accumulators" if number == own else self._result_of(number)
+        text = "its own accumulators" if number == own else f"the result of G{number}"
         source = Source("accumulator" if number == own else "gemm", text, gemm=number)
         return _finished(replace(source, permutation=permutation), steps, role)
-
-    def _result_of(self, number: int) -> str:
-        return f"the result of GEMM {number + 1}"
 
     def _from_memory(
         self,
@@ -138,10 +135,11 @@ class Provenance:
         if placement.element:
             text += f"; ({', '.join(AXES[role])}) at {placement.element}"
         if source.regions:
-            writes = [w for n in source.regions for w in self.shared.regions[n].writes]
+            writes = [w for n in source.regions for w in self.shared.regions[n - 1].writes]
             lines = lines_of(writes)
-            text += f"; written at line {lines[0]}" + f" to {lines[-1]}" * (len(lines) > 1)
-            text += "" if source.gemm is None else f" from {self._result_of(source.gemm)}"
+            text += f"; {', '.join(f'S{n}' for n in source.regions)}"
+            text += f", written at line {lines[0]}" + f" to {lines[-1]}" * (len(lines) > 1)
+            text += "" if source.gemm is None else f" from the result of G{source.gemm}"
         return _finished(replace(source, description=text), steps, role)
 
     def _placement(
@@ -235,7 +233,7 @@ class Provenance:
     def _through_shared(self, source: Source, role: Role, elements: list[Loaded]) -> Source:
         """Finds the GEMM whose result was stored, and which of its elements each one is."""
         kernel = self.kernel
-        writers = self.shared.writers(self.shared.regions[source.regions[0]])
+        writers = self.shared.writers(self.shared.regions[source.regions[0] - 1])
         offsets = _joined([found.coefficient(kernel, ()) for found in elements])
         if any(
             found.access.offset.terms or found.access.kind == "descriptor" for found in elements

@@ -64,9 +64,10 @@ class SharedMemory:
             for region in self.regions
         }
         self.read_from: dict[Access, list[int]] = defaultdict(list)
+        """Regions are numbered from 1."""
         for read in (access for access in shared if access.reads):
             for number in self._suppliers(read):
-                self.read_from[read].append(number)
+                self.read_from[read].append(number + 1)
                 self.regions[number].reads.append(read)
 
     def _region_key(self, write: Access) -> object:
