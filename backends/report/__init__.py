@@ -1,0 +1,1 @@
+"""One descriptor of a kernel, and its renderings; see docs/report.md."""

@@ -1,0 +1,156 @@
+"""The dataflow graph: GEMMs, the epilogues between them, and the memory that they go through."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from xml.etree.ElementTree import Element
+
+from . import words
+from .descriptor import Kernel
+from .folding import Folder, series, span
+from .graph_layout import Box, lay_out
+from .markup import Linker, shortened, svg, tag
+from .memory import region_groups
+from .multiplies import gemm_groups, shape, sources_of, structure, together, types
+
+_WIDTH, _LETTERS = 204, 34
+_TITLE_HEIGHT, _NOTE_HEIGHT = 26, 13
+
+
+@dataclass(eq=False)
+class Node:
+    style: str
+    title: str
+    lines: Sequence[int]
+    notes: list[str] = field(default_factory=list[str])
+
+
+class Dataflow:
+    def __init__(self, kernel: Kernel, fold: Folder):
+        self.edges: dict[tuple[Node, Node], set[str]] = defaultdict(set)
+        """The operands that each edge supplies."""
+        self.gemms: dict[int, Node] = {}
+        self.regions: dict[int, Node] = {}
+        self._add_gemms(kernel, fold)
+        self._add_memory(kernel, fold)
+        for gemm in kernel.gemms:
+            for role, source in sources_of(gemm.operands):
+                direct = [source.gemm] if source.gemm and not source.regions else []
+                self._join(self._origins(direct, source.regions), self.gemms[gemm.index], role)
+
+    @property
+    def nodes(self) -> list[Node]:
+        joined = (node for edge in self.edges for node in edge)
+        return sorted(dict.fromkeys((*self.gemms.values(), *joined)), key=lambda n: n.lines[0])
+
+    def _origins(self, gemms: Iterable[int], regions: Iterable[int]) -> list[Node]:
+        return [*(self.gemms[n] for n in gemms), *(self.regions[n] for n in regions)]
+
+    def _join(self, starts: Iterable[Node], end: Node, role: str = "") -> None:
+        for start in starts:
+            if start is not end:
+                self.edges[start, end].add(role)
+
+    def _add_gemms(self, kernel: Kernel, fold: Folder) -> None:
+        for group in gemm_groups(kernel, fold):
+            first = group[0]
+            notes = [
+                words.clauses(types(first), first.loop and "per trip", separator=", "),
+                structure(first) if first.structure != "dense" else "",
+                words.clauses(
+                    len(group) > 1 and f"{len(group)} alike",
+                    together(kernel, first),
+                    separator=", ",
+                ),
+                *(
+                    f"{role}: {source.placement.buffer}"
+                    for role, source in sources_of(first.operands)
+                    if source.placement and source.placement.space != "shared"
+                ),
+            ]
+            title = f"{series((gemm.index for gemm in group), 'G')}  {shape(first)}"
+            node = Node("gemm", title, first.lines, [*dict.fromkeys(filter(None, notes))])
+            self.gemms.update((gemm.index, node) for gemm in group)
+
+    def _add_memory(self, kernel: Kernel, fold: Folder) -> None:
+        inputs: dict[str, Node] = {}
+        lines = {buffer.name: buffer.lines for buffer in kernel.buffers}
+        for group in region_groups(kernel, fold):
+            size = sum(region.bytes_written for region in group.values())
+            title = words.clauses(
+                f"{series(group, 'S')}  shared", size and f"{size} B", separator=", "
+            )
+            node = Node("shared", title, span(region.live for region in group.values()))
+            self.regions.update(dict.fromkeys(group, node))
+            for region in group.values():
+                self._join(self._origins(region.from_gemms, ()), node)
+                for name in region.from_buffers:
+                    start = Node("global", name, lines.get(name, region.live))
+                    self._join([inputs.setdefault(name, start)], node)
+        for writes in Folder().all(kernel.writes, lambda write: write.buffer):
+            node = Node("global", writes[0].buffer, span([[write.line for write in writes]]))
+            for write in writes:
+                self._join(self._origins(write.gemms, write.regions), node)
+
+
+def _node(node: Node, box: Box, link: Linker) -> Element:
+    left = box.x - box.width / 2
+    radius = _TITLE_HEIGHT / 2 if node.style in ("shared", "global") else 5
+    notes = (
+        tag(
+            "text",
+            shortened(note, _LETTERS),
+            x=box.x,
+            y=box.y + 31 + n * _NOTE_HEIGHT,
+            class_="note",
+        )
+        for n, note in enumerate(node.notes)
+    )
+    return link(
+        node.lines,
+        tag("title", "\n".join([node.title, *node.notes])),
+        tag("rect", x=left, y=box.y, width=box.width, height=box.height, rx=radius, class_="box"),
+        tag("text", shortened(node.title, _LETTERS - 8), x=box.x, y=box.y + 17.5, class_="name"),
+        *notes,
+        class_=node.style,
+    )
+
+
+def _edge(route: list[Box], upward: bool, roles: str) -> list[Element]:
+    def port(box: Box, toward: Box) -> float:
+        reach = box.width * 0.4
+        return box.x + max(-reach, min(reach, (toward.x - box.x) * 0.5 + 30 * upward))
+
+    points = [
+        point
+        for upper, lower in pairwise(route)
+        for point in ((port(upper, lower), upper.y + upper.height), (port(lower, upper), lower.y))
+    ]
+    points = points[::-1] if upward else points
+    path = "M{:.1f},{:.1f}".format(*points[0])
+    for (x0, y0), (x1, y1) in pairwise(points):
+        path += "C{0:.1f},{2:.1f} {1:.1f},{2:.1f} {1:.1f},{3:.1f}".format(x0, x1, (y0 + y1) / 2, y1)
+    (x, y), back = points[-1], 6 if upward else -6
+    return [
+        tag("path", d=path, class_="edge"),
+        tag("path", d=f"M{x:.1f},{y:.1f}l-3.5,{back}h7z", class_="arrow"),
+        tag("text", roles, x=x + 7, y=y + 3 + back, class_="note role"),
+    ]
+
+
+def graph(kernel: Kernel, fold: Folder, link: Linker) -> Element | None:
+    flow = Dataflow(kernel, fold)
+    boxes = {
+        node: Box(_WIDTH, _TITLE_HEIGHT + len(node.notes) * _NOTE_HEIGHT) for node in flow.nodes
+    }
+    if not boxes:
+        return None
+    drawing = lay_out(list(boxes.values()), [(boxes[a], boxes[b]) for a, b in flow.edges])
+    edges = (
+        part
+        for ((start, _), roles), route in zip(flow.edges.items(), drawing.routes, strict=True)
+        for part in _edge(route, route[0] is not boxes[start], ", ".join(sorted(roles - {""})))
+    )
+    nodes = tag("g", *(_node(node, box, link) for node, box in boxes.items()), text_anchor="middle")
+    return svg(drawing.width, drawing.height, *edges, nodes, class_="graph")

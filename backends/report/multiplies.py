@@ -1,0 +1,226 @@
+"""The sections on phases and GEMMs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from ...analyses.memory.facts import Operands, Placement, Source
+from . import words
+from .descriptor import Gemm, Kernel, Phase, Stretch
+from .document import Link, Section, Table, Text
+from .folding import Folder, common_step, evenly, series, span
+
+_COMMONEST = 4
+_FEWEST_REPEATS = 4
+"""Fewer GEMMs of one shape are more likely to be different things, such as Q, K and V."""
+
+
+def sources_of(operands: Operands) -> Iterator[tuple[str, Source]]:
+    for role, sources in (("A", operands.a), ("B", operands.b), ("C", operands.c)):
+        yield from ((role, source) for source in sources)
+
+
+def shape(gemm: Gemm) -> str:
+    return f"{gemm.m}x{gemm.n}x{gemm.k}"
+
+
+def _histogram(stretch: Stretch | None) -> str:
+    if stretch is None:
+        return ""
+    counts = Counter[str]()
+    for mnemonic, count in stretch.opcodes.items():
+        counts[mnemonic.partition(".")[0]] += count
+    return ", ".join(f"{count} {opcode}" for opcode, count in counts.most_common(_COMMONEST))
+
+
+def _size(stretch: Stretch | None) -> Text:
+    return Link(str(stretch.size), stretch.lines) if stretch else "0"
+
+
+def phase_section(kernel: Kernel, fold: Folder) -> Section:
+    def likeness(phase: Phase) -> Hashable:
+        size = phase.epilogue and phase.epilogue.size
+        return phase.instruction, phase.mma, phase.grid, size, _histogram(phase.epilogue)
+
+    columns = ("phase", "statements", "lines", "mma", "A x B", "chains", "grid", "GEMM")
+    table = Table((*columns, "epilogue", "its commonest opcodes"), [])
+    if kernel.prologue:
+        table.rows.append(["start", *[""] * 7, _size(kernel.prologue), _histogram(kernel.prologue)])
+    groups = fold.runs(kernel.phases, likeness)
+    for group in groups:
+        first, grid = group[0], group[0].grid
+        chains = Counter(grid.chains if grid else ())
+        table.rows.append(
+            [
+                Link(series(phase.index for phase in group), first.lines),
+                words.inclusive(span(phase.statements for phase in group)),
+                words.lines_link(span(phase.lines for phase in group)),
+                str(first.mma),
+                f"{grid.a_fragments}x{grid.b_fragments}" if grid else "",
+                words.listed((f"{count} of {length}" for length, count in chains.items()), 1),
+                grid.kind if grid else "",
+                series((gemm for phase in group for gemm in phase.gemms), "G"),
+                _size(first.epilogue),
+                _histogram(first.epilogue),
+            ]
+        )
+    note = words.clauses(
+        len(groups) < len(kernel.phases) and "Counts are for each phase of a row.",
+        any(phase.grid and phase.grid.kind == "banded" for phase in kernel.phases)
+        and "In a banded grid not every A fragment meets every B, as with any two k-steps.",
+        *{
+            f"The fragments of {phase.instruction} are not known, so it is in no GEMM.": None
+            for phase in kernel.phases
+            if not phase.grid
+        },
+        separator=" ",
+    )
+    return Section("Phases", [table, note] if kernel.phases else [])
+
+
+def gemm_groups(kernel: Kernel, fold: Folder) -> list[list[Gemm]]:
+    """GEMMs that repeat one another: in shape, in what they read and in what reads them."""
+    readers: dict[int, set[Hashable]] = defaultdict(set)
+    for gemm in kernel.gemms:
+        for role, source in sources_of(gemm.operands):
+            if source.gemm:
+                readers[source.gemm].add((role, shape(gemm)))
+
+    def likeness(gemm: Gemm) -> Hashable:
+        sources = frozenset(
+            (role, s.kind, s.through, s.placement and (s.placement.buffer, s.placement.strides))
+            for role, s in sources_of(gemm.operands)
+        )
+        pattern = (gemm.structure, gemm.bandwidths, gemm.mma, gemm.instruction, gemm.loop)
+        return shape(gemm), pattern, gemm.siblings, sources, frozenset(readers[gemm.index])
+
+    groups: list[list[Gemm]] = []
+    for group in fold.all(kernel.gemms, likeness):
+        repeats = len(group) >= _FEWEST_REPEATS or group[0].siblings
+        groups += [group] if repeats else [[gemm] for gemm in group]
+    return sorted(groups, key=lambda group: group[0].index)
+
+
+def structure(gemm: Gemm) -> str:
+    if gemm.structure == "dense":
+        return "dense"
+    tile = gemm.instruction
+    cells = (gemm.m // tile.m) * (gemm.n // tile.n) * len({step[2] for step in gemm.steps})
+    reach = gemm.bandwidths and "{} left and {} right of the diagonal".format(*gemm.bandwidths)
+    where = f" in {gemm.sparse_operand.upper()}" if gemm.sparse_operand else ""
+    tiles = words.clauses(f"{gemm.mma} of {cells} tiles", reach, separator=", ")
+    return f"{gemm.structure.replace('_', '-')}{where} ({tiles})"
+
+
+def together(kernel: Kernel, gemm: Gemm) -> str:
+    n = sum(kernel.gemms[sibling - 1].n for sibling in gemm.siblings)
+    return f"together {gemm.m}x{n}x{gemm.k}" if n else ""
+
+
+def types(gemm: Gemm) -> str:
+    tile = gemm.instruction
+    return f"{tile.a.type} x {tile.b.type} -> {tile.d.type}"
+
+
+def gemm_section(kernel: Kernel, fold: Folder) -> Section:
+    rows: list[list[Text]] = []
+    for group in gemm_groups(kernel, fold):
+        gemm, tile = group[0], group[0].instruction
+        family = tile.mnemonic.partition(".")[0] + ".sp" * (".sp" in tile.mnemonic)
+        remarks = words.clauses(
+            structure(gemm),
+            gemm.loop and f"one trip of the loop at line {gemm.loop}",
+            gemm.carried and "summed over its trips",
+            gemm.continues and f"continues G{gemm.continues}",
+            len(group) > 1 and f"{len(group)} alike",
+            together(kernel, gemm),
+            separator=", ",
+        )
+        rows.append(
+            [
+                Link(series((other.index for other in group), "G"), gemm.lines),
+                shape(gemm),
+                gemm.scope,
+                series(phase for other in group for phase in other.phases),
+                f"{gemm.mma} {family} m{tile.m}n{tile.n}k{tile.k}",
+                types(gemm),
+                remarks,
+            ]
+        )
+    columns = ("GEMM", "M x N x K", "per", "phases", "multiplies", "types", "structure")
+    return Section("GEMMs", [Table(columns, rows)])
+
+
+def operand_section(kernel: Kernel, fold: Folder) -> Section:
+    """Of repeated GEMMs, the first stands for all."""
+    groups = gemm_groups(kernel, fold)
+    family = {gemm.index: group[0].index for group in groups for gemm in group}
+
+    def likeness(pair: tuple[str, Source]) -> Hashable:
+        role, source = pair
+        alike = source.kind == "gemm" and source.gemm
+        return (role, family[alike], source.direct, source.through) if alike else pair
+
+    rows: list[list[Text]] = []
+    said: dict[tuple[str, Source], int] = {}
+    for gemm, *_ in groups:
+        name: Text = Link(f"G{gemm.index}", gemm.lines)
+        for (role, source), *others in fold.all(sources_of(gemm.operands), likeness):
+            text = source.description
+            if others:
+                text += f"; likewise from {series((s.gemm or 0 for _, s in others), 'G')}"
+            elif fold.enabled and source.placement:
+                first = said.setdefault((role, source), gemm.index)
+                text = text if first == gemm.index else f"as for G{first}"
+            lines = source.placement and source.placement.lines
+            rows.append([name, Link(role, span([lines])) if lines else role, text])
+            name = ""
+    return Section("Operands", [Table(("GEMM", "", "source"), rows)])
+
+
+class Load(NamedTuple):
+    """Bytes of global memory that one phase multiplies or adds."""
+
+    phase: Phase
+    role: str
+    place: Placement
+
+
+def loads(kernel: Kernel) -> list[Load]:
+    return [
+        Load(phase, role, place)
+        for phase in kernel.phases
+        for role, source in sources_of(phase.operands)
+        if (place := source.placement) and place.ranges and place.space != "shared"
+    ]
+
+
+def load_section(kernel: Kernel, fold: Folder) -> Section:
+    family = {g.index: group[0].index for group in gemm_groups(kernel, fold) for g in group}
+
+    def start(load: Load) -> int:
+        return load.place.ranges[0][0]
+
+    def likeness(load: Load) -> Hashable:
+        pattern = tuple((a - start(load), b - start(load)) for a, b in load.place.ranges)
+        gemms = frozenset(family[gemm] for gemm in load.phase.gemms)
+        return gemms, load.role, load.place.buffer, load.place.strides, pattern
+
+    runs = [run for group in fold.all(loads(kernel), likeness) for run in evenly(group, start)]
+    table = Table(("phase", "", "buffer", "bytes", "lane 0's words", "strides in bytes"), [])
+    for run in sorted(runs, key=lambda run: (run[0].phase.index, run[0].role)):
+        _, role, place = run[0]
+        step = common_step([start(load) for load in run])
+        table.rows.append(
+            [
+                series(load.phase.index for load in run),
+                Link(role, span([place.lines])),
+                place.buffer,
+                words.byte_ranges(place.ranges),
+                words.inclusive(place.words) if place.words else "",
+                words.clauses(
+                    step and f"{step} per phase", words.strides(place.strides), separator=", "
+                ),
+            ]
+        )
+    return Section("Operand bytes", [table])

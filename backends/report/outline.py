@@ -1,0 +1,49 @@
+"""What a report says of a kernel, and in which order."""
+
+from . import words
+from .descriptor import Kernel
+from .document import Chapter, Section, Table, Text
+from .folding import Folder
+from .memory import memory_sections
+from .multiplies import gemm_section, load_section, operand_section, phase_section
+
+_BLOCK_ORIGINS = {
+    "given": "",
+    "reqntid": "",
+    "maxntid": " (from .maxntid)",
+    "assumed": " (assumed: give the real one with --block)",
+}
+
+
+def outline(kernel: Kernel, fold: Folder) -> Chapter:
+    sections = [
+        _finding_section(kernel),
+        phase_section(kernel, fold),
+        gemm_section(kernel, fold),
+        operand_section(kernel, fold),
+        load_section(kernel, fold),
+        *memory_sections(kernel, fold),
+    ]
+    return Chapter(kernel.name, _summary(kernel), [s for s in sections if s.blocks])
+
+
+def _summary(kernel: Kernel) -> str:
+    block = ",".join(map(str, kernel.block)) + _BLOCK_ORIGINS[kernel.block_origin]
+    place = words.clauses(
+        kernel.file, kernel.kind == "func" and "a .func", kernel.target, separator=", "
+    )
+    work = "no tensor-core multiply"
+    if kernel.mma:
+        phases = words.counted(len(kernel.phases), "phase")
+        work = f"{kernel.mma} mma in {phases}, {words.counted(len(kernel.gemms), 'GEMM')}"
+    findings = words.counted(len(kernel.findings), "finding") if kernel.findings else "no findings"
+    statements = words.counted(kernel.statements, "statement")
+    return f"{place}, block {block}: {statements}, {work}, {findings}."
+
+
+def _finding_section(kernel: Kernel) -> Section:
+    rows: list[list[Text]] = [
+        [words.lines_link([finding.line]), finding.severity, f"{finding.message} [{finding.kind}]"]
+        for finding in kernel.findings
+    ]
+    return Section("Findings", [Table(("line", "severity", "message"), rows)])

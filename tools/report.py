@@ -1,0 +1,115 @@
+"""`xdsl-ptx report`, and the Python call of the same name."""
+
+import argparse
+import json
+import os
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..analyses.memory.kernel import KernelMemory
+from ..analyses.phases import is_multiply
+from ..analyses.thread_block import Shape
+from ..backends.report.describe import describe
+from ..backends.report.descriptor import Kernel, Report
+from ..backends.report.render import SUFFIXES, render
+from ..dialects import ptx
+from ..dialects.bulk import collector_paused
+from ..dialects.diagnostics import PtxError, source_file
+from ..frontends.ptx import lift
+from .batch import Batch
+from .check import findings
+from .cli import BAD_INPUT
+from .common import dimensions, load, lowered, read_text, write_atomically
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="FILE", help="PTX, .mlir, or a folder of PTX")
+    parser.add_argument("--entry", help="only this kernel")
+    parser.add_argument("--block", type=dimensions, metavar="X,Y,Z", help="the block's size")
+    parser.add_argument(
+        "--format", choices=SUFFIXES, help="by default that of the output's suffix, or else text"
+    )
+    parser.add_argument("--unfold", action="store_true", help="give each repeat its own row")
+    parser.add_argument(
+        "-o", "--output", help="a file for all kernels, or FOLDER/ for one report per input"
+    )
+
+
+def report(
+    source: str | ModuleOp, entry: str | None = None, block: int | Sequence[int] | None = None
+) -> dict[str, Any]:
+    """The JSON descriptor of PTX text or of a module, which stays unchanged, as Python data."""
+    module = lift(source) if isinstance(source, str) else lowered(source)
+    try:
+        sizes = block if isinstance(block, Sequence) else [block]
+        shape = None if block is None else dimensions(",".join(map(str, sizes)))
+    except argparse.ArgumentTypeError as error:
+        raise PtxError(f"block: {error}") from None
+    return json.loads(render(Report(schema=1, kernels=_kernels(module, entry, shape)), "json"))
+
+
+def _chosen(module: ModuleOp, entry: str | None) -> list[ptx.FuncOp]:
+    functions = ptx.functions_in(module)
+    if entry is not None:
+        return [f for f in functions if f.symbol == entry] or [ptx.find_entry(module, entry)]
+    if not functions:
+        raise PtxError("the input has no kernel or function", source_file(module))
+    return [
+        f for f in functions if f.is_entry or any(map(is_multiply, f.operations()))
+    ] or functions
+
+
+def _kernels(module: ModuleOp, entry: str | None, block: Shape | None) -> tuple[Kernel, ...]:
+    with collector_paused():
+        memories = (KernelMemory(function, block) for function in _chosen(module, entry))
+        return tuple(describe(memory, findings(memory)) for memory in memories)
+
+
+class _Described(NamedTuple):
+    kernels: tuple[Kernel, ...]
+    source: str | None
+    """The PTX, if the page is to show it."""
+
+
+def _describe_file(entry: str | None, block: Shape | None, form: str, path: Path) -> _Described:
+    source = read_text(path) if form == "html" and path.suffix != ".mlir" else None
+    module = load(path) if source is None else lift(source, str(path))
+    return _Described(_kernels(module, entry, block), source)
+
+
+def _rendered(files: Iterable[_Described], form: str, folded: bool) -> bytes:
+    files = list(files)
+    whole = Report(schema=1, kernels=tuple(kernel for file in files for kernel in file.kernels))
+    sources = {file.kernels[0].file: file.source for file in files if file.source is not None}
+    return render(whole, form, folded, sources).encode(errors="replace")
+
+
+def run(args: argparse.Namespace) -> int:
+    output: str | None = args.output
+    suffix = Path(output or "").suffix.lower()
+    form = args.format or next((f for f in SUFFIXES if SUFFIXES[f] == suffix), "text")
+    batch = Batch(partial(_describe_file, args.entry, args.block, form), args.inputs)
+    if output is None and form in ("text", "markdown"):
+        for number, (_, file) in enumerate(batch):
+            write_atomically(None, b"\n" * bool(number) + _rendered([file], form, not args.unfold))
+    elif output is not None and (output.endswith(("/", os.sep)) or Path(output).is_dir()):
+        targets = _targets(batch.files, Path(output), SUFFIXES[form])
+        for path, file in batch:
+            write_atomically(targets[path], _rendered([file], form, not args.unfold))
+    else:
+        if output is not None and Path(output).resolve() in map(Path.resolve, batch.files):
+            raise PtxError("the report would overwrite this input", output)
+        if files := [file for _, file in batch]:
+            write_atomically(output, _rendered(files, form, not args.unfold))
+    return BAD_INPUT if batch.failures else 0
+
+
+def _targets(files: Sequence[Path], folder: Path, suffix: str) -> dict[Path, Path]:
+    """The inputs' tree again under `folder`, so that equal names do not collide."""
+    whole = {path: Path(os.path.abspath(path)) for path in files}
+    root = os.path.commonpath([path.parent for path in whole.values()]) if files else ""
+    return {path: folder / f"{whole[path].relative_to(root)}{suffix}" for path in files}
