@@ -20,6 +20,7 @@ from ..dialects.diagnostics import PtxError
 from ..passes.splice.edits import check_name
 from ..passes.splice.isolate import isolate
 from ..passes.splice.outline import outline
+from ..runtime.arguments import Dimensions, check_launch
 from .common import dimensions, load, lowered, read_text, write_atomically
 from .recipe import kernel_hash, recipe_text
 
@@ -41,6 +42,10 @@ def copy_of_kernel(module: ModuleOp, entry: str | None) -> ptx.FuncOp:
         return ptx.find_entry(lowered(module).clone(), entry)
 
 
+def block_shape(block: Dimensions | None) -> Shape | None:
+    return None if block is None else check_launch(1, block, 0)[1]
+
+
 def root_of(kernel: ptx.FuncOp) -> ModuleOp:
     root = kernel.module.parent_op()
     assert isinstance(root, ModuleOp)
@@ -55,7 +60,7 @@ def cut(
     lines: int | str | None = None,
     epilogue: bool = False,
     entry: str | None = None,
-    block: Shape | None = None,
+    block: Dimensions | None = None,
     name: str | None = None,
 ) -> Cut:
     """Describes and exports a region, named by a number or a range such as `"21-60"`."""
@@ -65,7 +70,7 @@ def cut(
     digest = kernel_hash(kernel)
     with collector_paused():
         (interface,) = isolate(kernel, [selection])
-        description = describe(interface, name, block)
+        description = describe(interface, name, block_shape(block))
         body = emit(outline(interface, name).module)
     if selection.unit == "lines":
         # The hash does not cover the layout of the file.

@@ -5,14 +5,17 @@ import io
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..dialects.diagnostics import PtxError
+from ..runtime.runner import DEVICES, Runner
 from .common import load, write_atomically
 from .cut import EPILOGUE, RANGES, add_kernel_arguments
+from .running import Progress
 from .splice_check import SpliceMismatch
 from .splicing import Splice, splice
 
@@ -43,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_kernel_arguments(parser)
     parser.add_argument("-o", "--output", type=Path, help="by default, standard output")
     parser.add_argument("--launch", type=Path, help="compare with the original before writing")
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--device", choices=DEVICES, default="cpu")
     cuts = parser.add_argument_group(
         "cuts", "Name a region and then its replacement. Repeat both for several cuts."
     )
@@ -68,9 +71,13 @@ def run(args: argparse.Namespace) -> int:
     splices = [Splice(**options) for options in args.cuts]
     if any(each.tap for each in splices) and not args.output:
         raise PtxError("--tap needs -o, since it also writes a description of the buffer")
-    options = {key: getattr(args, key) for key in ("entry", "block", "launch", "device")}
+    if args.device != "cpu" and args.launch is None:
+        raise PtxError("--device needs --launch")
+    options = {key: getattr(args, key) for key in ("entry", "block", "launch")}
     try:
-        result = splice(load(args.input), *splices, **options)
+        with closing(Progress()) as progress:
+            runner = Runner(args.device, progress=progress)
+            result = splice(load(args.input), *splices, device=runner, **options)
     except SpliceMismatch as mismatch:
         print(mismatch, "nothing was written", sep="\n", file=sys.stderr)
         return 1

@@ -15,12 +15,13 @@ from ..passes.splice.edits import Edit, Outcome, apply_edits
 from ..runtime.compare import compare
 from ..runtime.floats import Array
 from ..runtime.launch_file import Launch
+from ..runtime.runner import Runner
 from ..runtime.tap_dumps import Tap, read_tap, tap_buffer
-from .api import launch
 from .cut import copy_of_kernel, root_of
 
 _RESULT = "<spliced kernel>"
 _LISTED = 4
+_Taps = list[tuple[Tap, dict[str, Array]]]
 
 
 class SpliceMismatch(PtxError):
@@ -32,7 +33,7 @@ class Trial:
     module: ModuleOp
     entry: str
     setup: Launch
-    device: str
+    runner: Runner
     dumps: list[Array] = field(default_factory=list[Array])
     """What the taps that were asked for held."""
 
@@ -55,12 +56,12 @@ class Trial:
             ]
             kernel, outcome = self._edited(edits)
             text = emit(root_of(kernel))
-        unreached = self._unreached(edits)
+        wanted = self._tapped([Edit(edit.selection, tap=True, trips=edit.trips) for edit in edits])
 
         # What is compared is the text that will be written.
         result, setup = lift(text, _RESULT), self._setup(outcome)
         try:
-            comparison = compare(self._taking_taps(result, outcome), result, setup, self.device)
+            comparison = compare(self._taking_taps(result, outcome), result, setup, self.runner)
         except PtxError as error:
             if error.file != _RESULT:
                 raise
@@ -68,18 +69,19 @@ class Trial:
             message = f"the spliced kernel fails at '{statement}': {error.message}"
             raise SpliceMismatch(f"{self._names(edits)}: {message}") from None
         if not comparison.identical:
-            raise SpliceMismatch(f"{self._blame(edits)}\n{comparison}")
+            raise SpliceMismatch(f"{self._blame(edits, wanted)}\n{comparison}")
         if outcome.taps:
             self.dumps = self._run(result, outcome)
         for tap, dump in zip(outcome.taps, self.dumps, strict=True):
             if (most := int(read_tap(tap, dump)["passes"].max())) > tap["trips"]:
                 kept = f"the first {tap['trips']} of {most} passes"
                 notes.append(f"warning: the tap of {tap['cut']} holds only {kept}; see --trips")
-        return [
-            *notes,
-            f"identical to the original on the {'CPU' if self.device == 'cpu' else 'card'}",
-            *(f"warning: {warning}" for warning in (*comparison.warnings, *unreached)),
+        unreached = [
+            f"warning: no thread of this launch comes through {tap['cut']}, so that was not tested"
+            for tap, found in wanted
+            if not found["passes"].any()
         ]
+        return [*notes, *str(comparison).splitlines(), *unreached]
 
     def _edited(self, edits: Sequence[Edit]) -> tuple[ptx.FuncOp, Outcome]:
         kernel = copy_of_kernel(self.module, self.entry)
@@ -106,29 +108,22 @@ class Trial:
     def _run(self, module: ModuleOp, outcome: Outcome) -> list[Array]:
         """The taps' buffers."""
         setup = self._setup(outcome)
-        args, _ = setup.instantiate()
-        launch(module, self.entry, setup.grid, setup.block, args, setup.shared_bytes, self.device)
-        return [arg for arg in args[len(self.setup.args) :] if isinstance(arg, np.ndarray)]
+        added = setup.args[len(self.setup.args) :]
+        taps = {f"tap {n}": array for n, array in enumerate(added) if isinstance(array, np.ndarray)}
+        setup = dataclasses.replace(setup, buffers=setup.buffers | taps)
+        buffers = dataclasses.replace(self.runner, repeat=0).run(module, setup).buffers
+        return [buffers[name] for name in taps]
 
-    def _tapped(self, edits: Sequence[Edit]) -> list[tuple[Tap, dict[str, Array]]]:
+    def _tapped(self, edits: Sequence[Edit]) -> _Taps:
         kernel, outcome = self._edited([dataclasses.replace(edit, tap=True) for edit in edits])
         dumps = self._run(root_of(kernel), outcome)
         return [(tap, read_tap(tap, dump)) for tap, dump in zip(outcome.taps, dumps, strict=True)]
 
-    def _unreached(self, edits: Sequence[Edit]) -> list[str]:
-        taps = self._tapped([Edit(edit.selection, tap=True, trips=1) for edit in edits])
-        return [
-            f"no thread of this launch comes through {tap['cut']}, so that was not tested"
-            for tap, found in taps
-            if not found["passes"].any()
-        ]
-
     def _names(self, edits: Sequence[Edit]) -> str:
         return ", ".join(str(edit.selection) for edit in edits)
 
-    def _blame(self, edits: Sequence[Edit]) -> str:
+    def _blame(self, edits: Sequence[Edit], wanted: _Taps) -> str:
         """The first cut whose outputs differ."""
-        wanted = self._tapped([Edit(edit.selection, tap=True, trips=edit.trips) for edit in edits])
         pairs = zip(wanted, self._tapped(edits), strict=True)
         for (tap, right), (_, found) in sorted(pairs, key=lambda pair: pair[0][0]["statement"]):
             wrong = [r for r in tap["registers"] if (right[r["name"]] != found[r["name"]]).any()]

@@ -11,7 +11,6 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..analyses.cuts import Selection
-from ..analyses.thread_block import Shape
 from ..backends.cuda_header import RETURNS_SHARED
 from ..backends.ptx import emit
 from ..dialects import ptx
@@ -21,10 +20,12 @@ from ..passes.splice.edits import Edit, apply_edits
 from ..passes.splice.passes import returns_through_shared
 from ..passes.splice.symbols import architecture
 from ..runtime import tap_dumps
+from ..runtime.arguments import Dimensions
 from ..runtime.floats import Array
 from ..runtime.launch_file import read_launch
+from ..runtime.runner import Runner
 from .common import load, lowered
-from .cut import copy_of_kernel, root_of
+from .cut import block_shape, copy_of_kernel, root_of
 from .nvcc import compile_to_ptx
 from .recipe import Recipe, kernel_hash
 from .splice_check import Trial
@@ -67,9 +68,9 @@ def splice(
     module: ModuleOp,
     *splices: Splice,
     entry: str | None = None,
-    block: Shape | None = None,
+    block: Dimensions | None = None,
     launch: str | Path | None = None,
-    device: str = "cpu",
+    device: str | Runner = "cpu",
 ) -> Spliced:
     """
     The PTX of `module` with these regions replaced; `module` stays as it is. With a launch file,
@@ -77,7 +78,7 @@ def splice(
     """
     if not splices:
         raise PtxError("name a cut: --phases, --statements, --lines or --recipe")
-    module = lowered(module)
+    module, block = lowered(module), block_shape(block)
     setup = None if launch is None else read_launch(launch)
     if setup is not None:
         if block not in (None, setup.block) or entry not in (None, setup.entry or entry):
@@ -99,7 +100,9 @@ def splice(
     text = emit(root_of(kernel))
     taps, tapped = {"format": TAP_FORMAT, "taps": outcome.taps}, dict[str, Array]()
     if setup is not None:
-        trial = Trial(module, original.symbol, setup, device)
+        trial = Trial(
+            module, original.symbol, setup, Runner(device) if isinstance(device, str) else device
+        )
         outcome.notes += trial.check(edits, text, outcome)
         if outcome.taps:
             tapped = read_taps(taps, *trial.dumps)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Region, SSAValue
 
-from ...analyses.cut_interface import Interface, width_of
+from ...analyses.cut_interface import Interface, register_of, width_of
 from ...dialects import ptx
 
 
@@ -75,3 +75,20 @@ def check_signature(interface: Interface, function: ptx.FuncOp, shared: bool) ->
         raise fail("does not return one .param", f"needs its {size} bytes of results in one")
     if (found := sum(param.size for param in function.returns)) != size:
         raise fail(f"returns {found} bytes", f"needs {size} bytes of results")
+    if size and (missing := _unwritten(interface, function)) is not None:
+        result = f"{register_of(missing) or 'an output'}, at byte {4 * interface.word_of[missing]}"
+        raise ptx.error_at(function, f"'{function.symbol}' never returns {result} of its results")
+
+
+def _unwritten(interface: Interface, function: ptx.FuncOp) -> SSAValue | None:
+    """The first output that no instruction stores."""
+    results = ptx.Symbol(function.returns[0].name)
+    stored: set[int] = set()
+    for op in function.operations():
+        if isinstance(op, ptx.InstructionOp) and results in op.form.leaves:
+            if not isinstance(op, ptx.StOp):
+                return None  # Its address is taken.
+            start = op.address.offset
+            stored.update(range(start, start + op.element_bytes * len(op.data)))
+    needed = (value for value in interface.outputs if interface.leaving[value])
+    return next((value for value in needed if 4 * interface.word_of[value] not in stored), None)

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...analyses.control_flow import ControlFlow
 from ...analyses.cut_interface import Interface
 from ...analyses.cut_meanings import Meanings
 from ...analyses.cuts import Selection
-from ...analyses.thread_block import Shape
+from ...analyses.thread_block import Shape, ThreadBlock
 from ...dialects import ptx
 from ...dialects.bulk import collector_paused
 from ...dialects.diagnostics import PtxError
+from ..lower_tiles import lower_function
+from ..recognise_phases import raise_function
 from . import convention
 from .inline import inline
 from .isolate import isolate
@@ -84,6 +86,13 @@ def apply_edits(kernel: ptx.FuncOp, edits: Sequence[Edit], block: Shape | None =
         cuts = dict(zip(isolate(kernel, [edit.selection for edit in edits]), edits, strict=True))
         outcome = Outcome()
         callees = {cut: _callee(cut, edit) for cut, edit in cuts.items() if edit.replaces}
+        threads = ThreadBlock.of(kernel, block)
+        shape = threads.shape if threads.origin in ("given", "reqntid") else None
+        outcome.notes += [
+            f"{edit.selection}: {_regenerate(callees[cut], shape)}"
+            for cut, edit in cuts.items()
+            if edit.regenerate
+        ]
         scratch = None
         if shared := [cut for cut, edit in cuts.items() if edit.shared]:
             scratch = Scratch(shared, block)
@@ -114,14 +123,21 @@ def _callee(cut: Interface, edit: Edit) -> ptx.FuncOp:
     if edit.body is not None:
         convention.check_signature(cut, edit.body, edit.shared)
         return edit.body
-    function = outline(cut, edit.identifier, edit.shared)
-    if edit.regenerate:
-        _regenerate(function)
-    return function
+    return outline(cut, edit.identifier, edit.shared)
 
 
-def _regenerate(function: ptx.FuncOp) -> None:
-    raise NotImplementedError
+def _regenerate(function: ptx.FuncOp, block: Shape | None) -> str:
+    """Returns a note of how much was raised; the rest stays as it was."""
+
+    def instructions() -> set[Operation]:
+        return {op for op in function.operations() if isinstance(op, ptx.InstructionOp)}
+
+    # What passes the inputs and results has no position.
+    before = {op for op in instructions() if ptx.position(op).line}
+    raise_function(function, block)
+    raised = before - instructions()
+    lower_function(function)
+    return f"regenerated {len(raised)} of {len(before)} instructions"
 
 
 def _substitute(

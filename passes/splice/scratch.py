@@ -47,14 +47,17 @@ class Scratch:
                 where = f"bytes {self._offset} to {end - 1} of {dead.variable.name}"
                 self.note = f"the scratch memory is {where}, which are proved dead"
                 return
-        name, size = f"{free_prefix(kernel, 'scratch')}words", _rounded(self.size, _SWIZZLE_PERIOD)
+        name, size = (
+            f"{free_prefix(kernel, 'scratch')}words",
+            _rounded(self.size or 1, _SWIZZLE_PERIOD),
+        )
         total = size + sum(_rounded(variable.size, 16) for variable in shared_variables(kernel))
         self._offset = 0
         if total > LIMIT:
             problem = f"{self.size} bytes of scratch memory do not fit in a block's shared memory"
             raise ptx.error_at(kernel, f"{problem}; return through parameters, or cut less")
         if total <= STATIC_LIMIT:
-            self._variable = ptx.Variable(name, "shared", "b8", (max(size, 4),), align=16)
+            self._variable = ptx.Variable(name, "shared", "b8", (size,), align=16)
             self.note = f"the scratch memory is {size} new bytes of shared memory"
         else:
             self._variable = ptx.Variable(name, "shared", "b8", (-1,), align=16, linkage="extern")
