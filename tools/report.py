@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from ..backends.report.descriptor import Kernel, Report
 from ..backends.report.render import SUFFIXES, render
 from ..dialects import ptx
 from ..dialects.bulk import collector_paused
-from ..dialects.diagnostics import PtxError, source_file
+from ..dialects.diagnostics import PtxError
 from ..frontends.ptx import lift
 from .batch import Batch
 from .check import findings
@@ -56,8 +57,6 @@ def _chosen(module: ModuleOp, entry: str | None) -> list[ptx.FuncOp]:
     functions = ptx.functions_in(module)
     if entry is not None:
         return [f for f in functions if f.symbol == entry] or [ptx.find_entry(module, entry)]
-    if not functions:
-        raise PtxError("the input has no kernel or function", source_file(module))
     return [
         f for f in functions if f.is_entry or any(map(is_multiply, f.operations()))
     ] or functions
@@ -78,7 +77,10 @@ class _Described(NamedTuple):
 def _describe_file(entry: str | None, block: Shape | None, form: str, path: Path) -> _Described:
     source = read_text(path) if form == "html" and path.suffix != ".mlir" else None
     module = load(path) if source is None else lift(source, str(path))
-    return _Described(_kernels(module, entry, block), source)
+    kernels = _kernels(module, entry, block)
+    if not kernels:
+        print(f"{path}: note: there is no kernel or function to report", file=sys.stderr)
+    return _Described(kernels, source if kernels else None)
 
 
 def _rendered(files: Iterable[_Described], form: str, folded: bool) -> bytes:

@@ -1,7 +1,7 @@
 """The dataflow graph: GEMMs, the epilogues between them, and the memory that they go through."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from xml.etree.ElementTree import Element
@@ -14,8 +14,8 @@ from .markup import Linker, shortened, svg, tag
 from .memory import region_groups
 from .multiplies import gemm_groups, shape, sources_of, structure, together, types
 
-_WIDTH, _LETTERS = 204, 34
-_TITLE_HEIGHT, _NOTE_HEIGHT = 26, 13
+_WIDEST = 240
+_TITLE_HEIGHT, _NOTE_HEIGHT = 25, 13
 
 
 @dataclass(eq=False)
@@ -55,63 +55,71 @@ class Dataflow:
     def _add_gemms(self, kernel: Kernel, fold: Folder) -> None:
         for group in gemm_groups(kernel, fold):
             first = group[0]
+            roles: dict[str, set[str]] = defaultdict(set)
+            for role, source in sources_of(first.operands):
+                if source.direct and source.placement and source.placement.space != "shared":
+                    roles[source.placement.buffer].add(role)
+            repeats = len(group) > 1 and f"{len(group)} alike"
             notes = [
                 words.clauses(types(first), first.loop and "per trip", separator=", "),
                 structure(first) if first.structure != "dense" else "",
-                words.clauses(
-                    len(group) > 1 and f"{len(group)} alike",
-                    together(kernel, first),
-                    separator=", ",
-                ),
-                *(
-                    f"{role}: {source.placement.buffer}"
-                    for role, source in sources_of(first.operands)
-                    if source.placement and source.placement.space != "shared"
-                ),
+                words.clauses(repeats, together(kernel, first), separator=", "),
+                *(f"{', '.join(sorted(roles[name]))} from {name}" for name in roles),
             ]
-            title = f"{series((gemm.index for gemm in group), 'G')}  {shape(first)}"
-            node = Node("gemm", title, first.lines, [*dict.fromkeys(filter(None, notes))])
+            title = f"{series((gemm.index for gemm in group), 'G')} \u00b7 {shape(first)}"
+            node = Node("gemm", title, first.lines, [note for note in notes if note])
             self.gemms.update((gemm.index, node) for gemm in group)
 
     def _add_memory(self, kernel: Kernel, fold: Folder) -> None:
-        inputs: dict[str, Node] = {}
-        lines = {buffer.name: buffer.lines for buffer in kernel.buffers}
+        readers: dict[str, list[Node]] = defaultdict(list)
         for group in region_groups(kernel, fold):
             size = sum(region.bytes_written for region in group.values())
             title = words.clauses(
-                f"{series(group, 'S')}  shared", size and f"{size} B", separator=", "
+                f"shared {series(group, 'S')}", size and f"{size} B", separator=", "
             )
             node = Node("shared", title, span(region.live for region in group.values()))
             self.regions.update(dict.fromkeys(group, node))
             for region in group.values():
                 self._join(self._origins(region.from_gemms, ()), node)
                 for name in region.from_buffers:
-                    start = Node("global", name, lines.get(name, region.live))
-                    self._join([inputs.setdefault(name, start)], node)
-        for writes in Folder().all(kernel.writes, lambda write: write.buffer):
-            node = Node("global", writes[0].buffer, span([[write.line for write in writes]]))
-            for write in writes:
-                self._join(self._origins(write.gemms, write.regions), node)
+                    readers[name].append(node)
+        writers: dict[str, list[Node]] = defaultdict(list)
+        for write in kernel.writes:
+            writers[write.buffer] += self._origins(write.gemms, write.regions)
+        for node, ends in _buffers(kernel, readers):
+            for end in ends:
+                self._join([node], end)
+        for node, starts in _buffers(kernel, writers):
+            self._join(starts, node)
+
+
+def _buffers(kernel: Kernel, partners: dict[str, list[Node]]) -> Iterator[tuple[Node, list[Node]]]:
+    """Buffers that have the same partners share a node."""
+    lines = {buffer.name: buffer.lines for buffer in kernel.buffers}
+    for first, *others in Folder().all(partners, lambda name: frozenset(partners[name])):
+        notes = [f"and {words.names(others)}"] if others else []
+        where = span(lines.get(name, (0, 0)) for name in (first, *others))
+        yield Node("global", first, where, notes), partners[first]
+
+
+def _box(node: Node) -> Box:
+    """Wide enough for the average letters of a sans-serif font."""
+    widths = (len(node.title) * 7.8, *(len(note) * 5.7 for note in node.notes))
+    return Box(min(max(widths) + 22, _WIDEST), _TITLE_HEIGHT + len(node.notes) * _NOTE_HEIGHT)
 
 
 def _node(node: Node, box: Box, link: Linker) -> Element:
     left = box.x - box.width / 2
     radius = _TITLE_HEIGHT / 2 if node.style in ("shared", "global") else 5
     notes = (
-        tag(
-            "text",
-            shortened(note, _LETTERS),
-            x=box.x,
-            y=box.y + 31 + n * _NOTE_HEIGHT,
-            class_="note",
-        )
+        tag("text", shortened(note, 38), x=box.x, y=box.y + 30 + n * _NOTE_HEIGHT, class_="note")
         for n, note in enumerate(node.notes)
     )
     return link(
         node.lines,
         tag("title", "\n".join([node.title, *node.notes])),
         tag("rect", x=left, y=box.y, width=box.width, height=box.height, rx=radius, class_="box"),
-        tag("text", shortened(node.title, _LETTERS - 8), x=box.x, y=box.y + 17.5, class_="name"),
+        tag("text", shortened(node.title, 28), x=box.x, y=box.y + 17, class_="name"),
         *notes,
         class_=node.style,
     )
@@ -141,9 +149,7 @@ def _edge(route: list[Box], upward: bool, roles: str) -> list[Element]:
 
 def graph(kernel: Kernel, fold: Folder, link: Linker) -> Element | None:
     flow = Dataflow(kernel, fold)
-    boxes = {
-        node: Box(_WIDTH, _TITLE_HEIGHT + len(node.notes) * _NOTE_HEIGHT) for node in flow.nodes
-    }
+    boxes = {node: _box(node) for node in flow.nodes}
     if not boxes:
         return None
     drawing = lay_out(list(boxes.values()), [(boxes[a], boxes[b]) for a, b in flow.edges])

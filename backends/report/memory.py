@@ -1,9 +1,11 @@
 """The sections on memory: parameters, buffers, shared memory, staging and writes."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from itertools import groupby
 
-from ...analyses.memory.facts import Buffer, SharedRegion
+from ...analyses.memory.facts import Buffer, ParameterField, SharedRegion
 from . import words
 from .descriptor import Kernel
 from .document import Link, Section, Table, Text
@@ -14,7 +16,7 @@ from .words import clauses, known, lines_link
 def memory_sections(kernel: Kernel, fold: Folder) -> Iterator[Section]:
     yield Section("Loops", [_loops(kernel)])
     yield Section("Parameters", [_parameters(kernel, fold)])
-    yield Section("Buffers", [_buffers(kernel)])
+    yield Section("Buffers", [_buffers(kernel, fold)])
     yield Section("Shared memory", [_shared_variables(kernel), _regions(kernel, fold)])
     yield Section("Asynchronous copies", [_copies(kernel, fold), _barriers(kernel)])
     yield Section("wgmma descriptors", [_descriptors(kernel, fold)])
@@ -36,21 +38,26 @@ def _loops(kernel: Kernel) -> Table:
 
 
 def _parameters(kernel: Kernel, fold: Folder) -> Table:
-    several = len({field.parameter for field in kernel.parameters}) > 1
+    """The fields of a struct by their bytes; parameters of one field by their names."""
+    fields = Counter(field.parameter for field in kernel.parameters)
+
+    def likeness(field: ParameterField) -> Hashable:
+        whole = fields[field.parameter] == 1
+        return field.use, field.size if whole else (field.parameter, field.buffer)
+
     rows: list[list[Text]] = []
-    for group in fold.runs(
-        kernel.parameters, lambda field: (field.parameter, field.use, field.buffer)
-    ):
-        first = group[0]
+    for _, alike in groupby(kernel.parameters, likeness if fold.enabled else id):
+        group = list(alike)
+        first, last = group[0], group[-1]
         rows.append(
             [
-                words.byte_ranges([(first.offset, group[-1].offset + group[-1].size)]),
+                words.byte_ranges([(first.offset, last.offset + last.size)]),
                 first.use.replace("_", " "),
-                lines_link(first.lines[:1]),
-                first.buffer or (first.parameter if several else ""),
+                lines_link(min(field.lines, default=0) for field in group),
+                words.names(field.parameter for field in group),
             ]
         )
-    return Table(("bytes", "use", "line", "name"), rows)
+    return Table(("bytes", "use", "loaded in", "parameter"), rows)
 
 
 def _use(buffer: Buffer) -> str:
@@ -63,18 +70,21 @@ def _use(buffer: Buffer) -> str:
     )
 
 
-def _buffers(kernel: Kernel) -> Table:
-    rows: list[list[Text]] = [
-        [
-            Link(buffer.name, buffer.lines),
-            buffer.space,
-            clauses(buffer.read and "read", buffer.written and "written", separator=", "),
-            clauses(buffer.traffic),
-            words.percent(buffer.share),
-            _use(buffer),
-        ]
-        for buffer in kernel.buffers
-    ]
+def _buffers(kernel: Kernel, fold: Folder) -> Table:
+    rows: list[list[Text]] = []
+    groups = fold.all(kernel.buffers, lambda buffer: replace(buffer, name="", lines=(0, 0)))
+    for group in groups:
+        buffer, each = group[0], " each" * (len(group) > 1)
+        rows.append(
+            [
+                Link(words.names(other.name for other in group), span(b.lines for b in group)),
+                buffer.space,
+                clauses(buffer.read and "read", buffer.written and "written", separator=", "),
+                f"{buffer.traffic}{each}" if buffer.traffic else "",
+                words.percent(buffer.share) + each if buffer.share else "",
+                _use(buffer),
+            ]
+        )
     return Table(("buffer", "space", "use", "traffic", "share", "bytes that one block uses"), rows)
 
 
@@ -89,10 +99,12 @@ def _shared_variables(kernel: Kernel) -> str:
     )
 
 
-def handover(region: SharedRegion) -> str:
+def handover(*alike: SharedRegion) -> str:
+    region = alike[0]
     if region.kind == "mbarriers":
         return "mbarriers"
-    origin = clauses(series(region.from_gemms, "G"), *region.from_buffers, separator=", ")
+    buffers = words.names(name for other in alike for name in other.from_buffers)
+    origin = clauses(series(region.from_gemms, "G"), buffers, separator=", ")
     return clauses(
         region.kind,
         origin and f"from {origin}",
@@ -106,7 +118,9 @@ def region_groups(kernel: Kernel, fold: Folder) -> list[dict[int, SharedRegion]]
 
     def likeness(pair: tuple[int, SharedRegion]) -> Hashable:
         _, region = pair
-        return region.buffer, handover(region), region.bytes_written, region.permutation
+        route = (region.kind, region.buffer, region.from_gemms, region.to_gemms)
+        inputs = region.to_gemms and region.from_buffers
+        return route, inputs, region.bytes_written, region.bytes_read, region.permutation
 
     return [dict(group) for group in fold.all(enumerate(kernel.shared_regions, 1), likeness)]
 
@@ -115,6 +129,8 @@ def _regions(kernel: Kernel, fold: Folder) -> Table:
     rows: list[list[Text]] = []
     for group in region_groups(kernel, fold):
         region = group[min(group)]
+        each = " to each" * (len(group) > 1)
+        sizes = f"{region.bytes_written} bytes written{each}, {region.bytes_read} of them read"
         ranges = [pair for other in group.values() for pair in other.ranges]
         rows.append(
             [
@@ -122,11 +138,10 @@ def _regions(kernel: Kernel, fold: Folder) -> Table:
                 lines_link(span(other.live for other in group.values())),
                 words.byte_ranges([span(ranges)]) if ranges else "?",
                 clauses(
-                    handover(region),
+                    handover(*group.values()),
                     len(kernel.shared_variables) > 1 and f"in {region.buffer}",
                     not region.exact and "one stage or a part of it",
-                    region.kind != "mbarriers"
-                    and f"{region.bytes_written} bytes written, {region.bytes_read} of them read",
+                    region.bytes_written and region.kind != "mbarriers" and sizes,
                 ),
             ]
         )
@@ -137,18 +152,19 @@ def _regions(kernel: Kernel, fold: Folder) -> Table:
             ("read", region.read_lines, region.readers, region.read_address),
         ):
             if lines:
-                where = [Link(verb, span([lines])), f" by {threads}, first at {address}"]
+                by = "all threads" if threads == "all" else threads
+                where = [Link(verb, span([lines])), f" by {by}, first at {address}"]
                 rows.append(["", "", "", where])
         if region.permutation:
-            rows.append(["", "", "", region.permutation])
+            rows.append(["", "", "", f"a loaded word was stored by {region.permutation}"])
     return Table(("region", "live in lines", "bytes", "hand-over"), rows)
 
 
 def _copies(kernel: Kernel, fold: Folder) -> Table:
     rows: list[list[Text]] = []
-    for group in fold.runs(
+    for group in fold.all(
         kernel.copies,
-        lambda c: (c.kind, c.source, c.destination, c.bytes, c.barrier, c.commit_line, c.wait_line),
+        lambda c: (c.kind, c.destination, c.bytes, c.barrier, c.commit_line, c.wait_line),
     ):
         copy = group[0]
         joined = copy.barrier and f"on {copy.barrier}"
@@ -159,9 +175,10 @@ def _copies(kernel: Kernel, fold: Folder) -> Table:
                 known(copy.bytes),
                 lines_link([copy.commit_line]),
                 lines_link([copy.wait_line]),
-                lines_link([copy.consumer_line]),
+                lines_link(other.consumer_line for other in group),
                 clauses(
-                    f"{copy.source} -> {copy.destination} at {copy.destination_address}",
+                    f"{words.names(other.source for other in group)} -> {copy.destination}",
+                    f"{'first at' if len(group) > 1 else 'at'} {copy.destination_address}",
                     joined,
                     separator=", ",
                 ),

@@ -1,12 +1,15 @@
 """How the reports spell counts, ranges and places."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from ...analyses.memory.facts import Range, Stride
+from ...analyses.union_find import grouped
 from .document import Link, Text
-from .folding import span
+from .folding import series, span
 
 _MOST_LISTED = 4
+_NUMBERED = re.compile(r"(?<=_)(0|[1-9]\d{0,8})$")
 
 
 def counted(count: int, noun: str) -> str:
@@ -30,6 +33,17 @@ def listed(words: Iterable[str], most: int = _MOST_LISTED) -> str:
     words = list(words)
     rest = [f"and {len(words) - most} more"] if len(words) > most + 1 else words[most:]
     return ", ".join([*words[:most], *rest])
+
+
+def names(found: Iterable[str]) -> str:
+    """`a, b`, or `param_7-15` for names that differ only in a final number."""
+    found = list(dict.fromkeys(found))
+    parts: list[str] = []
+    for group in grouped(found, lambda name: _NUMBERED.sub("", name)):
+        numbers = [int(match[0]) for name in group if (match := _NUMBERED.search(name))]
+        many = len(numbers) == len(group) > 2
+        parts += [series(numbers, _NUMBERED.sub("", group[0]))] if many else group
+    return listed(parts)
 
 
 def inclusive(ends: Sequence[int]) -> str:
