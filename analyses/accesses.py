@@ -14,7 +14,7 @@ from ..dialects import ptx
 from ..dialects.fragments import ELEMENT_BITS, Role
 from .addresses import Addresses
 from .arithmetic import Derived, shift_right
-from .descriptors import decode, descriptor_operands
+from .descriptors import MatrixDescriptor, decode, descriptor_operands
 from .expressions import ZERO, Expression, Mask, Opaque, Parameter, Symbol, Term
 from .values import pointer_in
 
@@ -42,6 +42,8 @@ class Access:
     threads: Mask
     coordinates: tuple[Expression, ...] = ()
     """In a texture, surface or tensor."""
+    descriptor: MatrixDescriptor | None = None
+    """With one, `size` spans the gaps in its tile too."""
 
     @cached_property
     def base(self) -> Term | None:
@@ -114,7 +116,7 @@ def _accesses(addresses: Addresses, op: ptx.InstructionOp) -> Iterator[Access]:
                 before = int(np.min(found.start.constant % row))
                 end = (before + int(found.offsets().max())) // row * row + row
                 start, size = found.start - before, end
-            yield replace(access("descriptor", "r", start, size), space="shared")
+            yield replace(access("descriptor", "r", start, size), space="shared", descriptor=found)
     elif opcode == "tcgen05" and modifiers[0] not in ("mma", "cp"):
         if modifiers[0] in ("alloc", "commit") and places:
             kind, size = ("store", 4) if modifiers[0] == "alloc" else ("mbarrier", 8)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -10,12 +9,13 @@ import numpy as np
 from xdsl.ir import Block, Operation
 
 from ..dialects import ptx
-from .arithmetic import Derived, derive, divide, is_uniform
+from .arithmetic import Derived, is_uniform
 from .control_flow import ControlFlow, Loop, terminator
-from .expressions import ONE, ZERO, Bounds, Expression, Given, Mask, Opaque, Product, Term, Trip
+from .counters import LoopValues
+from .expressions import ONE, Bounds, Expression, Given, Mask, Opaque, Product, Term, Trip
 from .formulas import spell
 from .thread_block import Shape, ThreadBlock
-from .values import Leaves, LoopValues, Values, block_of, is_instruction, is_only_way_in
+from .values import Leaves, is_instruction, is_only_way_in
 
 
 class Addresses:
@@ -26,10 +26,8 @@ class Addresses:
         self.block = ThreadBlock.of(function, block)
         self.flow = ControlFlow(function)
         self.leaves = Leaves(function, self.block)
-        self._values = (LoopValues if solve_loops else Values)(self.leaves, self.flow)
-        self._trips: dict[Loop, Expression | None] = {}
+        self._values = LoopValues(self.leaves, self.flow, solves=solve_loops)
         self._reachable: dict[Block, set[Block]] = {}
-        self._exits: dict[Block, list[ptx.InstructionOp]] = {}
         self._conditions: dict[Block, tuple[Expression, ...]] = {}
 
     def value(self, operand: ptx.Operand) -> Expression:
@@ -43,9 +41,7 @@ class Addresses:
 
     def guard(self, op: Operation) -> Expression:
         """1 where the op's own predicate lets it run."""
-        if not is_instruction(op) or op.guard is None:
-            return ONE
-        return self.value(op.guard) if op.form.guard else ONE - self.value(op.guard)
+        return self._values.guard(op)
 
     def may_hold(self, predicate: Expression) -> Mask:
         return self.block.everyone & (predicate.bounds[1] > 0)
@@ -106,7 +102,7 @@ class Addresses:
             for leaf in value.leaves - seen:
                 seen.add(leaf)
                 if isinstance(leaf, Trip) and not in_one_trip:
-                    work += [condition for _, condition in self._ways_out(leaf.loop)]
+                    work += [condition for _, condition in self._values.ways_out(leaf.loop)]
         return True
 
     def run_together(self, place: Block | Operation, threads: Mask) -> bool:
@@ -117,7 +113,9 @@ class Addresses:
         earlier, controllers = self.flow.predecessors(block), self.flow.controllers(block)
         for above in earlier:
             earlier += [b for b in self.flow.predecessors(above) if b not in earlier]
-            deciding += self._conditions_within(terminator(above)) if self._exits_in(above) else ()
+            deciding += (
+                self._conditions_within(terminator(above)) if self._values.exits_in(above) else ()
+            )
         for above in controllers:
             controllers += [b for b in self.flow.controllers(above) if b not in controllers]
             deciding += [taken for _, taken in self.edge_conditions(above)]
@@ -144,17 +142,7 @@ class Addresses:
 
     def trips(self, loop: Loop) -> Expression | None:
         """How often the header runs each time that a thread enters the loop."""
-        if loop not in self._trips:
-            ways = list(self._ways_out(loop))
-            self._trips[loop] = None
-            if len(ways) == 1 and all(self.flow.dominates(ways[0][0], b) for b in loop.latches):
-                last = _first_trip_with(ways[0][1], self.leaves.trip(loop))
-                varying = [t.value for t in last.unresolved] if last is not None else []
-                if last is not None and not any(
-                    v is None or block_of(v) in loop.blocks for v in varying
-                ):
-                    self._trips[loop] = last + 1
-        return self._trips[loop]
+        return self._values.trips(loop)
 
     def limits(self, value: Expression) -> dict[Term, Bounds]:
         """For `Expression.bounds_with`: the trips of the loops that a value depends on."""
@@ -166,35 +154,11 @@ class Addresses:
 
     def edge_conditions(self, block: Block) -> list[tuple[Block, Expression]]:
         """Each successor, and the predicate that leads there."""
-        branch = terminator(block)
-        if isinstance(branch, ptx.CondBraOp):
-            taken = self.value(branch.operands[0])
-            taken = taken if branch.taken_when else ONE - taken
-            return list(zip(branch.successors, (taken, ONE - taken), strict=True))
-        if isinstance(branch, ptx.BrxOp):
-            index = self.value(branch.operands[0])
-            return [
-                (successor, derive("eq", index - n, ZERO, bits=32))
-                for n, successor in enumerate(branch.successors)
-            ]
-        return [(successor, ONE) for successor in branch.successors]
-
-    def _ways_out(self, loop: Loop) -> Iterator[tuple[Block, Expression]]:
-        for block in sorted(loop.blocks, key=self.flow.index.__getitem__):
-            if not loop.blocks.issuperset(terminator(block).successors):
-                edges = self.edge_conditions(block)
-                yield from ((block, taken) for to, taken in edges if to not in loop.blocks)
-            yield from ((block, self.guard(op)) for op in self._exits_in(block))
-
-    def _exits_in(self, block: Block) -> list[ptx.InstructionOp]:
-        if block not in self._exits:
-            ops = filter(is_instruction, block.ops)
-            self._exits[block] = [op for op in ops if op.opcode in ("ret", "exit", "trap")]
-        return self._exits[block]
+        return self._values.edge_conditions(block)
 
     def _conditions_within(self, op: Operation) -> list[Expression]:
         assert op.parent is not None
-        exits = self._exits_in(op.parent)
+        exits = self._values.exits_in(op.parent)
         if exits and op is not op.parent.last_op:
             exits = [e for e in exits if e.guard is not None and self._precedes(e, op)]
         found = [ONE - self.guard(earlier) for earlier in exits]
@@ -243,28 +207,3 @@ class Addresses:
                         reaching[successor] = reaching[successor] | more
                         changed = True
         return reaching
-
-
-def _first_trip_with(predicate: Expression, trip: Trip) -> Expression | None:
-    """Where the predicate compares a counter with something that the loop does not change."""
-    if len(predicate.terms) != 1 or not isinstance(test := predicate.terms[0], Derived):
-        return ZERO if predicate == ONE else None
-    negated = predicate == ONE - Expression.of(test)
-    if test.name not in ("lt", "eq") or not (negated or predicate.term):
-        return None
-    difference = test.operands[0] - test.operands[1]
-    step = difference.coefficient(trip)
-    start = difference - step * Expression.of(trip)
-    if trip in start.leaves or trip in step.leaves or step == ZERO:
-        return None
-    if test.name == "eq":
-        last = divide("div", -start, step, 64, signed=True)
-        missed = start.known is not None and step.known is not None and last * step != -start
-        return None if negated or missed or np.any(last.bounds[1] < 0) else last
-    if not negated:
-        start, step = -start - 1, -step
-    # The loop is left once start + step * trip >= 0.
-    if np.any(step.bounds[1] <= 0):
-        return None
-    last = derive("div", step - 1 - start, step, bits=64)
-    return derive("max", last, ZERO, bits=64)

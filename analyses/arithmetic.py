@@ -8,6 +8,7 @@ Index arithmetic of 32 bits or more is taken not to overflow. Predicates are 0 o
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,6 +37,7 @@ from .expressions import (
 )
 
 SHARED_ADDRESS_LIMIT = 1 << 18
+LONGEST_RING = 64
 
 
 @dataclass(eq=False)
@@ -187,15 +189,22 @@ def _result_bounds(name: str, operands: list[Bounds], bits: int, signed: bool) -
             return type_bounds(bits, signed)
 
 
-def _tabulated(name: str, operands: tuple[Expression, ...], bits: int, signed: bool):
-    """A function of one ring is another ring."""
+def _tabulated(
+    name: str, operands: tuple[Expression, ...], bits: int, signed: bool
+) -> Expression | None:
+    """A function of one loop's rings is another ring."""
     terms = {term for operand in operands for term in operand.terms}
+    rings = [term for term in terms if isinstance(term, Ring)]
     uniform = all(isinstance(n, int) for operand in operands for n in operand.parts.values())
-    if len(terms) != 1 or not uniform or not isinstance(term := terms.pop(), Ring):
+    if not uniform or len(rings) < len(terms) or len({term.trip for term in rings}) != 1:
         return None
-    given: Given = {term: np.array(term.values, np.int64)}
+    restart = max(term.restart for term in rings)
+    length = restart + math.lcm(*(len(term.values) - term.restart for term in rings))
+    if length > LONGEST_RING:
+        return None
+    given: Given = {rings[0].trip: np.arange(length, dtype=np.int64)}
     values = _fold(name, [operand.evaluate(given) for operand in operands], bits, signed)
-    return ring(term.trip, tuple(np.ravel(values).tolist()), term.restart)
+    return ring(rings[0].trip, tuple(np.ravel(values).tolist()), restart)
 
 
 def derive(name: str, *operands: Expression, bits: int, signed: bool = True) -> Expression:
@@ -309,6 +318,8 @@ def bitwise(name: str, a: Expression, b: Expression, bits: int) -> Expression:
 def divide(name: str, a: Expression, b: Expression, bits: int, signed: bool) -> Expression:
     """`div` or `rem`."""
     divisor = b.integer
+    if divisor == 1 or (divisor == -1 and signed):
+        return a * divisor if name == "div" else ZERO
     if a.terms and divisor and divisor > 0 and bits >= 32 and np.all(a.bounds[0] >= 0):
         quotient = a.mapped(lambda n: n // divisor)
         if not (remainder := a - quotient * divisor).terms:
@@ -368,10 +379,8 @@ def substitute(value: Expression, leaves: Mapping[Term, Expression]) -> Expressi
             if isinstance(term, Derived):
                 operands = [of_expression(operand) for operand in term.operands]
                 done[term] = apply(term.name, operands, term.bits, term.signed)
-            elif isinstance(term, Ring) and (trip := leaves[term.trip].known) is not None:
-                done[term] = Expression.of(term.evaluate({term.trip: trip}))
             elif isinstance(term, Ring):
-                done[term] = _shifted(term, leaves[term.trip])
+                done[term] = _ring_at(term, leaves[term.trip])
         return done[term]
 
     def of_expression(expression: Expression) -> Expression:
@@ -388,10 +397,13 @@ def substitute(value: Expression, leaves: Mapping[Term, Expression]) -> Expressi
     return of_expression(value)
 
 
-def _shifted(term: Ring, trip: Expression) -> Expression:
-    """A ring as it was one trip earlier. Its first value is then a guess."""
-    assert trip == Expression.of(term.trip) - 1
-    return ring(term.trip, (term.values[-1], *term.values), term.restart + 1)
+def _ring_at(term: Ring, trip: Expression) -> Expression:
+    if (known := trip.known) is not None:
+        return Expression.of(term.evaluate({term.trip: known}))
+    if trip == Expression.of(term.trip) - 1:
+        # The value before the first is a guess.
+        return ring(term.trip, (term.values[-1], *term.values), term.restart + 1)
+    return Expression.of(term)
 
 
 def is_uniform(value: Expression, threads: Mask) -> bool:

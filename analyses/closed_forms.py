@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -118,14 +118,20 @@ def _bit_fields(name: str, table: Vector, present: Mask, xor: bool = False) -> l
         both = present[having] & present[having - bit]
         row, column = divmod(int(both.argmax()), both.shape[1])
         high, low = int(table[having[row], column]), int(table[having[row] - bit, column])
-        if not both[row, column] or not (stride := high ^ low if xor else high - low):
-            continue
-        divisor, last = bit, fields[-1] if fields else None
-        if last and last.divisor * (last.size or 0) == bit:
-            carries = xor and last.stride & last.stride - 1
-            if last.stride * bit == stride * last.divisor and not carries:
-                divisor, stride = last.divisor, fields.pop().stride
-        fields.append(Field(name, divisor, 2 * bit // divisor if 2 * bit < count else None, stride))
+        # In a swizzle, one bit of an index may go to several of the value.
+        strides = [(high ^ low) & 1 << n for n in range(63)] if xor else [high - low]
+        for stride in filter(None, strides if both[row, column] else ()):
+            field = Field(name, bit, 2, stride)
+            for below in fields:
+                if (
+                    below.divisor * (below.size or 0) == bit
+                    and below.stride * bit == stride * below.divisor
+                ):
+                    fields.remove(field := below)
+                    break
+            fields.append(
+                replace(field, size=2 * bit // field.divisor if 2 * bit < count else None)
+            )
     return fields
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -45,6 +46,16 @@ class MatrixDescriptor:
         if self.transposed and not self.swizzle:
             across, down = down, across
         return fast % width + fast // width * across + slow % 8 * width + slow // 8 * down
+
+    @cached_property
+    def chunks(self) -> Vector:
+        """The offsets of its pieces of 16 bytes."""
+        offsets = self.offsets()
+        return np.unique(offsets[offsets % 16 == 0])
+
+    def swizzled(self, addresses: Vector) -> Vector:
+        """Where the bytes with these plain addresses lie."""
+        return addresses ^ (addresses >> 3 & max(self.swizzle - 16, 0))
 
 
 def descriptor_operands(op: ptx.WgmmaOp) -> dict[Literal["a", "b"], ptx.Operand]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Generator
 from functools import cached_property
 from typing import TypeAlias, TypeGuard
@@ -10,13 +11,11 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ..dialects import ptx
 from . import integer_instructions
-from .arithmetic import SHARED_ADDRESS_LIMIT, extend, ring, select, substitute
+from .arithmetic import SHARED_ADDRESS_LIMIT, extend, select
 from .control_flow import ControlFlow, Loop, incoming, terminator
 from .expressions import (
     ONE,
-    ZERO,
     Expression,
-    Given,
     Opaque,
     Parameter,
     Register,
@@ -25,11 +24,10 @@ from .expressions import (
     Trip,
     common_part,
     type_bounds,
-    wrapped,
 )
 from .thread_block import ThreadBlock
 
-MOST_PRODUCTS, MOST_FACTORS, MOST_DEPTH, LONGEST_RING = 48, 6, 24, 64
+MOST_PRODUCTS, MOST_FACTORS, MOST_DEPTH = 48, 6, 24
 
 Edge: TypeAlias = tuple[Block, SSAValue]
 Steps: TypeAlias = Generator[SSAValue, Expression, Expression]
@@ -143,7 +141,7 @@ def pointer_in(value: Expression) -> Term | None:
     return min(ranked, key=lambda entry: entry[0])[1] if ranked else None
 
 
-def _pointer_part(value: Expression) -> Expression:
+def pointer_part(value: Expression) -> Expression:
     pointer = pointer_in(value)
     return value.keeping(lambda product: product == (pointer,))
 
@@ -152,8 +150,8 @@ class _Unsolved(Exception):
     """An operand has no expression."""
 
 
-class Values:
-    """One trip at a time: what a loop carries is opaque. `LoopValues` goes on from here."""
+class Values(ABC):
+    """All but what loops carry, which `LoopValues` adds."""
 
     def __init__(self, leaves: Leaves, flow: ControlFlow):
         self.leaves, self.flow = leaves, flow
@@ -256,7 +254,7 @@ class Values:
         if isinstance(op, ptx.LdOp):
             address = read(op.address)
             symbol, size = pointer_in(address), bits // 8
-            offset = (address - _pointer_part(address)).integer
+            offset = (address - pointer_part(address)).integer
             if not isinstance(symbol, Symbol) or symbol.name not in self.leaves.parameters:
                 return []
             if offset is None or not 1 <= size <= 8:
@@ -287,9 +285,8 @@ class Values:
             return (yield from self._carried(value, loop, edges))
         return (yield from self._merged(value, edges))
 
-    def _carried(self, value: BlockArgument, loop: Loop, edges: list[Edge]) -> Steps:
-        yield from ()
-        return opaque(value, "it changes irregularly from trip to trip")
+    @abstractmethod
+    def _carried(self, value: BlockArgument, loop: Loop, edges: list[Edge]) -> Steps: ...
 
     def _merged(self, value: BlockArgument, edges: list[Edge]) -> Steps:
         choices: list[Expression] = []
@@ -319,133 +316,8 @@ class Values:
                 return side
         return 2
 
-    def _unknown(self, value: SSAValue, reason: str, start: Expression) -> Expression:
-        return opaque(value, reason)
-
-
-class LoopValues(Values):
-    """Counters and advancing pointers are `start + step * Trip`; stages and parities are rings."""
-
-    def __init__(self, leaves: Leaves, flow: ControlFlow):
-        super().__init__(leaves, flow)
-        self._one_trip = Values(leaves, flow)
-
-    def _unknown(self, value: SSAValue, reason: str, start: Expression) -> Expression:
-        """An unknown offset still leaves the base known."""
-        base = _pointer_part(start)
-        if not base.terms:
-            return opaque(value, reason)
-        return base + Expression.of(Opaque(None, reason, line_of(value)))
-
-    def _next(self, value: BlockArgument, loop: Loop) -> Expression | None:
-        """What the value becomes, in terms of what the loop carried into this trip."""
-        found = {self._one_trip[v] for source, v in incoming(value) if source in loop.blocks}
-        return found.pop() if len(found) == 1 else None
-
-    def _carried(self, value: BlockArgument, loop: Loop, edges: list[Edge]) -> Steps:
-        reason = "it changes irregularly from trip to trip"
-        if not (entries := [edge for edge in edges if edge[0] not in loop.blocks]):
-            return opaque(value, reason)
-        start = yield from self._merged(value, entries)
-        if (following := self._next(value, loop)) is not None:
-            step = following - self._one_trip[value]
-            inputs = {term: term.value for term in step.unresolved if term.value is not None}
-            if not any(block_of(source) in loop.blocks for source in inputs.values()):
-                outside: dict[Term, Expression] = {}
-                for term, source in inputs.items():
-                    outside[term] = yield source
-                step = substitute(step, outside).wrap(ptx.width(value))
-                if ptx.width(value) > 1 or not step.parts:
-                    return start + step * Expression.of(self.leaves.trip(loop))
-            if (cycle := (yield from self._cycle(value, loop))) is not None:
-                return cycle
-            if self._is_lagging(value, loop):
-                latch = next(passed for source, passed in edges if source in loop.blocks)
-                if (lagged := self._lagged(start, (yield latch), loop)) is not None:
-                    return lagged.wrap(ptx.width(value))
-        if self._only_advances(value, loop):
-            return self._unknown(value, reason, start)
-        return opaque(value, reason)
-
-    def _is_lagging(self, value: BlockArgument, loop: Loop) -> bool:
-        """Whether the value only hands on something that does not in turn depend on it."""
-        members = [value]
-        for member in members:
-            if (rule := self._next(member, loop)) is None:
-                return False
-            for source in (term.value for term in rule.unresolved):
-                if isinstance(source, BlockArgument) and source.block is loop.header:
-                    if source is value:
-                        return False
-                    members += [source] * (source not in members)
-                elif source is None or block_of(source) in loop.blocks:
-                    return False
-        return True
-
-    def _lagged(self, start: Expression, handed: Expression, loop: Loop) -> Expression | None:
-        for term in handed.unresolved:
-            if term.value is None or block_of(term.value) in loop.blocks:
-                return None
-        trip = self.leaves.trip(loop)
-        earlier = substitute(handed, {trip: Expression.of(trip) - 1})
-        return earlier + (start - substitute(earlier, {trip: ZERO})) * ring(trip, (1, 0), 1)
-
-    def _cycle(
-        self, value: BlockArgument, loop: Loop
-    ) -> Generator[SSAValue, Expression, Expression | None]:
-        """Runs the few carried values that decide this one until they repeat."""
-        members, rules, state = [value], list[Expression](), list[int]()
-        for member in members:
-            starts = {v for source, v in incoming(member) if source not in loop.blocks}
-            rule = self._next(member, loop)
-            if rule is None or len(starts) != 1 or len(members) > 4:
-                return None
-            if (start := (yield starts.pop()).integer) is None:
-                return None
-            rules.append(rule)
-            state.append(start)
-            for leaf in rule.leaves:
-                source = leaf.value if isinstance(leaf, Opaque) else None
-                if not isinstance(source, BlockArgument) or source.block is not loop.header:
-                    return None
-                members += [source] * (source not in members)
-        terms = [self._one_trip[member].terms[0] for member in members]
-        states: list[list[int]] = []
-        while state not in states and len(states) < LONGEST_RING:
-            states.append(state)
-            given: Given = dict(zip(terms, state, strict=True))
-            numbers = [
-                wrapped(rule.evaluate(given), ptx.width(member))
-                for rule, member in zip(rules, members, strict=True)
-            ]
-            state = [number for number in numbers if isinstance(number, int)]
-            if len(state) < len(members):
-                return None
-        if state not in states:
-            return None
-        return ring(self.leaves.trip(loop), tuple(s[0] for s in states), states.index(state))
-
-    def _only_advances(self, value: BlockArgument, loop: Loop) -> bool:
-        """Whether every way round the loop adds something to the value, and replaces it nowhere."""
-        seen = [value]
-        for argument in seen:
-            for source, passed in incoming(argument):
-                if source not in loop.blocks:
-                    continue
-                found = self._one_trip[passed]
-                carried = [
-                    term.value
-                    for term in found.unresolved
-                    if isinstance(term.value, BlockArgument)
-                    and found.coefficient(term) == ONE
-                    and term.value.type == value.type
-                ]
-                if len(carried) != 1 or carried[0].block not in loop.blocks:
-                    return False
-                if carried[0] is not value and carried[0].block is loop.header:
-                    return False
-                seen += [carried[0]] * (carried[0] not in seen)
-        return True
+    @abstractmethod
+    def _unknown(self, value: SSAValue, reason: str, start: Expression) -> Expression: ...
 
 
 def is_only_way_in(flow: ControlFlow, source: Block, block: Block) -> bool:

@@ -12,7 +12,7 @@ from ...dialects import ptx
 from ...dialects.bulk import collector_paused
 from ..accesses import Access
 from ..control_flow import Loop, terminator
-from ..descriptors import decode, descriptor_operands
+from ..descriptors import descriptor_operands
 from ..expressions import Expression, Parameter, Register, Symbol, Trip
 from ..phases import find_phases
 from ..union_find import grouped
@@ -278,7 +278,7 @@ def _descriptors(kernel: KernelMemory) -> Iterator[facts.Descriptor]:
     for op, accesses in kernel.made_by.items():
         if isinstance(op, ptx.WgmmaOp):
             for role, access in zip(descriptor_operands(op), accesses, strict=True):
-                if (found := decode(kernel.addresses, op, role)) is None:
+                if (found := access.descriptor) is None:
                     yield facts.Descriptor(op.line, role, None, None, None, None, None, None, None)
                     continue
                 start: Expression = replace(access, address=found.start).offset

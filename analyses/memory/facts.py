@@ -1,8 +1,9 @@
 """
 What is known of a kernel's memory, as plain data.
 
-Offsets are bytes from a buffer's base, and a range is (start, end) without its end. GEMMs (`G3`) and
-shared regions (`S2`) are numbered from 1. Formulas are those of docs/addresses.md.
+Offsets are bytes from a buffer's base, and a range is (start, end) without its end. GEMMs (`G3`)
+and shared regions (`S2`) are numbered from 1.
+Formulas are those of docs/addresses.md.
 """
 
 from dataclasses import dataclass

@@ -90,6 +90,11 @@ class KernelMemory:
         return self._footprints[access]
 
     def buffer(self, access: Access) -> str:
+        """Each of the tensor maps that lie together counts as a buffer."""
+        place = access.offset.constant if access.kind == "tensor" and access.coordinates else 0
+        return self._base_name(access) + (f"+{place}" if isinstance(place, int) and place else "")
+
+    def _base_name(self, access: Access) -> str:
         base = access.base
         if isinstance(base, Symbol):
             return self.addresses.leaves.short_name(base.name)

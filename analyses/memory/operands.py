@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import ptx
 from ...dialects.fragments import Multiply, fragment
 from ..accesses import Access
-from ..descriptors import decode, descriptor_operands
+from ..descriptors import descriptor_operands
 from ..expressions import Product, Vector
 from ..gemms import Gemm, Step
 from ..thread_block import WARP
@@ -124,7 +124,7 @@ def _add_descriptor(
     access = kernel.made_by[op][0 if role == "a" else -1] if op in kernel.made_by else None
     if access is None:
         return
-    if (descriptor := decode(kernel.addresses, op, role)) is None:
+    if (descriptor := access.descriptor) is None:
         traced.undecoded.append(access)
         return
     offsets = descriptor.offsets() + int(np.min((descriptor.start - access.address).constant))

@@ -8,11 +8,9 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import Operation
 
-from ...dialects import ptx
 from ..accesses import Access
 from ..chains import discards_accumulator
 from ..closed_forms import fit, fit_tiles, linear
-from ..descriptors import decode
 from ..expressions import Expression, Product, Vector
 from ..formulas import multiple
 from ..thread_block import WARP
@@ -98,7 +96,9 @@ class Provenance:
                 "row": _joined([p[0] for p in places]),
                 "column": _joined([p[1] for p in places]),
             }
-            permutation = spell_map(_indices(role, pieces), results)
+            indices = _indices(role, pieces)
+            in_place = all(map(np.array_equal, indices.values(), results.values()))
+            permutation = _identity(role) if in_place else spell_map(indices, results)
         text = "its own accumulators" if number == own else f"the result of G{number}"
         source = Source("accumulator" if number == own else "gemm", text, gemm=number)
         return _finished(replace(source, permutation=permutation), steps, role)
@@ -195,12 +195,10 @@ class Provenance:
                 parts += form.parts
             elif form.fields:
                 parts.append(multiple(form, [self.addresses.spell(term, warp)]))
-        text, op = linear(parts), elements[0].access.op
-        if isinstance(op, ptx.WgmmaOp) and role != "c":
-            descriptor = decode(self.addresses, op, role)
-            if descriptor is not None and descriptor.swizzle:
-                text = f"swizzle{descriptor.swizzle}({text})"
-        return text, used
+        descriptor = elements[0].access.descriptor
+        if descriptor is not None and descriptor.swizzle:
+            return f"swizzle{descriptor.swizzle}({linear(parts)})", used
+        return linear(parts), used
 
     def _warp_strides(self, accesses: list[Access]) -> list[Stride]:
         """Where each warp's addresses are the first one's, moved as a whole."""
@@ -273,11 +271,15 @@ def _indices(role: Role, parts: Sequence[Piece | Loaded]) -> dict[str, Vector]:
     return {first: _joined([p.first for p in parts]), second: _joined([p.second for p in parts])}
 
 
+def _identity(role: Role) -> str:
+    return "row = {}, column = {}".format(*AXES[role])
+
+
 def _finished(source: Source, steps: Step, role: Role) -> Source:
     direct = Step.ARITHMETIC not in steps
     through = tuple((step.name or "").lower() for step in steps)
     text = source.description if direct else f"computed from {source.description}"
-    if source.permutation and source.permutation != "row = {}, column = {}".format(*AXES[role]):
+    if source.permutation and source.permutation != _identity(role):
         text += f" ({source.permutation})"
     if moves := [word for word in through if word != "arithmetic"]:
         text += f", through {', '.join(moves)}"

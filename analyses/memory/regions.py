@@ -54,7 +54,9 @@ class SharedMemory:
         self.kernel, self.addresses = kernel, kernel.addresses
         shared = [a for a in kernel.accesses if a.space == "shared" and a.kind != "mbarrier"]
         self._other_end = {a.op: a for a in kernel.accesses if a.op.opcode == "cp" and not a.writes}
-        self._tensors = [access for access in shared if access.kind == "tensor"]
+        self._landmarks = [
+            a for a in kernel.accesses if a.space == "shared" and a.kind in ("tensor", "mbarrier")
+        ]
         self._writers: dict[Region, Writers | None] = {}
         self.prints = {access: self._footprint(access) for access in shared}
         writes = [access for access in shared if access.writes]
@@ -74,11 +76,11 @@ class SharedMemory:
         source = self._other_end.get(write.op)
         epoch, loops = self.kernel.epochs[write.op], self.addresses.loops_around(write.op)
         if source is not None:
-            return write.base, source.base, tuple(loops)
+            return write.base, self.kernel.buffer(source), tuple(loops)
         return write.base, epoch, self.kernel.gemms_of(self.kernel.stored_from(write))
 
     def _footprint(self, access: Access) -> Footprint:
-        """A tensor copy is taken to fill its tile up to where the next one starts."""
+        """A tensor copy is taken to fill its tile up to the next tile or mbarrier."""
         if access.size is not None:
             return self.kernel.footprint(access)
         size = 16
@@ -90,7 +92,7 @@ class SharedMemory:
 
     @cached_property
     def _tensor_starts(self) -> set[int]:
-        prints = (footprint(self.addresses, replace(access, size=1)) for access in self._tensors)
+        prints = (footprint(self.addresses, replace(access, size=1)) for access in self._landmarks)
         return {start for found in prints for start, _ in found.ranges}
 
     def _suppliers(self, read: Access) -> list[int]:

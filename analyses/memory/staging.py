@@ -120,16 +120,20 @@ class Staging:
         if block.origin in ("assumed", "maxntid"):
             # Warps that a real launch may lack must not be blamed.
             threads = block.first_warp(threads)
-        if (starts := self.run.evaluate(access.address)) is None:
+        descriptor = access.descriptor
+        if (
+            starts := self.run.evaluate(descriptor.start if descriptor else access.address)
+        ) is None:
             return None
-        steps = np.arange(0, min(size, SHARED_ADDRESS_LIMIT), _WORD)
-        words = ((np.unique(starts[threads])[:, None] + steps) // _WORD).ravel()
+        starts = np.unique(starts[threads])[:, None]
+        if descriptor is None:
+            words = (starts + np.arange(0, min(size, SHARED_ADDRESS_LIMIT), _WORD)).ravel() // _WORD
+        else:
+            words = descriptor.swizzled((starts + descriptor.chunks).ravel()) // _WORD
         return words[(words >= 0) & (words < len(self._owner))]
 
     def _read(self, access: Access, threads: Mask) -> None:
-        # A descriptor's size spans the gaps in its tile.
-        size = 16 if access.kind == "descriptor" else access.size or 16
-        if not self.flights or (words := self._words(access, threads, size)) is None:
+        if not self.flights or (words := self._words(access, threads, access.size or 16)) is None:
             return
         for number in map(int, np.unique(self._owner[words])):
             if number >= 0:
