@@ -50,7 +50,9 @@ def report(
         shape = None if block is None else dimensions(",".join(map(str, sizes)))
     except argparse.ArgumentTypeError as error:
         raise PtxError(f"block: {error}") from None
-    return json.loads(render(Report(schema=1, kernels=_kernels(module, entry, shape)), "json"))
+    return json.loads(
+        render(Report(schema=1, kernels=describe_module(module, entry, shape)), "json")
+    )
 
 
 def _chosen(module: ModuleOp, entry: str | None) -> list[ptx.FuncOp]:
@@ -62,7 +64,9 @@ def _chosen(module: ModuleOp, entry: str | None) -> list[ptx.FuncOp]:
     ] or functions
 
 
-def _kernels(module: ModuleOp, entry: str | None, block: Shape | None) -> tuple[Kernel, ...]:
+def describe_module(
+    module: ModuleOp, entry: str | None = None, block: Shape | None = None
+) -> tuple[Kernel, ...]:
     with collector_paused():
         memories = (KernelMemory(function, block) for function in _chosen(module, entry))
         return tuple(describe(memory, findings(memory)) for memory in memories)
@@ -77,7 +81,7 @@ class _Described(NamedTuple):
 def _describe_file(entry: str | None, block: Shape | None, form: str, path: Path) -> _Described:
     source = read_text(path) if form == "html" and path.suffix != ".mlir" else None
     module = load(path) if source is None else lift(source, str(path))
-    kernels = _kernels(module, entry, block)
+    kernels = describe_module(module, entry, block)
     if not kernels:
         print(f"{path}: note: there is no kernel or function to report", file=sys.stderr)
     return _Described(kernels, source if kernels else None)

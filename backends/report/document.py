@@ -70,7 +70,7 @@ def _text_table(table: Table) -> Iterator[str]:
     indent = sum(widths)
     for *cells, last in rows:
         lead = "".join(map(str.ljust, cells, widths))
-        for line in _wrapped(last, max(WIDTH - 2 - indent, 40)):
+        for line in _wrapped(last, max(WIDTH - 2 - indent, 24)):
             yield f"{lead:{indent}}{line}" if indent else line
             lead = ""
 

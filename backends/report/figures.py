@@ -114,9 +114,7 @@ def shared_maps(kernel: Kernel, link: Linker) -> Iterator[Element]:
             top, height = y[region.live[0]], max(y[region.live[1]] - y[region.live[0]], 4)
             start, end = map(axis.x, span(region.ranges))
             text = f"S{number} {handover(region)}"
-            label = (
-                shortened(text, int((end - start) / 6) + 1) if end - start > 80 else f"S{number}"
-            )
+            label = shortened(text, int((end - start) / 6.3)) if end - start > 80 else f"S{number}"
             parts.append(
                 link(
                     region.live,

@@ -125,15 +125,31 @@ def _node(node: Node, box: Box, link: Linker) -> Element:
     )
 
 
-def _edge(route: list[Box], upward: bool, roles: str) -> list[Element]:
-    def port(box: Box, toward: Box) -> float:
-        reach = box.width * 0.4
-        return box.x + max(-reach, min(reach, (toward.x - box.x) * 0.5 + 30 * upward))
+def _ports(routes: Sequence[list[Box]]) -> dict[tuple[Box, Box], float]:
+    """Where on a box the edge to another meets it: as near as may be, and clear of the others."""
+    partners: dict[tuple[Box, bool], set[Box]] = defaultdict(set)
+    for upper, lower in (pair for route in routes for pair in pairwise(route)):
+        partners[upper, False].add(lower)
+        partners[lower, True].add(upper)
+    ports: dict[tuple[Box, Box], float] = {}
+    for (box, _), others in partners.items():
+        share = box.width * 0.8 / len(others)
+        for number, other in enumerate(sorted(others, key=lambda other: other.x)):
+            start = box.x - box.width * 0.4 + number * share
+            slack = min(share / 2, 14)
+            ports[box, other] = min(
+                max((box.x + other.x) / 2, start + slack), start + share - slack
+            )
+    return ports
 
+
+def _edge(
+    route: list[Box], ports: dict[tuple[Box, Box], float], upward: bool, roles: set[str]
+) -> list[Element]:
     points = [
         point
         for upper, lower in pairwise(route)
-        for point in ((port(upper, lower), upper.y + upper.height), (port(lower, upper), lower.y))
+        for point in ((ports[upper, lower], upper.y + upper.height), (ports[lower, upper], lower.y))
     ]
     points = points[::-1] if upward else points
     path = "M{:.1f},{:.1f}".format(*points[0])
@@ -143,7 +159,7 @@ def _edge(route: list[Box], upward: bool, roles: str) -> list[Element]:
     return [
         tag("path", d=path, class_="edge"),
         tag("path", d=f"M{x:.1f},{y:.1f}l-3.5,{back}h7z", class_="arrow"),
-        tag("text", roles, x=x + 7, y=y + 3 + back, class_="note role"),
+        tag("text", ",".join(sorted(roles - {""})), x=x + 7, y=y + 3 + back, class_="note role"),
     ]
 
 
@@ -153,10 +169,11 @@ def graph(kernel: Kernel, fold: Folder, link: Linker) -> Element | None:
     if not boxes:
         return None
     drawing = lay_out(list(boxes.values()), [(boxes[a], boxes[b]) for a, b in flow.edges])
+    ports = _ports(drawing.routes)
     edges = (
         part
         for ((start, _), roles), route in zip(flow.edges.items(), drawing.routes, strict=True)
-        for part in _edge(route, route[0] is not boxes[start], ", ".join(sorted(roles - {""})))
+        for part in _edge(route, ports, route[0] is not boxes[start], roles)
     )
     nodes = tag("g", *(_node(node, box, link) for node, box in boxes.items()), text_anchor="middle")
     return svg(drawing.width, drawing.height, *edges, nodes, class_="graph")

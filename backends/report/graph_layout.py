@@ -88,19 +88,22 @@ def lay_out(boxes: Sequence[Box], edges: Sequence[tuple[Box, Box]]) -> Drawing:
         routes.append([upper, *wires, lower])
         for first, second in pairwise(routes[-1]):
             second.above.append(first)
-    top = 0.0
+    bottom = -_GAP_DOWN
     for layer in filter(None, layers):
-        height = max(box.height for box in layer)
         for box in layer:
             box.x = (
                 fmean([b.x for b in box.above], [b.width for b in box.above]) if box.above else 0
             )
-            box.y, box.height = top, box.height or height
         layer.sort(key=lambda box: box.x)
         _spread(layer)
-        top += height + _GAP_DOWN
+        # Edges that go far sideways need room to be told apart.
+        sideways = sum(max(abs(box.x - b.x) - 100, 0) for box in layer for b in box.above)
+        top, height = bottom + _GAP_DOWN + min(sideways / 12, 60), max(box.height for box in layer)
+        for box in layer:
+            box.y, box.height = top, box.height or height
+        bottom = top + height
     placed = [box for layer in layers for box in layer]
     left = min(box.x - box.width / 2 for box in placed)
     for box in placed:
         box.x -= left
-    return Drawing(max(box.x + box.width / 2 for box in placed), top - _GAP_DOWN, routes)
+    return Drawing(max(box.x + box.width / 2 for box in placed), bottom, routes)

@@ -29,7 +29,6 @@ def svg(width: float, height: float, *children: Child, class_: str = "") -> Elem
 
 
 def shortened(text: str, length: int) -> str:
-    """SVG does not wrap."""
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 

@@ -14,7 +14,7 @@ from .words import clauses, known, lines_link
 
 
 def memory_sections(kernel: Kernel, fold: Folder) -> Iterator[Section]:
-    yield Section("Loops", [_loops(kernel)])
+    yield Section("Loops", _loops(kernel, fold))
     yield Section("Parameters", [_parameters(kernel, fold)])
     yield Section("Buffers", [_buffers(kernel, fold)])
     yield Section("Shared memory", [_shared_variables(kernel), _regions(kernel, fold)])
@@ -24,17 +24,19 @@ def memory_sections(kernel: Kernel, fold: Folder) -> Iterator[Section]:
     yield Section("Unresolved", [_unresolved(kernel, fold)])
 
 
-def _loops(kernel: Kernel) -> Table:
-    rows: list[list[Text]] = [
-        [
-            f"trip@{loop.line}",
-            lines_link((loop.line, loop.last_line)),
-            series(loop.gemms, "G"),
-            clauses(loop.trips or "not known", loop.threads != "all" and f"run by {loop.threads}"),
-        ]
-        for loop in kernel.loops
-    ]
-    return Table(("counter", "lines", "GEMM", "trips"), rows)
+def _loops(kernel: Kernel, fold: Folder) -> list[Table | Text]:
+    rows: list[list[Text]] = []
+    others: list[str] = []
+    for loop in sorted(kernel.loops, key=lambda loop: loop.line):
+        if fold.enabled and not loop.gemms and loop.trips is None:
+            others.append(str(loop.line))
+            continue
+        threads = loop.threads != "all" and f"run by {loop.threads}"
+        lines = lines_link((loop.line, loop.last_line))
+        trips = clauses(loop.trips or "not known", threads)
+        rows.append([f"trip@{loop.line}", lines, series(loop.gemms, "G"), trips])
+    rest = f"Without a GEMM or a known trip count, by first line: {', '.join(others)}."
+    return [Table(("counter", "lines", "GEMM", "trips"), rows), rest if others else ""]
 
 
 def _parameters(kernel: Kernel, fold: Folder) -> Table:
@@ -54,7 +56,7 @@ def _parameters(kernel: Kernel, fold: Folder) -> Table:
                 words.byte_ranges([(first.offset, last.offset + last.size)]),
                 first.use.replace("_", " "),
                 lines_link(min(field.lines, default=0) for field in group),
-                words.names(field.parameter for field in group),
+                words.names(f.parameter.removeprefix(f"{kernel.name}_") for f in group),
             ]
         )
     return Table(("bytes", "use", "loaded in", "parameter"), rows)

@@ -32,7 +32,8 @@ def _summary(kernel: Kernel) -> str:
     place = words.clauses(
         kernel.file, kernel.kind == "func" and "a .func", kernel.target, separator=", "
     )
-    work = "no tensor-core multiply"
+    calls = kernel.prologue and any(name.startswith("call") for name in kernel.prologue.opcodes)
+    work = "no tensor-core multiply" + " outside its calls" * bool(calls)
     if kernel.mma:
         phases = words.counted(len(kernel.phases), "phase")
         work = f"{kernel.mma} mma in {phases}, {words.counted(len(kernel.gemms), 'GEMM')}"

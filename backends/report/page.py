@@ -11,7 +11,7 @@ from .document import Table, Text, pieces, plain
 from .figures import fragment_grids, shared_maps, weight_maps
 from .folding import Folder
 from .graph import graph
-from .markup import Child, Linker, tag
+from .markup import Child, Linker, shortened, tag
 from .outline import outline
 
 _CHUNK_LINES = 200
@@ -34,7 +34,10 @@ def as_html(report: Report, fold: Folder, sources: Mapping[str | None, str]) -> 
         tag("title", kernels[0].name if len(kernels) == 1 else f"{len(kernels)} kernels"),
         tag("style", style),
     )
-    index = (tag("a", k.name, href=f"#k{n}", title=k.file or "") for n, k in enumerate(kernels))
+    index = (
+        tag("a", shortened(k.name, 48), href=f"#k{n}", title=k.file or "")
+        for n, k in enumerate(kernels)
+    )
     main = tag(
         "main",
         tag("nav", *index) if len(kernels) > 1 else None,
@@ -52,7 +55,11 @@ def _article(kernel: Kernel, anchor: str, fold: Folder, link: Linker) -> Element
     titles = {f"{anchor}-{n}": title for n, title in enumerate(sections) if sections[title]}
     return tag(
         "article",
-        tag("header", tag("h1", link(kernel.lines, chapter.title)), tag("p", chapter.summary)),
+        tag(
+            "header",
+            tag("h1", link(kernel.lines, shortened(kernel.name, 120)), title=kernel.name),
+            tag("p", chapter.summary),
+        ),
         tag("nav", *(tag("a", title, href=f"#{name}") for name, title in titles.items())),
         *(tag("section", tag("h2", t), *sections[t], id=name) for name, t in titles.items()),
         id=anchor,

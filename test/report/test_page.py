@@ -21,8 +21,16 @@ def browser():
         pytest.skip("chromium and chromedriver are not on PATH")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    flags = """headless disable-gpu disable-quic no-first-run disable-background-networking
-        disable-component-update disable-sync window-size=1500,900""".split()
+    flags = [
+        "headless",
+        "disable-gpu",
+        "disable-quic",
+        "no-first-run",
+        "disable-background-networking",
+        "disable-component-update",
+        "disable-sync",
+        "window-size=1500,900",
+    ]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         flags.append("no-sandbox")
     for flag in flags:
