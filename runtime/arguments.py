@@ -29,7 +29,9 @@ class Image:
         shape, dtype = self.data.shape, self.data.dtype
         if len(shape) < 2 or shape[2:] not in ((), (1,), (2,), (4,)) or not self.data.size:
             raise PtxError("an image's shape is [height, width] or [height, width, 1, 2 or 4]")
-        if dtype not in (np.float16, np.float32) and (dtype.kind not in "iu" or dtype.itemsize > 4):
+        if dtype.name not in ("float16", "float32") and (
+            dtype.kind not in "iu" or dtype.itemsize > 4
+        ):
             raise PtxError("an image holds f16, f32 or integers of up to 32 bits")
 
     @property
@@ -64,22 +66,36 @@ class Surface(Image):
 
 @dataclass(frozen=True, eq=False)
 class TensorMap:
-    """A tiled `CUtensorMap` over `data`. `box` is in the order of `data.shape`."""
+    """A tiled `CUtensorMap` over `data`, or over a view of it with `shape` and `strides`.
+
+    All sizes are in NumPy's order, the innermost last. Strides are in bytes.
+    """
 
     data: Array
     box: tuple[int, ...]
     swizzle: int = 0
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
-        if not 1 <= len(self.box) == self.data.ndim <= 5:
+        view = self.view
+        if not 1 <= len(self.box) == view.ndim <= 5:
             raise PtxError("a tensor map has one to five dimensions, and a box size for each")
-        row = self.box[-1] * self.data.itemsize
+        row = self.box[-1] * view.itemsize
         if not all(1 <= size <= 256 for size in self.box) or row % 16:
             raise PtxError("box sizes are 1 to 256, and a box's row is a multiple of 16 bytes")
-        if self.data.ndim > 1 and self.data.shape[-1] * self.data.itemsize % 16:
-            raise PtxError("a tensor's row is a multiple of 16 bytes")
+        if view.strides[-1] != view.itemsize or any(step % 16 for step in view.strides[:-1]):
+            raise PtxError("a tensor's rows are contiguous, and a multiple of 16 bytes apart")
         if self.swizzle not in (0, 32, 64, 128) or 0 < self.swizzle < row:
             raise PtxError("swizzle is 0, 32, 64 or 128 bytes, and no less than a box's row")
+
+    @property
+    def view(self) -> Array:
+        shape = self.shape or self.data.shape
+        try:
+            return np.ndarray(shape, self.data.dtype, bytes_of(self.data), strides=self.strides)
+        except (TypeError, ValueError, OverflowError):
+            raise PtxError("the tensor map's shape and strides do not fit its buffer") from None
 
 
 Resource: TypeAlias = Array | Texture | Surface | TensorMap
@@ -149,13 +165,17 @@ def pack_arguments(
     return packed
 
 
+def _has_width(argument: object) -> bool:
+    """Python numbers and lists are the usual mistake."""
+    return isinstance(argument, np.generic | np.ndarray | Image | TensorMap)
+
+
 def _fields(argument: Argument, number: int) -> Iterator[tuple[int, Resource | np.generic]]:
     if isinstance(argument, Mapping):
         for offset, field in argument.items():
             yield from ((offset + inner, leaf) for inner, leaf in _fields(field, number))
         return
-    # Python numbers and lists are the usual mistake: they have no width.
-    if not issubclass(type(argument), np.generic | np.ndarray | Image | TensorMap):
+    if not _has_width(argument):
         raise PtxError(
             f"argument {number} is a Python {type(argument).__name__}; "
             "pass a NumPy array, or a NumPy scalar such as np.int32(1)"

@@ -120,7 +120,7 @@ def _compare_buffer(name: str, a: Array, b: Array) -> BufferComparison:
         a.size - len(differing),
         float(errors.max()),
         float(np.linalg.norm(errors) / scale) if errors.any() else 0.0,
-        tuple(map(int, np.unravel_index(differing[0], a.shape))),
+        tuple(map(int, np.unravel_index(int(differing[0]), a.shape))),
         (shown[0], shown[1]),
     )
 

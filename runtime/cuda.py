@@ -103,9 +103,9 @@ class _Card:
                 "cuModuleLoadDataEx", "cuModuleUnload", image, len(keys), keys, [log, len(log)]
             )
         except PtxError as error:
-            raise PtxError(
-                f"{error.message}\n{log.partition(bytes(1))[0].decode()}".strip()
-            ) from None
+            report = log.partition(b"\0")[0].decode(errors="replace").strip()
+            message = f"{error.message}; lines are those of the PTX as sent to the driver:"
+            raise PtxError(f"{message}\n{report}" if report else error.message) from None
         status, function = self.driver.cuModuleGetFunction(module, entry.encode())
         if status:
             raise PtxError(f"there is no kernel named '{entry}'")
@@ -195,13 +195,13 @@ class _Card:
         return self.create("cuTexObjectCreate", "cuTexObjectDestroy", resource, sampler, None)
 
     def _tensor_map(self, tensor: TensorMap) -> bytes:
-        driver, data = self.driver, tensor.data
+        driver, data = self.driver, tensor.view
         swizzle = f"{tensor.swizzle}B" if tensor.swizzle else "NONE"
         descriptor = self.call(
             "cuTensorMapEncodeTiled",
             getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * data.itemsize}"),
             data.ndim,
-            self._buffer(data),
+            self._buffer(tensor.data),
             [driver.cuuint64_t(size) for size in data.shape[::-1]],
             [driver.cuuint64_t(stride) for stride in data.strides[-2::-1] or (16,)],
             [driver.cuuint32_t(size) for size in tensor.box[::-1]],

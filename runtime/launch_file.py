@@ -119,10 +119,11 @@ class _ArgumentReader:
         view = _at_most_one(table, _VIEWS)
         if view == "tensor_map":
             options = table.table(view)
-            options.allow("box", "swizzle")
+            options.allow("box", "swizzle", "shape", "strides")
             box, swizzle = options.sizes("box"), options.get("swizzle", int, 0)
+            layout = {key: options.sizes(key) for key in ("shape", "strides") if key in options}
             with table.blamed(view):
-                return TensorMap(data, box, swizzle)
+                return TensorMap(data, box, swizzle, **layout)
         if view == "texture" and table.items[view] is not False:
             sampler = {} if table.items[view] is True else _sampler(table.table(view))
             with table.blamed(view):

@@ -122,7 +122,7 @@ class Execution:
         for which, threads, found, region, offsets in self.locate(space, addresses, size, False):
             values[which] = region.elements(size).take(offsets // size)
             if found == "shared":
-                self.machine.races.access(threads, offsets, size, self.op.line, **ordering)
+                self.machine.races.access(threads, offsets, size, self.op.line, None, **ordering)
         return values
 
     def store(self, space: str | None, addresses: Array, values: Array, **ordering: bool) -> None:
@@ -133,7 +133,7 @@ class Execution:
             checked = found == "shared" and races.enabled
             if checked:
                 changed = _differ(elements.take(index), new)
-                races.access(threads, offsets, size, self.op.line, changed=changed, **ordering)
+                races.access(threads, offsets, size, self.op.line, changed, **ordering)
             elements[index] = new
             if checked and not ordering.get("strong"):
                 message = "shared-memory race: another thread stores other data to the same bytes"

@@ -39,14 +39,14 @@ class Fragment:
         return self.coordinates.shape[1] * self.bits // max(self.bits, 32)
 
     @cached_property
-    def _shape(self) -> tuple[int, int, int]:
+    def shape(self) -> tuple[int, int, int]:
         """Products, rows and columns: Volta's shape has a product for each pair of quads."""
         return 4 if self.multiply.is_volta else 1, *fragment(self.multiply, self.role).shape
 
     @cached_property
     def _positions(self) -> Array:
         """Where each element of each thread lies in the flattened matrices."""
-        products, rows, columns = self._shape
+        products, rows, columns = self.shape
         product = np.arange(len(self.coordinates))[:, None] // 4 % products
         row, column = self.coordinates.transpose(2, 0, 1)
         return ((product * rows + row) * columns + column).reshape(-1)
@@ -58,7 +58,7 @@ class Fragment:
     def gather(self, registers: Sequence[Array]) -> Array:
         """The matrices' bit patterns."""
         elements = unpack(np.stack(registers, axis=1), self.bits).reshape(-1, len(self._positions))
-        return elements.take(self._holders, axis=1).reshape(-1, *self._shape[1:])
+        return elements.take(self._holders, axis=1).reshape(-1, *self.shape[1:])
 
     def scatter(self, bits: Array) -> Array:
         """The registers that hold these matrices, one in each row."""
@@ -81,7 +81,7 @@ def unpack(words: Array, bits: int) -> Array:
     """Split the last axis into elements of `bits` bits, the lowest first."""
     if bits >= 8:
         return words.view(f"u{bits // 8}")
-    shifts = np.arange(0, 8, bits, np.uint8)
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
     elements = words.view(np.uint8)[..., None] >> shifts & (1 << bits) - 1
     return elements.reshape(*words.shape[:-1], -1)
 
@@ -89,7 +89,7 @@ def unpack(words: Array, bits: int) -> Array:
 def pack(elements: Array, bits: int) -> Array:
     """The inverse of `unpack`, to 32-bit words or to f64."""
     if bits < 8:
-        shifts = np.arange(0, 8, bits, np.uint8)
+        shifts = np.arange(0, 8, bits, dtype=np.uint8)
         elements = (elements.reshape(-1, len(shifts)) << shifts).sum(axis=1, dtype=np.uint8)
     return elements.astype(f"u{max(bits // 8, 1)}", copy=False).view(f"u{max(bits // 8, 4)}")
 
@@ -105,7 +105,7 @@ def expand_sparse(a: Array, metadata: Array, selector: int, bits: int) -> tuple[
     run = 8 if bits >= 16 else 16
     indices = unpack(quads, 2).reshape(count, rows // 16, 8, -1, 2, run)
     indices = indices.transpose(0, 1, 4, 2, 3, 5).reshape(count, rows, units)
-    columns = np.arange(units) // 2 * 4 + indices
+    columns: Array = np.arange(int(units)) // 2 * 4 + indices
     if bits == 32:
         columns = columns[..., ::2] // 2
     elif bits == 4:

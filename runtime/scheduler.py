@@ -175,7 +175,10 @@ class Scheduler:
         x = self._execution(strand, step, operands)
         results: list[Array] = []
         if x.threads.count:
-            run(x)
+            try:
+                run(x)
+            except Fault as fault:
+                raise self._error(x.op, fault, x.threads) from None
             results = [
                 cast(array, register_type(value))
                 for value, array in zip(step.results, x.results, strict=False)
@@ -233,8 +236,9 @@ class Scheduler:
             strand.update(zip(block.args, values, strict=True))
             spinning = self.machine.polled and starts[block] <= index
             place = (*strand.frame.path, starts[block])
-            if not any(
-                spinning or key == place or (key < place and not other.waiting)
+            yields = spinning and (self.machine.timed_out or bool(self.stopped))
+            if not yields and not any(
+                key == place or (key < place and not other.waiting)
                 for (key, _), other in self.stopped.items()
             ):
                 return starts[block]
@@ -284,7 +288,7 @@ class Scheduler:
             caller = x.by(x.threads[which])
             caller.operands = [operand[which] for operand in x.operands]
             function = memory.function_at(address)
-            if function not in memory.frame_bytes or function.is_entry:
+            if function is None or function.is_entry or function not in memory.frame_bytes:
                 raise Fault("it calls an address that is no function", int(caller.threads.ids[0]))
             base = align(x.frame.top, 256 if memory.frame_bytes[function] >= 256 else 32)
             fresh = Frame(function, base, base + memory.frame_bytes[function], x.frame)

@@ -78,10 +78,11 @@ class Multiplier:
 
     def _through_f16(self, a: Array, stored: Array | None, b: Array, c: Array) -> Array:
         """fp8 `mma.sync`, which ptxas expands to two f16 multiplies from zero and an add."""
-        first = np.arange(a.shape[2]) & (4 if self.multiply.sparse else 2) == 0
+        first = np.arange(self.multiply.k) & (4 if self.multiply.sparse else 2) == 0
         lowest_bit = sum(f.min_exponent - f.fraction_bits for f in (self.a, self.b))
         # Small operands lose nothing when they are aligned, so BLAS gives the same sums.
-        bound = np.abs(a).max() * np.abs(b).max()
+        least = 2.0**F16.min_exponent
+        bound = np.abs(a).max(initial=least) * np.abs(b).max(initial=least)
         partial = np.zeros_like(c)
         for half in (first, ~first):
             x, y = a.compress(half, axis=2), b.compress(half, axis=1)

@@ -31,7 +31,7 @@ _TYPE_NUMBERS = {
 
 
 def encode(tensor: TensorMap, address: int) -> bytes:
-    data, fields = tensor.data, np.zeros((), LAYOUT)
+    data, fields = tensor.view, np.zeros((), LAYOUT)
     fields["global_address"] = address
     fields["global_stride"][: data.ndim - 1] = data.strides[-2::-1]
     fields["global_dim"][: data.ndim] = data.shape[::-1]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ..dialects.diagnostics import PtxError
 
@@ -66,7 +66,7 @@ class Table:
             raise self.error(f"'{key}' is missing")
         if type(value) is not kind and (kind, type(value)) != (float, int):
             raise self.error(f"expected {_KINDS[kind]}, found {value!r:.40}", key)
-        return value
+        return cast(T, value)
 
     def choice(self, key: str, *choices: str, required: bool = False) -> Any:
         """One of `choices`; the first is the default."""
@@ -79,8 +79,7 @@ class Table:
         """A positive integer, or a list of them."""
         if key not in self:
             raise self.error(f"'{key}' is missing")
-        value: Any = self.items[key]
-        sizes: Any = value if type(value) is list else [value]
+        sizes: list[Any] = self.items[key] if type(self.items[key]) is list else [self.items[key]]
         if not 1 <= len(sizes) <= 32 or not all(type(n) is int and n > 0 for n in sizes):
             raise self.error("expected a positive integer or a list of them", key)
         return tuple(sizes)

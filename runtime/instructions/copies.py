@@ -165,7 +165,7 @@ def bulk_copy(i: Instruction) -> Behaviour:
         x.threads.require((sizes | targets | sources) % _PIECE == 0, "misaligned bulk copy")
         x.threads.require(sizes <= x.machine.memory.shared_size, "out-of-bounds bulk copy")
         for index in np.flatnonzero(sizes).tolist():
-            steps = np.arange(0, sizes[index], _PIECE, np.int64)
+            steps = np.arange(0, int(sizes[index]), _PIECE)
             if receive:
                 data = _repeated(x, index, len(steps)).load(origin, sources[index] + steps, _PIECE)
                 receive(x, index, targets[index] + steps, data)
@@ -193,12 +193,12 @@ def _box(tensor: Any, corner: list[int]) -> tuple[str, Array, Array]:
         raise Fault(f"the operand is not a tensor map of {len(corner)} dimensions")
     if tensor["elemtype"] >= len(tensor_maps.ELEMENT_TYPES) or tensor["interleave_layout"]:
         raise Unsupported("interleaved and tf32 tensor maps are not implemented")
-    name = tensor_maps.ELEMENT_TYPES[tensor["elemtype"]]
+    name = tensor_maps.ELEMENT_TYPES[int(tensor["elemtype"])]
     strides = [dtype_of(name).itemsize, *tensor["global_stride"]]
     addresses, inside = np.array([tensor["global_address"]]), np.ones(1, np.bool_)
     for axis in reversed(range(len(corner))):
         step = max(int(tensor["element_stride"][axis]), 1) if axis else 1
-        index = corner[axis] + np.arange(0, min(tensor["box_dim"][axis], 256), step, np.int64)
+        index = corner[axis] + np.arange(0, min(int(tensor["box_dim"][axis]), 256), step)
         addresses = np.add.outer(addresses, index * strides[axis]).reshape(-1)
         inside = np.outer(inside, (index >= 0) & (index < tensor["global_dim"][axis])).reshape(-1)
     return name, addresses, inside
@@ -207,7 +207,7 @@ def _box(tensor: Any, corner: list[int]) -> tuple[str, Array, Array]:
 def _box_in_shared(tensor: Any, start: int, size: int, element: int) -> Array:
     """The addresses of a box's 16-byte pieces; a swizzle pads each row to its width."""
     row = int(tensor["box_dim"][0]) * element
-    width = tensor_maps.SWIZZLES[tensor["swizzle_mode"] & 3]
+    width = tensor_maps.SWIZZLES[int(tensor["swizzle_mode"]) & 3]
     if start % 128 or row % _PIECE or not size:
         raise Fault("misaligned tensor copy")
     rows, within = np.divmod(np.arange(0, size, _PIECE), row)

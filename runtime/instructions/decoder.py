@@ -22,6 +22,12 @@ from ..threads import Unsupported
 Reader = Callable[[Execution], Array]
 Writer = Callable[[Execution, Array], None]
 Action = Callable[[Execution], None]
+Elementwise = (
+    Callable[[Array], Array]
+    | Callable[[Array, Array], Array]
+    | Callable[[Array, Array, Array], Array]
+    | Callable[[Array, Array, Array, Array], Array]
+)
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 SCOPES = ("cta", "cluster", "gpu", "sys")
@@ -198,7 +204,7 @@ class Instruction:
     def targets(self) -> list[Writer]:
         return [writer(item) for item in ptx.items(self.arg(0))]
 
-    def computes(self, function: Callable[..., Array], *types: str) -> Behaviour:
+    def computes(self, function: Elementwise, *types: str) -> Behaviour:
         """The destination is `function` of the sources, which have these types."""
         if len(self.args) != 1 + len(types):
             raise Unsupported(f"it should have {1 + len(types)} operands")

@@ -9,7 +9,7 @@ from ...dialects import ptx
 from .. import floats
 from ..floats import F32, F64, FORMATS, Array, Format, decode, encode, flush, fma64, sum_to_odd
 from ..threads import Unsupported
-from .decoder import ROUNDINGS, Behaviour, Instruction, dtype_of, implements
+from .decoder import ROUNDINGS, Behaviour, Elementwise, Instruction, dtype_of, implements
 from .integer import COMPARISONS, comparison
 
 _TYPES = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f64")
@@ -53,7 +53,7 @@ class Arithmetic:
             values = np.where(tiny, np.copysign(0.0, values), values)
         return encode(values, format, self.rounding, finite).view(dtype_of(self.type))
 
-    def computes(self, i: Instruction, function: Callable[..., Array], count: int) -> Behaviour:
+    def computes(self, i: Instruction, function: Elementwise, count: int) -> Behaviour:
         def run(*operands: Array) -> Array:
             result = function(*map(self.read, operands))
             if self.format is F64:

@@ -36,7 +36,7 @@ def _operand(i: Instruction, position: int, coordinate_type: str) -> tuple[Reade
 def _images(x: Execution, handles: Array, kind: type[_Image]) -> Iterator[tuple[_Image, Array]]:
     """Each image that the threads name, and which threads name it."""
     images = x.machine.memory.images
-    for handle in np.unique(handles).tolist():
+    for handle in map(int, np.unique(handles)):
         image, which = images[handle - 1] if 0 < handle <= len(images) else None, handles == handle
         if not isinstance(image, kind):
             message = f"the handle is not that of a {kind.__name__.lower()}"

@@ -9,7 +9,7 @@ from ...dialects import ptx
 from ..floats import F32, Array, decode, flush
 from ..machine import Execution
 from ..threads import Unsupported
-from .decoder import Behaviour, Instruction, cast, dtype_of, implements, reader
+from .decoder import Behaviour, Elementwise, Instruction, cast, dtype_of, implements, reader
 
 INTEGERS = tuple(f"{sign}{bits}" for sign in "usb" for bits in (16, 32, 64))
 _PAIRS = ("u16x2", "s16x2")
@@ -20,7 +20,7 @@ COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
 }  # fmt: skip
 _UNSIGNED_COMPARISONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 LOGIC: dict[str, Callable[[Array, Array], Array]] = {
-    "and": operator.and_, "or": operator.or_, "xor": operator.xor,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
 }  # fmt: skip
 
 
@@ -80,7 +80,7 @@ def add(i: Instruction) -> Behaviour:
         product, sum_type = _multiplier(i, name)
         a, b, right = i.source(1, name), i.source(2, name), i.source(3, sum_type)
 
-        def left(x: Execution) -> Array:
+        def left(x: Execution, /) -> Array:
             return product(a(x), b(x))
     else:
         left, right = i.source(1, name), i.source(2, name)
@@ -108,7 +108,7 @@ def add(i: Instruction) -> Behaviour:
     return Behaviour(with_carry)
 
 
-def _by_halves(function: Callable[[Array, Array], Array], name: str) -> Callable[..., Array]:
+def _by_halves(function: Callable[[Array, Array], Array], name: str) -> Elementwise:
     half = dtype_of(name.removesuffix("x2"))
     return lambda a, b: function(a.view(half), b.view(half)).view(np.uint32)
 
@@ -197,7 +197,7 @@ def lookup_logic(i: Instruction) -> Behaviour:
 
 @implements("shl shr")
 def shift(i: Instruction) -> Behaviour:
-    name, move = i.type(*INTEGERS), operator.lshift if i.opcode == "shl" else operator.rshift
+    name, move = i.type(*INTEGERS), np.left_shift if i.opcode == "shl" else np.right_shift
     return i.computes(lambda a, n: move(a, cast(np.minimum(n, 64), a.dtype)), name, "u32")
 
 
@@ -399,7 +399,7 @@ _VIDEO: dict[str, Callable[[Array, Array], Array]] = {
     "vabsdiff": lambda a, b: np.abs(a - b),
     "vmin": np.minimum,
     "vmax": np.maximum,
-    "vshr": operator.rshift,
+    "vshr": np.right_shift,
 }
 _SECOND_STEP = {"add": operator.add, "min": np.minimum, "max": np.maximum}
 

@@ -123,7 +123,7 @@ def elect(i: Instruction) -> Behaviour:
 
     def run(x: Execution) -> None:
         voters = members(x) & x.threads.active
-        lowest = np.bitwise_count((voters & -voters) - 1)
+        lowest = np.bitwise_count(~voters & (voters - 1))
         flag(x, lowest == x.threads.lane)
         for write in leader:
             write(x, lowest)

@@ -116,7 +116,7 @@ def move_fragment(i: Instruction) -> Behaviour:
     if multiply is None:
         raise Unsupported("it has no shape")
     fragment = fragment_of(multiply, role)
-    rows, columns = fragment.coordinates.max(axis=(0, 1)) + 1
+    _, rows, columns = fragment.shape
     lines, length = (rows, columns) if by_rows else (columns, rows)
     address, stride = i.address(loads, space), i.optional_source(2, "s32")
     write = bits_writer(i, fragment) if loads else None

@@ -11,7 +11,16 @@ from ..floats import F64, Array, encode, propagate_nan
 from ..machine import Execution
 from ..memory import FIRST_BUFFER, RANK_SHIFT, SEGMENT_BITS, WINDOWS, element_type
 from ..threads import Fault, Unsupported
-from .decoder import SCOPES, Behaviour, Instruction, dtype_of, implements, reader, writer
+from .decoder import (
+    SCOPES,
+    Behaviour,
+    Elementwise,
+    Instruction,
+    dtype_of,
+    implements,
+    reader,
+    writer,
+)
 from .floating import Arithmetic, extreme_of
 from .integer import LOGIC
 
@@ -143,7 +152,7 @@ def store(i: Instruction) -> Behaviour:
     )
 
 
-_UPDATES: dict[str, Callable[..., Array]] = {
+_UPDATES: dict[str, Elementwise] = {
     **LOGIC,
     "add": operator.add,
     "min": np.minimum,

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+from xdsl_ptx import PtxError
+from xdsl_ptx.runtime.arguments import Surface, TensorMap, Texture
+from xdsl_ptx.runtime.launch_file import read_launch
+
+HEAD = 'grid = 2\nblock = [32, 2]\n[[args]]\nname = "x"\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, head=HEAD, encoding="utf-8"):
+        (tmp_path / "launch.toml").write_bytes((head + text).encode(encoding))
+        return read_launch(tmp_path / "launch.toml")
+
+    return read
+
+
+def test_a_struct_of_every_kind(read):
+    launch = read("""fields = [
+        { offset = 0, name = "n", type = "s16", value = -3 },
+        { offset = 8, name = "data", type = "bf16", values = [[1, 2.5], [3, 4]] },
+        { offset = 16, name = "again", alias = "data" },
+        { offset = 24, name = "t", type = "u8", shape = [2, 2], texture = { address = "border" } },
+        { offset = 32, name = "s", type = "f16", shape = [2, 2, 4], fill = 1, surface = true },
+        { offset = 64, name = "m", type = "f32", shape = [8, 8], tensor_map = { box = [2, 4] } },
+    ]""")
+    assert (launch.entry, launch.grid, launch.block) == (None, (2, 1, 1), (32, 2, 1))
+    (struct,), buffers = launch.instantiate()
+    assert struct[0].tobytes() == b"\xfd\xff"
+    assert struct[8] is struct[16] is buffers["data"] is not launch.buffers["data"]
+    assert buffers["data"].astype(float).tolist() == [[1, 2.5], [3, 4]]
+    assert [type(struct[offset]) for offset in (24, 32, 64)] == [Texture, Surface, TensorMap]
+    assert struct[24].address == "border"
+    assert struct[32].data is buffers["s"] and (buffers["s"] == 1).all()
+
+
+def test_seeds_give_the_same_data_in_every_release(read):
+    def data(text):
+        return read(f"shape = 3\n{text}").buffers["x"].astype(float).tolist()
+
+    assert data('type = "e4m3"\nrandom = { seed = 0 }') == [1.75, 0.40625, 1.0]
+    assert data('type = "e4m3"\nrandom = { seed = 0, scale = 1e9 }') == [448] * 3
+    assert data('type = "s32"\nrandom = { seed = 0, low = 0, high = 10 }') == [5, 0, 3]
+
+
+def test_parts(read):
+    part = '{ offset = 1, type = "u16", values = [0x0201], repeat = 2, stride = 3 }'
+    launch = read(f'type = "u8"\nshape = 7\nfill = 9\nparts = [{part}]')
+    assert launch.buffers["x"].tolist() == [9, 1, 2, 9, 1, 2, 9]
+
+
+@pytest.mark.parametrize("name", ["c.npy", "fortran.npy", "big_endian.npy", "bits.npy", "raw.bin"])
+def test_data_files_as_people_save_them(read, tmp_path, name):
+    data = np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.save(tmp_path / "c.npy", data)
+    np.save(tmp_path / "fortran.npy", np.asfortranarray(data))
+    np.save(tmp_path / "big_endian.npy", data.astype(">f4"))
+    np.save(tmp_path / "bits.npy", data.view(np.uint32))
+    data.tofile(tmp_path / "raw.bin")
+    launch = read(f'type = "f32"\nshape = [2, 3]\nfile = "{name}"')
+    assert launch.buffers["x"].tobytes() == data.tobytes()
+
+
+def test_byte_order_mark_and_windows_line_ends(read):
+    text = (HEAD + 'type = "u8"\nvalue = 7\n').replace("\n", "\r\n")
+    assert read(text, head="", encoding="utf-8-sig").args == [7]
+    with pytest.raises(PtxError, match="not UTF-8"):
+        read(text, head="", encoding="utf-16")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('type = "f16"\nshap = 3', r":6:1: error: args\[0\].shap: .*did you mean 'shape'"),
+        ('type = "half"\nshape = 3', r":5:1: .*expected one of u8, .*found 'half'"),
+        ('type = "f16"', r":3:1: .*'shape' is missing"),
+        ('type = "f16"\nshape = [2, 0]', ":6:1: .*positive integer"),
+        ('type = "f16"\nshape = [65536, 65536]', "at most 4 GiB"),
+        ('type = "u8"\nvalue = 256', ":6:1: .*out of range for u8"),
+        ('type = "f16"\nvalue = 1e6', "out of range for f16"),
+        ('type = "s32"\nvalue = 1.5', "s32 takes integers"),
+        ('type = "s32"\nvalue = true', "expected a number"),
+        ('type = "s32"\nvalues = [[1], [2, 3]]', "rows of equal length"),
+        ('type = "s32"\nvalues = [1, 2]\nshape = 3', r"has \[2\] elements, but the shape is \[3\]"),
+        ('type = "f32"\nshape = 1\nrandom = { seed = "a" }', r":7:12: .*random.seed: expected an"),
+        ('type = "s32"\nshape = 1\nrandom = { seed = 1, scale = 2 }', ":7:22: .*unknown key"),
+        ('type = "f32"\nshape = 1\nfill = 1\nrandom = { seed = 1 }', "cannot be given with 'fill'"),
+        ('type = "f32"\nfile = "absent.npy"', ":6:1: .*cannot read"),
+        ('type = "f32"\nfile = "doubles.npy"', "holds float64, not f32"),
+        ('type = "u8"\nshape = 4\nparts = [{ offset = 2, type = "f32", shape = 1 }]', "outside"),
+        ('type = "f64"\nshape = [2, 2]\ntexture = true', ":7:1: .*an image holds"),
+        ('alias = "y"', "no earlier argument"),
+        ('type = "u8"\nvalue = 1\n[[args]]\nname = "../y"', r":8:1: .*args\[1\].name: a name is"),
+        ('type = "u8"\nvalue = 1\n[[args]]\nname = "x"\nalias = "x"', "used twice"),
+        ("type = f16\n", r"launch.toml:5:8: error: Invalid value"),
+    ],
+)
+def test_bad_arguments(read, tmp_path, text, message):
+    np.save(tmp_path / "doubles.npy", np.zeros(2))
+    with pytest.raises(PtxError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("format = 2\nnovel = 1", ":1:1: .*reads only format 1"),
+        ("block = 32", "'grid' is missing"),
+        ("grid = 1\nblock = [32, 64]", ":2:1: .*at most 1024 threads"),
+        ("grid = 1\nblock = 1\nshared_bytes = 999999", ":3:1: .*0 to 232448"),
+        ("grid = 1\nblock = 1\n[args]", ":3:1: .*a list of tables"),
+    ],
+)
+def test_bad_launches(read, text, message):
+    with pytest.raises(PtxError, match=message):
+        read(text, head="")
