@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects import ptx
 from ..dialects.fragments import Multiply, Role
+from .chains import uncopied
 from .cut_interface import Fetch, Input, Interface, register_of, width_of
 from .gemms import Gemm, Step, find_gemms
 from .phases import Phase, find_phases
@@ -104,7 +105,7 @@ def _copies(value: ptx.Operand) -> Iterator[SSAValue]:
 
 
 def _identity(registers: Sequence[ptx.Operand]) -> tuple[ptx.Operand, ...]:
-    return tuple([register, *_copies(register)][-1] for register in registers)
+    return tuple(map(uncopied, registers))
 
 
 def _fragments(phase: Phase, steps: dict[ptx.MatrixOp, tuple[Gemm, Step]]) -> list[Fragment]:

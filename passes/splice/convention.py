@@ -6,10 +6,12 @@ returned as one array or stored to scratch memory. Narrow registers and predicat
 import dataclasses
 from collections.abc import Sequence
 
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import Block, OpResult, Region, SSAValue
 
+from ...analyses.chains import uncopied
 from ...analyses.cut_interface import Interface, register_of, width_of
 from ...dialects import ptx
+from ..dead_code import erase_with_dead_inputs
 
 
 def widened(builder: ptx.Builder, value: SSAValue) -> SSAValue:
@@ -23,6 +25,29 @@ def narrowed(builder: ptx.Builder, value: SSAValue, width: int) -> SSAValue:
     if width == 1:
         return builder.value("setp.ne.u32", 1, value, 0)
     return builder.value(f"cvt.u{width}.u32", width, value) if width < 32 else value
+
+
+def skip_widening(blocks: Sequence[Block]) -> None:
+    """
+    Once a body is inlined, a 16-bit value need not pass through a word. ptxas does not see that,
+    and would unpack and repack halves that could have stayed in one register.
+    """
+    conversions = [op for block in blocks for op in block.ops if isinstance(op, ptx.CvtOp)]
+    widenings = {
+        op.results[0]: op.sources[0]
+        for op in conversions
+        if op.mnemonic == "cvt.u32.u16" and op.guard is None
+    }
+    for op in conversions:
+        if op.mnemonic not in ("cvt.u16.u32", "cvt.u16.u16") or op.guard is not None:
+            continue
+        word, (result,) = uncopied(op.sources[0]), op.results
+        half = widenings.get(word) if isinstance(word, OpResult) else None
+        if isinstance(half, SSAValue) and half.type == result.type:
+            assert op.parent is not None
+            op.parent.insert_op_before(move := ptx.Builder().emit("mov.b16", half.type, half), op)
+            result.replace_all_uses_with(move.results[0])
+            erase_with_dead_inputs([op])
 
 
 def to_words(builder: ptx.Builder, value: SSAValue) -> Sequence[SSAValue]:

@@ -110,7 +110,7 @@ def apply_edits(kernel: ptx.FuncOp, edits: Sequence[Edit], block: Shape | None =
         for replacement in replacements:
             replacement.rewire()
         for replacement in replacements:
-            replacement.erase()
+            replacement.finish()
     return outcome
 
 

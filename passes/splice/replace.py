@@ -52,6 +52,7 @@ class Replacement:
 
     interface: Interface
     values: dict[SSAValue, SSAValue] = field(default_factory=dict[SSAValue, SSAValue])
+    added: list[Block] = field(default_factory=list[Block])
 
     def connect(self, substitute: Substitute) -> None:
         entry = self.interface.region.blocks[0]
@@ -66,14 +67,15 @@ class Replacement:
         entry.add_ops([*builder.ops, blocks.jump(body[0])])
         for block in reversed(body):
             blocks.insert_after(entry, block)
-        self._dispatch(body[-1], words)
+        self.added = [entry, *body, *self._dispatch(body[-1], words)]
 
     def rewire(self) -> None:
         for old, new in self.values.items():
             old.replace_all_uses_with(new)
 
-    def erase(self) -> None:
+    def finish(self) -> None:
         blocks.erase_blocks(self.interface.region.blocks[1:])
+        convention.skip_widening(self.added)
 
     def _detach_leftovers(self) -> list[Operation]:
         """What the rest of the module may refer to: variables, and debug information."""
@@ -91,8 +93,8 @@ class Replacement:
             op.detach()
         return leftovers
 
-    def _dispatch(self, block: Block, words: list[SSAValue]) -> None:
-        """Takes the exit that the last word names."""
+    def _dispatch(self, block: Block, words: list[SSAValue]) -> list[Block]:
+        """Takes the exit that the last word names. Returns the block for each."""
         interface, exits = self.interface, self.interface.region.exits
         # An output goes to its register only on the exits where the original has put it there.
         shared = [value for value, numbers in interface.leaving.items() if len(numbers) != 1]
@@ -111,6 +113,7 @@ class Replacement:
         block.add_ops(
             [blocks.jump(landings[0])] if exits else [ptx.Builder().emit("exit"), ptx.EndOp.to()]
         )
+        return landings
 
     def _receive(self, values: list[SSAValue], words: list[SSAValue]) -> list[Operation]:
         interface, builder = self.interface, ptx.Builder()

@@ -100,7 +100,8 @@ def edit(name: str, old: str, new: str) -> None:
 def test_the_starting_point_works(run):
     status, output = run("splice k.ptx --recipe mine.toml --launch k.toml -o out.ptx")
     assert (status, output.split()[0]) == (0, "identical")
-    assert "call" not in Path("out.ptx").read_text()
+    text = Path("out.ptx").read_text()
+    assert "call" not in text and "mov.b16 %mine$h0, %h0;" in text
 
 
 def test_json(run):
