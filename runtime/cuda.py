@@ -25,7 +25,7 @@ from .floats import Array
 
 
 def run(
-    ptx_text: str,
+    code: str | bytes,
     entry: str,
     grid: Dimensions,
     block: Dimensions,
@@ -34,7 +34,7 @@ def run(
     *,
     repeat: int = 0,
 ) -> list[float]:
-    """Launch `entry` once on the first card and update the buffers in `args`.
+    """Launch `entry` of PTX text or a cubin on the first card, and update the buffers in `args`.
 
     Then launch it `repeat` more times, without copying anything back, and return the
     milliseconds that each of those launches took.
@@ -42,7 +42,7 @@ def run(
     grid, block = check_launch(grid, block, shared_bytes)
     with ExitStack() as cleanup:
         card = _Card(cleanup)
-        function = card.load(ptx_text, entry, shared_bytes)
+        function = card.load(code, entry, shared_bytes)
         sizes = card.parameter_sizes(function)
         packed = pack_arguments(args, sizes, lambda resource, _: card.place(resource))
         images = [ctypes.create_string_buffer(image) for image in packed]
@@ -94,10 +94,10 @@ class _Card:
         self.cleanup.callback(getattr(self.driver, destructor), handle)
         return handle
 
-    def load(self, ptx_text: str, entry: str, shared_bytes: int) -> Any:
+    def load(self, code: str | bytes, entry: str, shared_bytes: int) -> Any:
         option, log = self.driver.CUjit_option, bytearray(4096)
         keys = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        image = ptx_text.encode() + b"\0"
+        image = code if isinstance(code, bytes) else code.encode() + b"\0"
         try:
             module = self.create(
                 "cuModuleLoadDataEx", "cuModuleUnload", image, len(keys), keys, [log, len(log)]

@@ -231,7 +231,7 @@ def _file(table: Table, dtype: np.dtype[Any]) -> Array:
     native = data.dtype.newbyteorder("=")
     if native != dtype and not opaque:
         raise table.error(f"{path} holds {data.dtype}, not {_type(table)}", "file")
-    return data.astype(native, copy=False).view(dtype)
+    return np.atleast_1d(data).astype(native, copy=False).view(dtype)
 
 
 def _randomise(data: Array, table: Table, name: str) -> None:

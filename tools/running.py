@@ -19,8 +19,10 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--launch", required=True, metavar="FILE", help="the launch file (TOML)")
+def add_options(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument(
+        "--launch", required=required, metavar="FILE", help="the launch file (TOML)"
+    )
     parser.add_argument("--device", choices=DEVICES, default="cpu", help="default: cpu")
     parser.add_argument(
         "--repeat", type=positive, default=0, metavar="N", help="time N more launches on the card"
