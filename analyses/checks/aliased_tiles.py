@@ -7,8 +7,10 @@ the same A fragments are different columns, and ought to have B tiles of their o
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -17,23 +19,33 @@ from xdsl.ir import Operation
 from ...dialects import ptx
 from ..accesses import Access
 from ..chains import Link, uncopied
-from ..expressions import Expression, Term, Vector
+from ..expressions import Expression, Trip, Vector
 from ..memory.kernel import KernelMemory
-from ..memory.operands import loaded, registers, trace
+from ..memory.operands import Loaded, loaded, registers, trace
 from ..memory.origins import Step
 from ..union_find import grouped
-from .finding import Finding
+from .finding import Finding, Severity
 
 Side = Literal["a", "b"]
 _OTHER: dict[Side, Side] = {"b": "a", "a": "b"}
 
 
 @dataclass(frozen=True)
+class Contents:
+    """Addresses are made with an arbitrary number for each term, so only like ones can be equal."""
+
+    access: Access
+    rows: dict[int, int]
+    """For each element's address, its m in A or its n in B."""
+    next_trip: dict[int, int]
+    """The same one trip later, if a pointer advances."""
+
+
+@dataclass(frozen=True)
 class Tile:
     link: Link
-    access: Access
-    addresses: frozenset[int]
-    """Of its elements, with an arbitrary number for each term."""
+    chain: list[Link]
+    contents: Contents
     held_in: tuple[Hashable, ...]
 
 
@@ -42,7 +54,7 @@ class AliasedTiles:
         self.kernel = kernel
         self._random = np.random.default_rng(0)
         self._numbers: dict[Hashable, Vector] = {}
-        self._tiles: dict[Hashable, tuple[Access, frozenset[int]] | None] = {}
+        self._contents: dict[Hashable, Contents | None] = {}
 
     def findings(self) -> Iterator[Finding]:
         chains = self.kernel.chains.chains()
@@ -53,87 +65,121 @@ class AliasedTiles:
                 return chain[0].op.parent, _uses(chain[-1].op), shared
 
             for group in grouped(chains, line_up):
-                yield from self._clash(group, side)
+                tiles = [
+                    t for chain in group for link in chain if (t := self._tile(link, chain, side))
+                ]
+                found = sorted(self._clashes(tiles, side), key=lambda finding: finding.severity)
+                yield from found[:1]
 
     def _number(self, key: Hashable, uniform: bool = True) -> Vector:
+        """One for each thread."""
         if key not in self._numbers:
-            count = 1 if uniform else self.kernel.block.count
-            self._numbers[key] = self._random.integers(1 << 40, 1 << 62, count)
+            count = self.kernel.block.count
+            numbers = self._random.integers(1 << 40, 1 << 62, 1 if uniform else count)
+            self._numbers[key] = np.broadcast_to(numbers, count)
         return self._numbers[key]
 
-    def _of_term(self, term: Term, access: Access) -> Vector:
-        kernel = self.kernel
-        warp = kernel.block.first_warp(access.threads)
-        return self._number(term, kernel.addresses.is_uniform(Expression.of(term), warp, True))
+    @cached_property
+    def _versions(self) -> dict[Access, Hashable]:
+        """Memory that the kernel writes may hold other data after a store or a barrier."""
+        writes = Counter[Hashable]()
+        versions: dict[Access, Hashable] = {}
+        for access in self.kernel.accesses:
+            buffer = (access.space, access.base)
+            epoch = access.space != "global" and self.kernel.epochs[access.op]
+            versions[access] = (buffer, epoch, writes[buffer])
+            writes[buffer] += access.writes
+        return versions
 
-    def _tile(self, link: Link, side: Side) -> Tile | None:
+    def _addresses(self, part: Loaded, later: Trip | None = None) -> list[int]:
+        kernel, access = self.kernel, part.access
+        warp, thread = kernel.block.first_warp(access.threads), part.thread.ravel()
+        total = part.coefficient(kernel, ()) + self._number(self._versions[access])[0]
+        for product in filter(None, access.offset.parts):
+            factor = part.coefficient(kernel, product)
+            for term in product:
+                uniform = kernel.addresses.is_uniform(Expression.of(term), warp, in_one_trip=True)
+                factor = factor * (self._number(term, uniform)[thread] + (term is later))
+            total = total + factor
+        return total.tolist()
+
+    def _tile(self, link: Link, chain: list[Link], side: Side) -> Tile | None:
         held = tuple(map(uncopied, registers(link.op, side)))
         described = isinstance(link.op, ptx.WgmmaOp) and len(held) == 1
         key = (side, link.op if described else held)
-        if key not in self._tiles:
-            self._tiles[key] = self._read(link, side)
-        found = self._tiles[key]
-        return found and Tile(link, *found, held)
+        if key not in self._contents:
+            self._contents[key] = self._read(link, side)
+        contents = self._contents[key]
+        return contents and Tile(link, chain, contents, held)
 
-    def _read(self, link: Link, side: Side) -> tuple[Access, frozenset[int]] | None:
+    def _read(self, link: Link, side: Side) -> Contents | None:
         kernel = self.kernel
         traced = trace(kernel, side, [(kernel.steps[link.op][1], (0, 0))])
-        # A masked load may point anywhere, and arithmetic makes new data of old.
-        altered = any(steps & (Step.ARITHMETIC | Step.MASK) for steps in traced.steps.values())
+        # Arithmetic makes new data of old, and a lane that is masked off may point anywhere.
+        altered = any(steps & Step.ARITHMETIC for steps in traced.steps.values())
         if altered or traced.mixed or any(piece.op not in kernel.loads for piece in traced.pieces):
             return None
         parts = [found for piece in traced.pieces if (found := loaded(kernel, piece))]
-        addresses: set[int] = set()
-        for part in (parts := parts + traced.descriptors):
-            access = part.access
-            # Memory that the kernel writes may hold other data after each barrier.
-            refilled = access.space != "global" and kernel.epochs[access.op]
-            total = part.coefficient(kernel, ()) + self._number(
-                (access.space, access.base, refilled)
-            )
-            for product in filter(None, access.offset.parts):
-                factor = part.coefficient(kernel, product)
-                for term in product:
-                    factor = (
-                        factor
-                        * kernel.block.spread(self._of_term(term, access))[part.thread].ravel()
-                    )
-                total = total + factor
-            addresses.update(total.tolist())
-        return (parts[0].access, frozenset(addresses)) if parts else None
+        parts += traced.descriptors
+        if not parts or not all(part.access.threads[part.thread].all() for part in parts):
+            return None
+        contents = Contents(parts[0].access, {}, {})
+        trip = link.loop and kernel.addresses.leaves.trip(link.loop)
+        for part in parts:
+            rows, offset = part.first.ravel().tolist(), part.access.offset
+            contents.rows.update(zip(self._addresses(part), rows, strict=True))
+            moving = [term for term in offset.terms if trip in term.leaves]
+            if moving == [trip] and not offset.unresolved and part.access.space == "global":
+                contents.next_trip.update(zip(self._addresses(part, trip), rows, strict=True))
+        return contents
 
-    def _clash(self, chains: list[list[Link]], side: Side) -> Iterator[Finding]:
-        """The worst of the overlaps among these chains' tiles."""
-        owners: dict[int, tuple[int, Tile]] = {}
-        found: list[Finding] = []
-        for number, chain in enumerate(chains):
-            for tile in filter(None, (self._tile(link, side) for link in chain)):
-                shared = owners.keys() & tile.addresses
-                if shared:
-                    earlier, first = owners[min(shared)]
-                    found += self._judge(first, tile, side, same_chain=earlier == number)
-                owners.update(dict.fromkeys(tile.addresses - shared, (number, tile)))
-        yield from sorted(found, key=lambda finding: finding.severity)[:1]
+    def _clashes(self, tiles: list[Tile], side: Side) -> Iterator[Finding]:
+        owners: dict[int, Tile] = {}
+        for tile in tiles:
+            rows = tile.contents.rows
+            if shared := owners.keys() & rows:
+                first = owners[address := min(shared)]
+                same_row = first.contents.rows[address] == rows[address]
+                if severity := self._severity(first, tile, side, same_row):
+                    yield self._finding(severity, first, tile, side, "")
+            owners.update(dict.fromkeys(rows.keys() - shared, tile))
+        for tile in tiles:
+            rows = tile.contents.next_trip
+            if shared := owners.keys() & rows:
+                first = owners[address := min(shared)]
+                same_row = (
+                    first.chain is tile.chain and first.contents.rows[address] == rows[address]
+                )
+                severity = "error" if same_row and tile.chain[0].carried else "warning"
+                yield self._finding(severity, first, tile, side, " one trip earlier")
 
-    def _judge(self, first: Tile, second: Tile, side: Side, same_chain: bool) -> Iterator[Finding]:
-        other = _OTHER[side]
+    def _severity(self, first: Tile, second: Tile, side: Side, same_row: bool) -> Severity | None:
+        other, chain = _OTHER[side], first.chain
         same_k = getattr(first.link, other) == getattr(second.link, other)
-        one_load = first.held_in == second.held_in
-        if same_chain and (one_load or same_k):
-            return  # Split precision uses a tile twice, and a benchmark repeats a step.
-        # A convolution slides a window over A; registers may be shared on purpose.
-        intended = one_load or (side == "a" and not same_k and first.addresses != second.addresses)
-        intended |= side == "a" and not same_k and not same_chain
-        extent = "the same bytes" if first.addresses == second.addresses else "overlapping bytes"
-        lines = sorted({first.access.op.line, second.access.op.line})
+        same_chain, one_load = chain is second.chain, first.held_in == second.held_in
+        if same_chain and first.contents.rows == second.contents.rows:
+            # Split precision takes a tile twice, for the high and low parts of the other operand.
+            repeats = len({getattr(link, other) for link in chain}) < len(chain)
+            if repeats or not self._tile(second.link, chain, other):
+                return None
+        # A convolution slides a window over A, so that other rows see its bytes at other k.
+        slides = side == "a" and not same_k and not (same_chain and same_row)
+        return "warning" if slides or one_load else "error"
+
+    def _finding(
+        self, severity: Severity, first: Tile, second: Tile, side: Side, when: str
+    ) -> Finding:
+        a, b = first.contents, second.contents
+        extent = (
+            "the same bytes" if a.rows == (b.next_trip if when else b.rows) else "overlapping bytes"
+        )
+        lines = " and ".join(map(str, sorted({a.access.op.line, b.access.op.line})))
         message = (
-            f"this multiply and that at line {first.link.op.line} take different tiles of "
-            f"{side.upper()} from {extent} of {self.kernel.buffer(first.access)} "
-            f"(read at line {' and '.join(map(str, lines))}); is a stride wrong?"
+            f"this multiply and that at line {first.link.op.line}{when} take different tiles of "
+            f"{side.upper()} from {extent} of {self.kernel.buffer(a.access)} "
+            f"(read at line {lines}); is a stride wrong?"
         )
-        yield Finding(
-            "aliased_tiles", "warning" if intended else "error", second.link.op.line, message
-        )
+        return Finding("aliased_tiles", severity, second.link.op.line, message)
 
 
 def _uses(op: Operation) -> frozenset[str]:

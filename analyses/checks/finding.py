@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Severity = Literal["error", "warning"]
+
 
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    severity: Literal["error", "warning"]
+    severity: Severity
     """A warning may be intended, or rests on a guess."""
     line: int
     message: str

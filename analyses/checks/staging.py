@@ -2,13 +2,23 @@
 
 from collections.abc import Iterator
 
+from xdsl.ir import Block
+
+from ...dialects import ptx
 from ..memory.kernel import KernelMemory
+from ..memory.regions import SharedMemory
+from ..memory.staging import barrier_operand
 from .finding import Finding
 
 
 def staging_findings(kernel: KernelMemory) -> Iterator[Finding]:
-    if not kernel.function.is_entry:
-        return
+    if kernel.function.is_entry:
+        yield from _early_reads(kernel)
+        yield from _reads_that_never_wait(kernel)
+        yield from _byte_counts(kernel)
+
+
+def _early_reads(kernel: KernelMemory) -> Iterator[Finding]:
     staging, addresses = kernel.staging, kernel.addresses
     reported: set[object] = set()
     for early in staging.early_reads:
@@ -23,6 +33,42 @@ def staging_findings(kernel: KernelMemory) -> Iterator[Finding]:
         yield Finding(
             "read_before_wait", "error" if early.certain else "warning", read.line, message
         )
+
+
+def _reads_that_never_wait(kernel: KernelMemory) -> Iterator[Finding]:
+    """Where some warps copy and others read, the readers must wait, or meet a thread that has."""
+    addresses = kernel.addresses
+    ops = [op for op in kernel.function.operations() if isinstance(op, ptx.InstructionOp)]
+    copies = [
+        a for a in kernel.accesses if a.writes and a.op.opcode == "cp" and barrier_operand(a.op)
+    ]
+    if not copies:
+        return
+    after_wait = set[Block]()
+    for op in ops:
+        if op.parent and (
+            op.opcode == "call" or (op.opcode == "mbarrier" and "wait" in op.mnemonic)
+        ):
+            after_wait |= addresses.reachable_from(op.parent)
+    if any(op.opcode in ("bar", "barrier") and op.parent in after_wait for op in ops):
+        return
+    for region in SharedMemory(kernel).regions:
+        copy = region.writes[0]
+        reads = [read.op for read in region.reads if read.op.parent not in after_wait]
+        assert copy.op.parent is not None
+        if (
+            copy in copies
+            and reads
+            and reads[0].parent not in addresses.reachable_from(copy.op.parent)
+        ):
+            message = (
+                f"this reads what the copy at line {copy.op.line} brings, and never waits for it"
+            )
+            yield Finding("read_before_wait", "error", reads[0].line, message)
+
+
+def _byte_counts(kernel: KernelMemory) -> Iterator[Finding]:
+    staging = kernel.staging
     for address, use in staging.barriers.items() if staging.counts_are_whole else ():
         if use.copied is None or use.expected == use.copied:
             continue

@@ -83,8 +83,29 @@ class WgmmaChecks:
                 yield from self._completion(op)
 
     @cached_property
+    def _touches(self) -> dict[Operation, set[Operation]]:
+        """
+        What SSA hides: a write to an accumulator's register, known by its name, and a copy of some
+        accumulators. A copy of them all is how compilers rename them.
+        """
+        named: dict[str | None, list[Operation]] = defaultdict(list)
+        for op in self.addresses.function.operations():
+            if isinstance(op, ptx.InstructionOp) and not _is_multiply(op):
+                for result in op.results:
+                    named[result.name_hint].append(op)
+        found: dict[Operation, set[Operation]] = {}
+        for multiply in self.multiplies:
+            results = multiply.results
+            copies = {
+                u.operation for r in results for u in r.uses if isinstance(u.operation, ptx.MovOp)
+            }
+            found[multiply] = {op for r in results if r.name_hint for op in named[r.name_hint]}
+            found[multiply] |= copies if len(copies) < len(results) else set()
+        return found
+
+    @cached_property
     def _events(self) -> dict[Block, list[Operation]]:
-        users = set[Operation]().union(*self.users.values())
+        users = set[Operation]().union(*self.users.values(), *self._touches.values())
         return {
             block: [op for op in block.ops if op in users or op.name in ("ptx.wgmma", "ptx.call")]
             for block in self.addresses.flow.blocks
@@ -180,7 +201,8 @@ class WgmmaChecks:
     def _completion(self, op: ptx.WgmmaOp) -> Iterator[Finding]:
         states = self._states(op, fences=False)
         ever = set[int]().union(*states.values())
-        readers = [user for user in self.users[op] if not _is_multiply(user) and user in states]
+        touching = self.users[op] | self._touches[op]
+        readers = [user for user in touching if not _is_multiply(user) and user in states]
         early = [user for user in readers if _DONE not in states[user]]
         first = min(early, key=self.addresses.order.__getitem__, default=None)
         if ever <= {_ISSUED}:
@@ -190,5 +212,5 @@ class WgmmaChecks:
             message = "no wgmma.wait_group follows its commit"
             yield Finding("wgmma_missing_wait", "error", op.line, message)
         elif first is not None:
-            message = f"this reads accumulators before a wait covers the wgmma at line {op.line}"
+            message = f"this touches accumulators before a wait covers the wgmma at line {op.line}"
             yield Finding("accumulator_in_flight", "error", ptx.position(first).line, message)

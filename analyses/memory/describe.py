@@ -235,6 +235,7 @@ def _copies(kernel: KernelMemory) -> Iterator[facts.Copy]:
         barrier = next(
             (kernel.staging.name(f.barrier) for f in flights if f.barrier is not None), None
         )
+        size = source.size or next((flight.box_bytes for flight in flights), None)
         if named := barrier_operand(op):
             barrier = addresses.spell(addresses.value(named), source.threads)
         yield facts.Copy(
@@ -249,7 +250,7 @@ def _copies(kernel: KernelMemory) -> Iterator[facts.Copy]:
             destination=kernel.buffer(destination),
             destination_address=kernel.place(destination),
             threads=kernel.block.describe(source.threads),
-            bytes=source.size and source.size * int(source.threads.sum()),
+            bytes=size and size * int(source.threads.sum()),
             barrier=barrier,
             commit_line=next((f.commit.line for f in flights if f.commit), None),
             wait_line=next((f.wait.line for f in flights if f.wait), None),

@@ -168,7 +168,7 @@ class Copy:
     destination_address: str
     threads: str
     bytes: int | None
-    """For the whole block, each time that it runs. A tensor copy's size is in its tensor map."""
+    """For the whole block, each time that it runs. None if a tensor map from the host decides."""
     barrier: str | None
     commit_line: int | None
     wait_line: int | None

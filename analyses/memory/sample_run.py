@@ -30,9 +30,8 @@ class SampleRun:
         self.guessed = False
         """Whether a branch has been taken without knowing its predicate, or a loop cut short."""
         self.finished = False
-        self._pointers = {
-            (a.base.name, a.base.offset) for a in accesses if isinstance(a.base, Parameter)
-        }
+        bases = dict.fromkeys(a.base for a in accesses if isinstance(a.base, Parameter))
+        self._pointers = {(base.name, base.offset): n << 40 for n, base in enumerate(bases, 2)}
         self._state: Given = {}
         self._given: Given = {}
         self._visits = Counter[Block]()
@@ -46,11 +45,7 @@ class SampleRun:
 
     def _sample(self, leaf: Term) -> int | None:
         if isinstance(leaf, Parameter):
-            return (
-                1 << 40
-                if (leaf.name, leaf.offset) in self._pointers
-                else SAMPLE >> 8 * (leaf.size == 1)
-            )
+            return self._pointers.get((leaf.name, leaf.offset), SAMPLE if leaf.size > 1 else 1)
         if isinstance(leaf, Symbol):
             return self.layout.get(leaf.name, 1 << 40) // leaf.alignment
         if isinstance(leaf, Register) and "size" not in leaf.name:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,8 @@ from ..expressions import Mask, Vector
 from .sample_run import SampleRun
 
 _WORD = 4
+_ELEMENT_BYTES: dict[int | None, int] = dict(enumerate((1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2, 4, 4)))
+"""By the `elemtype` of `tensormap.replace`."""
 _REMOTE = ("multicast", "cta_group::2")
 
 
@@ -28,6 +31,8 @@ class Flight:
     """One run of a copy."""
 
     op: ptx.InstructionOp
+    box_bytes: int | None = None
+    """Of a tensor copy whose map the kernel has made itself."""
     barrier: int | None = None
     commit: ptx.InstructionOp | None = None
     wait: ptx.InstructionOp | None = None
@@ -72,6 +77,7 @@ class Staging:
         self.run = SampleRun(addresses, accesses)
         self._solved = addresses
         self._owner = np.full(SHARED_ADDRESS_LIMIT // _WORD, -1, np.int64)
+        self._maps: dict[int | None, dict[tuple[str | int | None, ...], int | None]] = {}
         self._pending: list[Flight] = []
         self._groups: dict[bool, list[list[Flight]]] = {False: [], True: []}
         self._accesses: dict[ptx.InstructionOp, list[Access]] = {}
@@ -107,6 +113,8 @@ class Staging:
                 self._read(access, threads)
         if op.opcode == "mbarrier":
             self._mbarrier(op, threads)
+        elif op.opcode == "tensormap":
+            self._tensor_map(op, threads)
         elif op.opcode == "cp":
             self._copy(op, accesses, threads)
         elif op.opcode == "call" or isinstance(op, ptx.UnknownOp):
@@ -207,9 +215,34 @@ class Staging:
         elif len(accesses) == 2:
             self._issue(op, accesses[0], threads)
 
+    def _tensor_map(self, op: ptx.InstructionOp, threads: Mask) -> None:
+        numbers = [self._numbers(source, threads) for source in op.sources]
+        place, *rest = (None if found is None else int(found[0]) for found in numbers)
+        if place is None:
+            self._maps.clear()
+        elif op.modifiers[0] == "replace" and rest:
+            self._maps.setdefault(place, {})[op.modifiers[2], *rest[:-1]] = rest[-1]
+        elif rest:
+            self._maps[place] = dict(self._maps.get(rest[0], {}))
+
+    def _box_bytes(self, op: ptx.InstructionOp, threads: Mask) -> int | None:
+        tensor = next((s for s in op.sources if isinstance(s, ptx.Address) and s.extra), None)
+        place = tensor and self._numbers(tensor, threads)
+        if tensor is None or place is None or "im2col" in op.mnemonic or "gather" in op.mnemonic:
+            return None
+        fields, axes = self._maps.get(int(place[0]), {}), range(len(ptx.items(tensor.extra[0])))
+        if any(fields.get(("element_stride", axis)) != 1 for axis in axes):
+            return None
+        element = _ELEMENT_BYTES.get(fields.get(("elemtype",)), 0)
+        return element * math.prod(fields.get(("box_dim", axis)) or 0 for axis in axes) or None
+
     def _issue(self, op: ptx.InstructionOp, destination: Access, threads: Mask) -> None:
         flight = Flight(op)
-        sizes = None if destination.kind == "tensor" else self._numbers(op.sources[2], threads)
+        if destination.kind == "tensor":
+            flight.box_bytes = self._box_bytes(op, threads)
+            sizes = np.full(threads.sum(), flight.box_bytes) if flight.box_bytes else None
+        else:
+            sizes = self._numbers(op.sources[2], threads)
         if barrier := barrier_operand(op):
             uses = self._uses(barrier, threads)
             remote = any(word in op.mnemonic for word in _REMOTE)

@@ -60,7 +60,8 @@ def random_instruction(rng, d):
             f"mul.hi.s32 %r{d}, {a}, 0x55555556;",
             f"{rng.choice(['not.b32', 'neg.s32', 'abs.s32', 'popc.b32', 'clz.b32'])} %r{d}, {a};",
             f"cvt.u16.u32 %h0, {a}; cvt.s32.{rng.choice(['s16', 'u16', 's8'])} %r{d}, %h0;",
-            f"setp.{relation}.{t} %p0, {a}, {rng.choice([b, 0, mask])}; selp.b32 %r{d}, {b}, {c}, %p0;",
+            f"setp.{relation}.{t} %p0, {a}, {rng.choice([b, 0, mask])};"
+            f" selp.b32 %r{d}, {b}, {c}, %p0;",
             f"setp.{relation}.{t} %p0, {a}, 16; setp.lt.{rng.choice(['and', 'or', 'xor'])}.s32"
             f" %p1, {b}, {c}, !%p0; mov.b32 %r{d}, {a}; @!%p1 add.s32 %r{d}, {b}, 4;",
             f"setp.{relation}.{t} %p0, {a}, {b}; mov.b32 %r{d}, {c}; @%p0 bra L{d};"
