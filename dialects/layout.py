@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,8 @@ from typing import NamedTuple
 
 ROW, COLUMN = 0, 1
 Coordinate = tuple[int, int]
+Slot = tuple[int, int, int]
+"""A row, a column, and which copy."""
 
 
 class Digit(NamedTuple):
@@ -53,6 +56,11 @@ def _merged(parts: Iterable[Digit]) -> tuple[Digit, ...]:
         elif size > 1:
             merged.append(Digit(size, axis, stride))
     return tuple(merged)
+
+
+def bits_of(parts: Sequence[Digit]) -> list[Digit]:
+    """Digits whose sizes are powers of two, a bit at a time."""
+    return [Digit(2, d.axis, d.stride << n) for d in parts for n in range(d.size.bit_length() - 1)]
 
 
 def _offsets(parts: Sequence[Digit]) -> tuple[Coordinate, ...]:
@@ -109,6 +117,20 @@ class Layout:
     @cached_property
     def element_offsets(self) -> tuple[Coordinate, ...]:
         return _offsets(self.elements)
+
+    @cached_property
+    def slots(self) -> dict[Slot, int]:
+        """The number of the element at each offset. Copies of an element are counted apart."""
+        copies = Counter[Coordinate]()
+        slots: dict[Slot, int] = {}
+        for number, offset in enumerate(self.element_offsets):
+            slots[*offset, copies[offset]] = number
+            copies[offset] += 1
+        return slots
+
+    def matches(self, other: Layout) -> bool:
+        """Whether each thread holds the same elements, in whatever order."""
+        return self.lanes == other.lanes and self.slots.keys() == other.slots.keys()
 
     @cached_property
     def threads(self) -> int:

@@ -1,0 +1,1 @@
+"""What the arithmetic between GEMMs means: elements, reductions and idioms."""

@@ -1,0 +1,93 @@
+"""Which thread a value comes from, through a shuffle or through shared memory."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import ptx
+from ..addresses import Addresses
+from ..expressions import Mask, Vector
+from ..values import pointer_in
+from .kernel import Kernel
+from .nodes import Node
+
+_LOOK_BACK = 96
+"""Stores, from a load."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Each of `threads` gets the `node` of thread `source[thread]`."""
+
+    node: Node
+    threads: Mask
+    source: Vector
+
+
+class Exchange:
+    def __init__(self, kernel: Kernel, addresses: Addresses):
+        self.kernel, self.addresses, self.block = kernel, addresses, addresses.block
+        self._stores = [
+            op for op in kernel.position if isinstance(op, ptx.StOp) and op.space == "shared"
+        ]
+        self._known: dict[Node, list[Delivery]] = {}
+
+    def deliveries(self, node: Node) -> list[Delivery]:
+        """Empty if the node is no exchange, or one that cannot be followed."""
+        if node not in self._known:
+            op, self._known[node] = node.op, []
+            if isinstance(op, ptx.ShflOp) and node.args:
+                self._known[node] = self._shuffled(node, op)
+            elif isinstance(op, ptx.LdOp) and op.space == "shared" and not node.args:
+                self._known[node] = self._loaded(node, op)
+        return self._known[node]
+
+    def _shuffled(self, node: Node, op: ptx.ShflOp) -> list[Delivery]:
+        operand, clamp = (self.addresses.value(source).known for source in op.sources[1:3])
+        if operand is None or clamp is None or op.mode is None:
+            return []
+        lane, operand, segment = self.block.lanes, operand & 31, clamp >> 8 & 31
+        bound = lane & segment | clamp & 31 & ~segment
+        source = {
+            "up": lane - operand,
+            "down": lane + operand,
+            "bfly": lane ^ operand,
+            "idx": lane & segment | operand & ~segment,
+        }[op.mode]
+        valid = source >= bound if op.mode == "up" else source <= bound
+        threads = self.block.numbers - lane + np.where(valid, source, lane)
+        exists = threads < self.block.count
+        return [Delivery(node.args[0], exists, np.where(exists, threads, 0))]
+
+    def _loaded(self, node: Node, load: ptx.LdOp) -> list[Delivery]:
+        position, addresses = self.kernel.position, self.addresses
+        address = addresses.value(load.address)
+        member = next(n for n, data in enumerate(load.data) if data is node.value)
+        wanted = (
+            self.block.spread(address.constant) + member * load.element_bytes + node.offset // 8
+        )
+        waiting, found = addresses.threads(load).copy(), list[Delivery]()
+        end = bisect(self._stores, position[load], key=position.__getitem__)
+        for store in reversed(self._stores[max(end - _LOOK_BACK, 0) : end]):
+            target = addresses.value(store.address)
+            if target.symbolic != address.symbolic:
+                if pointer_in(target) is pointer_in(address) or pointer_in(target) is None:
+                    break
+                continue
+            writers = np.flatnonzero(addresses.threads(store))
+            starts = self.block.spread(target.constant)[writers]
+            size = store.element_bytes
+            for offset in range(0, size * len(store.data), max(node.width // 8, 1)):
+                hits = wanted[:, None] == starts[None, :] + offset
+                served, data = waiting & hits.any(axis=1), store.data[offset // size]
+                if served.any() and isinstance(data, SSAValue) and node.width <= 8 * size:
+                    stored = self.kernel.graph.element(data, offset % size * 8, node.width)
+                    found.append(Delivery(stored, served, writers[hits.argmax(axis=1)]))
+                    waiting = waiting & ~served
+            if not waiting.any():
+                break
+        return found

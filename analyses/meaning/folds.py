@@ -1,0 +1,109 @@
+"""Folds: trees of `add`, `max` or `min` over a thread's elements and across lanes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from ...dialects import ptx
+from .nodes import Kind, Node, in_order
+
+
+def combiner(node: Node) -> str | None:
+    if node.kind is not Kind.STEP or not ptx.is_float(node.operator.result):
+        return None
+    if {"relu", "sat", "abs"}.intersection(node.operator.modifiers):
+        return None
+    return {"add": "add", "fma": "add", "mad": "add", "max": "max", "min": "min"}.get(node.opcode)
+
+
+def accumulands(node: Node) -> tuple[Node, ...]:
+    return node.args[2:] if node.opcode in ("fma", "mad") else node.args
+
+
+@dataclass(eq=False)
+class Fold:
+    root: Node
+    combiner: str
+    steps: list[Node]
+    """The tree, in order; the root is last."""
+    inputs: list[Node]
+    lanes: int
+    """The bits of the lane number that its butterflies join."""
+
+
+def _inner_args(node: Node, together: Callable[[Node, Node], bool]) -> list[Node]:
+    """The arguments that belong to the same tree: nothing else needs them."""
+    inner: list[Node] = []
+    parts = accumulands(node)
+    for arg in dict.fromkeys(parts):
+        butterflies = [p for p in parts if p.opcode == "bfly" and p.args[0] is arg]
+        if arg.opcode == "bfly":
+            fits = arg.args[0] in parts
+        else:
+            fits = combiner(arg) == combiner(node)
+        private = not arg.escapes and all(u is node or u in butterflies for u in arg.users)
+        shared_with_butterfly = all(not b.escapes and b.users == [node] for b in butterflies)
+        if fits and private and shared_with_butterfly and node.args.count(arg) == 1:
+            inner += [arg] * together(arg, node)
+    return inner
+
+
+def find_folds(
+    nodes: Sequence[Node],
+    sort: Callable[[Node], Hashable],
+    together: Callable[[Node, Node], bool],
+) -> dict[Node, Fold]:
+    """By root. A tree is a fold if it crosses lanes, or joins three elements of one `sort`."""
+    inner = {node: _inner_args(node, together) for node in nodes if combiner(node)}
+
+    def term(step: Node) -> list[tuple[Hashable, ...]]:
+        """The sorts of what this step itself adds to the tree."""
+        outer = [arg for arg in accumulands(step) if arg not in inner[step]]
+        products = [arg.args if arg.opcode == "mul" else (arg,) for arg in outer]
+        products += [step.args[:2]] * (step.opcode in ("fma", "mad"))
+        return [
+            (*sorted((sort(factor) for factor in factors), key=hash),)
+            for factors in products
+            if any(factor.kind is not Kind.CONSTANT for factor in factors)
+        ]
+
+    folds: dict[Node, Fold] = {}
+    absorbed = {arg for args in inner.values() for arg in args}
+    roots = [node for node in inner if node not in absorbed]
+    while roots:
+        steps = [roots.pop()]
+        for step in steps:
+            steps += inner.get(step, ())
+        counts = Counter(kind for step in steps if step in inner for kind in term(step))
+        crosses = any(step.opcode == "bfly" for step in steps)
+        if not crosses and max(counts.values(), default=0) < 3:
+            continue
+        # What is added once at the end, such as an epsilon or a running sum, is not part of it.
+        root = steps[0]
+        most = max(counts.values(), default=0)
+        while len(inner[root]) == 1 and inner[root][0] in inner:
+            if any(counts[kind] == most > 1 for kind in term(root)):
+                break
+            steps.remove(root)
+            root = inner[root][0]
+        fused = any(step.opcode in ("fma", "mad") for step in steps)
+        # A sum of products starts with a plain product.
+        steps += [
+            arg
+            for step in steps
+            if fused and step in inner
+            for arg in accumulands(step)
+            if arg.opcode == "mul"
+            and arg.users == [step]
+            and not arg.escapes
+            and together(arg, step)
+        ]
+        members = set(steps)
+        inputs = {arg: None for step in steps for arg in step.variables if arg not in members}
+        lanes = 0
+        for step in steps:
+            lanes |= step.args[1].bits if step.opcode == "bfly" else 0
+        folds[root] = Fold(root, combiner(root) or "", in_order(members), in_order(inputs), lanes)
+    return folds

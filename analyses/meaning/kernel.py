@@ -1,0 +1,129 @@
+"""A function's element graph, with the coordinates, sorts and folds of its nodes."""
+
+from collections.abc import Hashable
+
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+
+from ...dialects import ptx
+from ..addresses import Addresses
+from ..chains import Chains, uncopied
+from ..control_flow import incoming
+from ..gemms import find_gemms
+from ..thread_block import Shape
+from ..values import block_of, pointer_in
+from .elements import ElementGraph
+from .folds import find_folds
+from .nodes import Kind, Node
+from .places import gemm_places
+
+COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor", "fma", "mad")
+"""In their first two operands."""
+
+
+class Kernel:
+    def __init__(self, function: ptx.FuncOp, block: Shape | None = None):
+        self.function = function
+        self.addresses = Addresses(function, block)
+        self.flow = self.addresses.flow
+        self.chains = Chains(function, self.flow)
+        self.gemms = find_gemms(function, self.chains)
+        self.graph = ElementGraph(self.addresses)
+
+        self.position: dict[Operation, int] = {}
+        self.stretch: dict[Operation | Block, int] = {}
+        """Numbers the parts of blocks between barriers, waits and exits."""
+        count = 0
+        for basic_block in self.flow.order:
+            self.stretch[basic_block] = count = count + 1
+            for op in basic_block.ops:
+                self.position[op] = len(self.position)
+                self.stretch[op] = count
+                count += ends_stretch(op)
+
+        self.places, wanted = gemm_places(self.graph, self.gemms)
+        self._numbers: dict[Hashable, int] = {}
+        self.sorts: dict[Node, int] = {}
+        """Equal for elements that are the same function of the same tensors, masks apart."""
+        for node in self.graph.live:
+            self.sorts[node] = self._sort(node)
+        self.folds = find_folds(self.graph.live, self.sorts.__getitem__, self._together)
+        self.folded = {step: fold for fold in self.folds.values() for step in fold.steps}
+        for node in self.graph.live if self.folds else ():
+            # How a tree is bracketed makes no difference to what is built on it.
+            if fold := self.folds.get(node):
+                inputs = frozenset(self.sorts[x] for x in fold.inputs)
+                self.sorts[node] = self.number((fold.combiner, inputs))
+            elif node.args:
+                self.sorts[node] = self._sort(node)
+        self.places.spread(self.graph.live, wanted, self.folded)
+
+    def number(self, key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def stretch_of(self, node: Node) -> int:
+        return self.stretch.get(node.value.owner, 0) if node.value else 0
+
+    def _together(self, first: Node, second: Node) -> bool:
+        return self.stretch_of(first) == self.stretch_of(second)
+
+    def sort(self, node: Node) -> int:
+        """Also of a node that was made later, for a register that only leaves pass on."""
+        if node not in self.sorts:
+            for arg in node.args:
+                self.sort(arg)
+            self.sorts[node] = self._sort(node)
+        return self.sorts[node]
+
+    def _sort(self, node: Node) -> int:
+        if node.kind is Kind.CONSTANT:
+            return self.number((node.bits, node.width))
+        if node.kind is Kind.LEAF:
+            assert node.value is not None
+            place = self.places.get(node)
+            return self.number(place.matrix if place else self.origin(node.value))
+        if node.is_conversion or node.is_mask:
+            return self.sorts[(node.variables or node.args)[0]]
+        if node.is_penalty:
+            return self.number("penalty")
+        args = [self.sorts[arg] for arg in node.args]
+        negated = False
+        for place, arg in enumerate(node.args[:2]) if node.opcode in ("mul", "fma") else ():
+            if arg.opcode == "neg":
+                args[place], negated = self.sorts[arg.args[0]], not negated
+        if node.opcode in COMMUTATIVE:
+            args[:2] = sorted(args[:2])
+        return self.number((node.kind, node.opcode, negated, *args))
+
+    def origin(self, value: SSAValue) -> Hashable:
+        """What tensor a register that is not computed comes from, as far as that can be told."""
+        for _ in range(8):
+            if not isinstance(value, BlockArgument):
+                break
+            sources = [uncopied(passed) for _, passed in incoming(value)]
+            real = [
+                s for s in sources if isinstance(s, SSAValue) and type(s.owner) is not ptx.UndefOp
+            ]
+            loop = self.flow.loop_of(value.block)
+            if len(real) != 1 or (loop and loop.header is value.block):
+                return value.block, frozenset(getattr(s.owner, "name", "") for s in real)
+            value = real[0]
+        op = value.owner
+        if isinstance(op, ptx.MemoryOp):
+            if op.space == "param":
+                return value
+            return "memory", pointer_in(self.addresses.value(op.address)) or op.space
+        if op in self.chains.links:
+            return "partial sum"
+        return (getattr(op, "name", ""), ptx.width(value)) if ptx.width(value) > 1 else "predicate"
+
+    def block_of(self, node: Node) -> Block | None:
+        return block_of(node.value) if node.value else None
+
+
+def ends_stretch(op: Operation) -> bool:
+    """Nothing may be computed across this: a wgmma's results, for one, are not there before it."""
+    if not isinstance(op, ptx.InstructionOp):
+        return False
+    if isinstance(op, ptx.WgmmaOp) and op.multiply and op.guard is None:
+        return False
+    return bool(op.effects & (ptx.Effect.ORDER | ptx.Effect.EXIT))

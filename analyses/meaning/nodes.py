@@ -1,0 +1,123 @@
+"""The nodes of the element graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import ptx
+from ...dialects.tile.formula import Operator, decode, operator
+
+
+class Kind(Enum):
+    CONSTANT = auto()
+    LEAF = auto()
+    """Bits of a register that arithmetic did not make: a load, a multiply, a block argument."""
+    STEP = auto()
+    SHUFFLE = auto()
+    """Its argument in another lane."""
+    TRANSPOSE = auto()
+    """Its argument, and the other half of that register, through `movmatrix`."""
+    MERGE = auto()
+    """A block argument after a two-way branch, read as `selp`."""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One element in every thread. Equal computations are one node."""
+
+    number: int
+    """Arguments have lower numbers."""
+    kind: Kind
+    width: int
+    mnemonic: str = ""
+    """As in a `Formula`."""
+    args: tuple[Node, ...] = ()
+    bits: int = 0
+    """Of a constant."""
+    value: SSAValue | None = None
+    """The first register that holds it, from bit `offset`."""
+    offset: int = 0
+    users: list[Node] = field(default_factory=list["Node"])
+    escapes: bool = False
+    """Whether something that is not a node reads it."""
+
+    @property
+    def op(self) -> Operation | None:
+        owner = self.value and self.value.owner
+        return owner if isinstance(owner, Operation) else None
+
+    @property
+    def operator(self) -> Operator:
+        return operator(self.mnemonic)
+
+    @property
+    def opcode(self) -> str:
+        return self.mnemonic.partition(".")[0]
+
+    @property
+    def line(self) -> int:
+        return ptx.position(op).line if (op := self.op) else 0
+
+    @property
+    def variables(self) -> list[Node]:
+        return [arg for arg in self.args if arg.kind is not Kind.CONSTANT]
+
+    @property
+    def constants(self) -> list[float]:
+        """Its constant arguments, as numbers."""
+        return [
+            decode(arg.bits, self.operator.operand(place))
+            for place, arg in enumerate(self.args)
+            if arg.kind is Kind.CONSTANT and self.kind in (Kind.STEP, Kind.MERGE)
+        ]
+
+    @property
+    def is_conversion(self) -> bool:
+        """From one float type to another, and nothing else."""
+        if self.opcode != "cvt":
+            return self.opcode == "widen"
+        kind = self.operator
+        plain = not {"relu", "sat", "rni", "rzi", "rmi", "rpi"}.intersection(kind.modifiers)
+        return plain and ptx.is_float(kind.result) and ptx.is_float(kind.source)
+
+    @property
+    def is_mask(self) -> bool:
+        """A choice between a value and a constant, by a predicate that is not about values."""
+        if self.opcode != "selp":
+            return False
+        return len(self.variables) == 2 and self.args[2].kind is Kind.LEAF
+
+    @property
+    def is_penalty(self) -> bool:
+        """A choice between two constants, as for a mask that is added to scores."""
+        return self.opcode == "selp" and self.variables == [self.args[2]] and not self.args[2].args
+
+
+def core(node: Node) -> Node:
+    """What is left without conversions and masks."""
+    while node.is_conversion or node.is_mask:
+        node = node.variables[0] if node.variables else node.args[0]
+    return node
+
+
+def in_order(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: node.number)
+
+
+def cone(
+    roots: Iterable[Node], stop: Callable[[Node], bool], limit: int = 1 << 30
+) -> list[Node] | None:
+    """The roots and what they need, down to and including stops; None if that is over `limit`."""
+    seen = set(roots)
+    work = list(seen)
+    while work:
+        if not stop(node := work.pop()):
+            work += set(node.args) - seen
+            seen.update(node.args)
+            if len(seen) > limit:
+                return None
+    return in_order(seen)

@@ -1,0 +1,168 @@
+"""
+Trying a piece of the element graph on sample values, to learn what function it is.
+
+This is close enough for that, library `exp` and `erf` with their bit tricks included. It is not the
+emulator: `.approx` functions are taken as exact, and subnormals are never flushed.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...dialects import ptx
+from .nodes import Kind, Node
+
+Samples: TypeAlias = NDArray[np.float64]
+_Array: TypeAlias = NDArray[Any]
+
+_FLOATS = {"f16": (np.float16, np.uint16), "f32": (np.float32, np.uint32)}
+_FLOATS |= {"tf32": _FLOATS["f32"], "bf16": _FLOATS["f32"], "f64": (np.float64, np.uint64)}
+_FUNCTIONS: dict[str, Callable[..., _Array]] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide,
+    "fma": lambda a, b, c: a * b + c, "mad": lambda a, b, c: a * b + c,
+    "rcp": lambda a: 1 / a, "sqrt": np.sqrt, "rsqrt": lambda a: 1 / np.sqrt(a),
+    "ex2": np.exp2, "lg2": np.log2, "sin": np.sin, "cos": np.cos, "tanh": np.tanh,
+    "min": np.fmin, "max": np.fmax, "neg": np.negative, "abs": np.abs,
+    "copysign": lambda a, b: np.copysign(b, a), "cvt": np.positive, "widen": np.positive,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
+    "shl": np.left_shift, "shr": np.right_shift,
+    "bits": lambda a, n, mask: np.where(n < 0, a >> np.abs(n), a << np.abs(n)) & mask,
+}  # fmt: skip
+_COMPARISONS: dict[str, Callable[..., _Array]] = {
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "ge": np.greater_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater,
+    "hs": np.greater_equal, "na": lambda a, b: np.isnan(a + b), "nu": lambda a, b: ~np.isnan(a + b),
+}  # fmt: skip
+_TO_INTEGER = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+
+
+def _number(bits: _Array, element: str) -> _Array:
+    if element in _FLOATS:
+        floating, unsigned = _FLOATS[element]
+        return (bits << 16 * (element == "bf16")).astype(unsigned).view(floating).astype(np.float64)
+    spare = 64 - ptx.TYPE_BITS[element]
+    return bits << spare >> spare if element[0] == "s" else bits
+
+
+def _bits(number: _Array, element: str, width: int, modifiers: Sequence[str] = ()) -> _Array:
+    if element not in _FLOATS:
+        return np.nan_to_num(number).astype(np.int64) & (-1 if width == 64 else (1 << width) - 1)
+    floating, unsigned = _FLOATS[element]
+    rounded = number.astype(floating)
+    toward = {"rm": -np.inf, "rp": np.inf, "rz": 0.0}
+    for target in (toward[modifier] for modifier in modifiers if modifier in toward):
+        overshot = (rounded - number) * (target - number) < 0
+        rounded = np.where(overshot, np.nextafter(rounded, floating(target)), rounded)
+    bits = rounded.view(unsigned).astype(np.int64)
+    return bits + 0x7FFF + (bits >> 16 & 1) >> 16 if element == "bf16" else bits
+
+
+def element_type(node: Node) -> str:
+    """The float type that a node is made or used as, or else its integer type."""
+    if node.kind is Kind.STEP and (node.operator.result in _FLOATS or node.opcode == "cvt"):
+        return node.operator.result
+    for user in node.users:
+        used = user.operator.operand(user.args.index(node)) if user.kind is Kind.STEP else ""
+        if used in _FLOATS or (used[:1] == "s" and user.opcode in ("cvt", "max")):
+            return used
+    if node.opcode == "selp":
+        return element_type(node.args[0] if node.args[0].kind is Kind.STEP else node.args[1])
+    return {1: "pred", 8: "s8", 16: "f16", 32: "f32"}.get(node.width, "f64")
+
+
+def _step(node: Node, args: list[_Array]) -> _Array | None:
+    kind = node.operator
+    if node.is_mask:
+        return args[node.args.index(node.variables[0])]
+    if kind.opcode == "selp":
+        return np.where(args[2] != 0, args[0], args[1])
+    if any(ptx.is_float(name) and name not in _FLOATS for name in (kind.source, kind.result)):
+        return None
+    numbers = [_number(arg, kind.operand(place)) for place, arg in enumerate(args)]
+    if kind.opcode in ("setp", "set"):
+        compare = _COMPARISONS.get("".join(kind.modifiers)[:2]) if len(args) == 2 else None
+        return compare and _bits(compare(*numbers).astype(np.float64), kind.result, node.width)
+    try:
+        result = _FUNCTIONS[kind.opcode](*numbers)
+    except (KeyError, TypeError):
+        return None
+    for modifier in kind.modifiers:
+        if modifier in _TO_INTEGER:
+            result = _TO_INTEGER[modifier](result)
+        elif modifier == "relu" or (modifier == "sat" and kind.result in _FLOATS):
+            result = np.clip(result, 0, 1 if modifier == "sat" else None)
+    return _bits(result, kind.result, node.width, kind.modifiers)
+
+
+class Trial:
+    """Evaluates `nodes`, which are in order, from `given`. Any other input is an arbitrary number."""
+
+    ARBITRARY = 0.75
+
+    def __init__(self, nodes: Sequence[Node], given: Mapping[Node, Samples]):
+        self.inputs: set[Node] = set()
+        """Those that were made arbitrary."""
+        self._bits: dict[Node, _Array | None] = {}
+        with np.errstate(all="ignore"):
+            for node, samples in given.items():
+                self._bits[node] = _bits(samples, element_type(node), node.width)
+            for node in nodes:
+                if node not in self._bits and not self._bits.keys().isdisjoint(node.args):
+                    args = [self._input(arg) for arg in node.args]
+                    known = [arg for arg in args if arg is not None]
+                    usable = len(known) == len(args) and node.kind in (Kind.STEP, Kind.MERGE)
+                    self._bits[node] = _step(node, known) if usable else None
+
+    def _input(self, node: Node) -> _Array | None:
+        if node in self._bits:
+            return self._bits[node]
+        if node.kind is Kind.CONSTANT:
+            return np.array([node.bits], np.uint64).view(np.int64)
+        if node.kind is Kind.STEP and not node.variables:
+            return _step(node, [np.array([a.bits], np.uint64).view(np.int64) for a in node.args])
+        self.inputs.add(node)
+        element = element_type(node)
+        return _bits(np.array([self.ARBITRARY if element in _FLOATS else 1.0]), element, node.width)
+
+    def depends(self, node: Node) -> bool:
+        return node in self._bits
+
+    def __getitem__(self, node: Node) -> Samples | None:
+        """None if it does not depend on what was given, or cannot be evaluated."""
+        bits = self._bits.get(node)
+        with np.errstate(all="ignore"):
+            return None if bits is None else _number(bits, element_type(node)).astype(np.float64)
+
+
+class SoleInputs:
+    """For a node, the nodes that it is a function of alone, from the nearest down."""
+
+    def __init__(self, nodes: Sequence[Node]):
+        self._below: dict[Node, Node] = {}
+        for node in nodes:
+            if node.kind in (Kind.STEP, Kind.MERGE):
+                variables = node.variables[:1] if node.is_mask else node.variables
+                if common := self.common([v for v in variables if v.args == () or v.variables]):
+                    self._below[node] = common
+
+    def common(self, nodes: Sequence[Node]) -> Node | None:
+        """The nearest node that all of these are, or are functions of."""
+        found = nodes[0] if nodes else None
+        for other in nodes[1:]:
+            for _ in range(200):
+                if found is None or other is None or found is other:
+                    break
+                if found.number > other.number:
+                    found = self._below.get(found)
+                else:
+                    other = self._below.get(other)
+            found = found if found is other else None
+        return found
+
+    def chain(self, node: Node, limit: int = 24) -> list[Node]:
+        found: list[Node] = []
+        while len(found) < limit and node in self._below:
+            found.append(node := self._below[node])
+        return found

@@ -1,0 +1,82 @@
+"""What all tile ops share: their syntax and their position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NoReturn, Self
+
+from xdsl.ir import Attribute, Data, Region, SSAValue
+from xdsl.irdl import IRDLOperation, prop_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from ..ptx import NOWHERE, PositionAttr
+from ..ptx.assembly import parse_value
+from ..ptx.position import invalid, parse_position, spell_position
+
+
+class TileOp(IRDLOperation):
+    """`%result = tile.name (operands) <property>… : types at line:statement {region}`"""
+
+    at = prop_def(PositionAttr)
+    """Of the first instruction that this op replaced."""
+
+    PRINTED: ClassVar[tuple[tuple[str, type[Data[Any]]], ...]] = ()
+    """The other properties, in the order in which they are printed and given to `of`."""
+
+    @classmethod
+    def of(
+        cls,
+        operands: Sequence[SSAValue],
+        result_types: Sequence[Attribute],
+        *data: object,
+        at: PositionAttr = NOWHERE,
+        regions: Sequence[Region] = (),
+    ) -> Self:
+        properties: dict[str, Attribute] = {"at": at}
+        for (name, kind), value in zip(cls.PRINTED, data, strict=True):
+            properties[name] = kind.new(value)
+        return cls.create(
+            operands=operands, result_types=result_types, properties=properties, regions=regions
+        )
+
+    def fail(self, message: str) -> NoReturn:
+        raise invalid(self, message)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = parser.parse_optional_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parse_value(parser)
+        )
+        data = [kind.parse_parameter(parser) for _, kind in cls.PRINTED]
+        types: list[Attribute] = []
+        if parser.parse_optional_punctuation(":"):
+            count = parser.parse_optional_integer()
+            if count is not None:
+                parser.parse_keyword("x")
+            types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+            types *= min(count or 1, 1 << 20)
+        at = parse_position(parser)
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        regions = [parser.parse_region() for _ in cls.get_irdl_definition().regions]
+        op = cls.of(operands or (), types, *data, at=at, regions=regions)
+        op.attributes |= attributes.data if attributes else {}
+        return op
+
+    def print(self, printer: Printer) -> None:
+        if self.operands:
+            with printer.in_parens():
+                printer.print_list(self.operands, printer.print_ssa_value)
+        for name, _ in self.PRINTED:
+            printer.print_string(" ")
+            data: Any = self.properties[name]
+            data.print_parameter(printer)
+        if types := self.result_types:
+            repeated = len(types) > 2 and len(set(types)) == 1
+            printer.print_string(f" : {len(types)} x " if repeated else " : ")
+            printer.print_list(types[:1] if repeated else types, printer.print_attribute)
+        printer.print_string(spell_position(self))
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        for region in self.regions:
+            printer.print_string(" ")
+            printer.print_region(region)

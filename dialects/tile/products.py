@@ -1,0 +1,183 @@
+"""Matrix products on tensor cores."""
+
+from collections.abc import Iterator, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass
+from itertools import product
+from typing import ClassVar
+
+from xdsl.dialects.builtin import IntegerType
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import EffectInstance, MemoryEffect, Pure
+
+from ..fragments import Multiply, Role, fragment, multiply_of
+from ..layout import COLUMN, ROW, Layout
+from ..records import RecordAttr
+from ..sparsity import Cell
+from .base import TileOp
+from .types import SharedType, TileType, layout_of, tile_of
+
+
+def operand_layout(multiply: Multiply, role: Role, down: int, across: int) -> Layout:
+    """Of a grid of fragments; a thread holds them row by row."""
+    return fragment(multiply, role).repeated(COLUMN, across).repeated(ROW, down)
+
+
+def element_name(multiply: Multiply, role: Role) -> str:
+    """The operand's type, or `b8` for one that is padded to a byte."""
+    name = multiply.element_type(role)
+    return "b8" if name == "e2m1" and multiply.element_bits(role) == 8 else name
+
+
+@dataclass(frozen=True)
+class Product:
+    instruction: str
+    structure: str = "dense"
+    bandwidths: tuple[int, ...] = ()
+    cells: tuple[Cell, ...] = ()
+    """Unless it is dense, the row, column and k-step of each multiply."""
+    first: tuple[int | str, ...] = ()
+    """
+    What follows the matrices in the first multiply of each chain: immediates, and `%` for each
+    register, which comes from the op's `extra` operands. `{` and `}` enclose a vector.
+    """
+    later: tuple[int | str, ...] = ()
+    """The same for the other multiplies."""
+
+    def __post_init__(self) -> None:
+        if multiply_of(self.instruction) is None:
+            raise ValueError(f"'{self.instruction}' is not a multiply")
+
+
+@irdl_attr_definition
+class ProductAttr(RecordAttr[Product]):
+    name = "tile.product"
+    record = Product
+
+
+class _PureUnlessAsynchronous(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> AbstractSet[EffectInstance] | None:
+        return None if isinstance(op, ProductOp) and op.multiply.family == "wgmma" else set()
+
+
+class ProductOp(TileOp):
+    """D = A * B + C; each tile of D takes its k-steps in rising order."""
+
+    a = operand_def(TileType | SharedType)
+    b = operand_def(TileType | SharedType)
+    c = operand_def(TileType)
+    extra = var_operand_def(IntegerType)
+    product = prop_def(ProductAttr)
+    result = result_def(TileType)
+    traits = traits_def(_PureUnlessAsynchronous())
+    PRINTED: ClassVar = (("product", ProductAttr),)
+
+    @property
+    def multiply(self) -> Multiply:
+        multiply = multiply_of(self.product.data.instruction)
+        assert multiply is not None
+        return multiply
+
+    @property
+    def grid(self) -> Cell:
+        """Rows, columns and k-steps, in multiplies."""
+        b, multiply = self.b.type, self.multiply
+        rows, columns = layout_of(self.result).shape
+        k = b.data[ROW] if isinstance(b, SharedType) else layout_of(self.b).shape[ROW]
+        return rows // multiply.m, columns // multiply.n, k // multiply.k
+
+    def multiplies(self) -> Iterator[tuple[Cell, Sequence[int | str]]]:
+        """In the order of issue, k-step by k-step, with what follows the matrices in each."""
+        fields, (rows, columns, depth) = self.product.data, self.grid
+        cells = fields.cells or product(range(rows), range(columns), range(depth))
+        begun: set[tuple[int, int]] = set()
+        for row, column, k in sorted(cells, key=lambda cell: (cell[2], cell)):
+            yield (row, column, k), fields.later if (row, column) in begun else fields.first
+            begun.add((row, column))
+
+    def verify_(self) -> None:
+        multiply, (rows, columns, depth) = self.multiply, self.grid
+        operands: tuple[tuple[Role, SSAValue, int, int], ...] = (
+            ("a", self.a, rows, depth),
+            ("b", self.b, depth, columns),
+            ("c", self.c, rows, columns),
+            ("d", self.result, rows, columns),
+        )
+        for role, value, down, across in operands:
+            wanted = operand_layout(multiply, role, down, across)
+            if isinstance(value.type, SharedType):
+                fits = multiply.family == "wgmma" and value.type.data == wanted.shape
+                fits = fits and len(descriptors_of(value)) == down * across
+            else:
+                tile = tile_of(value)
+                fits = tile.layout.matches(wanted) and tile.bits == multiply.element_bits(role)
+            if not fits or not down * across:
+                self.fail(f'{role.upper()} must have the layout "{wanted}" in some order')
+        if not all(
+            0 <= x < n
+            for cell in self.product.data.cells
+            for x, n in zip(cell, self.grid, strict=True)
+        ):
+            self.fail("a cell is outside the grid")
+        if sum(trailing.count("%") for _, trailing in self.multiplies()) != len(self.extra):
+            self.fail("there must be one extra operand for each '%' of each multiply")
+
+
+@irdl_op_definition
+class GemmOp(ProductOp):
+    """
+    A grid of mma, wmma or wgmma multiplies that no effect separates. Tiles of the result that
+    `cells` leaves out are undefined. A wgmma's result is in flight until the next wait.
+
+        %d = tile.gemm(%a, %b, %c)
+            <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32">
+            : !tile.tile<32x16xf32, "4c2 8r1 | 2c1 2r8 2c8 2r16">
+    """
+
+    name = "tile.gemm"
+
+
+@irdl_op_definition
+class MmaChainOp(ProductOp):
+    """
+    The multiplies that continue one accumulator fragment: a `tile.gemm` of one row and column.
+
+        %d = tile.mma_chain(%a, %b, %c)
+            <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32">
+            : !tile.tile<16x8xf32, "4c2 8r1 | 2c1 2r8">
+    """
+
+    name = "tile.mma_chain"
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.grid[:2] != (1, 1):
+            self.fail("its result must be one fragment")
+
+
+@irdl_op_definition
+class DescriptorsOp(TileOp):
+    """
+    An operand of wgmma in shared memory: a descriptor for each fragment, row by row (ISA 9.7.15.5).
+
+        %b = tile.descriptors(%k0, %k1) : !tile.shared<32, 128>
+    """
+
+    name = "tile.descriptors"
+    descriptors = var_operand_def(IntegerType)
+    result = result_def(SharedType)
+    traits = traits_def(Pure())
+
+
+def descriptors_of(value: SSAValue) -> Sequence[SSAValue]:
+    return value.owner.descriptors if isinstance(value.owner, DescriptorsOp) else ()

@@ -1,0 +1,226 @@
+"""Which nodes become which tile op, and which instructions stay."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.ir import Operation, SSAValue
+
+from ...analyses.meaning.folds import Fold
+from ...analyses.meaning.idiom import Idiom
+from ...analyses.meaning.kernel import COMMUTATIVE, Kernel
+from ...analyses.meaning.nodes import Kind, Node
+from ...analyses.meaning.places import Place, Places
+from ...analyses.union_find import grouped
+from ...dialects import ptx
+from ...dialects.fragments import Role, fragment
+from ...dialects.layout import COLUMN, ROW, Digit
+
+
+@dataclass(eq=False)
+class Family:
+    """Nodes that are the same step on like arguments in one stretch: a map, reduce or transpose."""
+
+    idiom: Idiom | None
+    members: list[Node] = field(default_factory=list[Node])
+    """Those that are needed and not yet raised."""
+    size: int = 0
+    on_tiles: bool = False
+
+
+def free_lanes(joined: int, run: int = 1) -> tuple[tuple[Digit, ...], int]:
+    """Lanes for a matrix that only a reduction gives a shape to, and how many rows they hold."""
+    digits: list[Digit] = []
+    strides = [1, run]
+    for bit in range(5):
+        axis = COLUMN if joined >> bit & 1 else ROW
+        digits.append(Digit(2, axis, strides[axis]))
+        strides[axis] *= 2
+    return tuple(digits), strides[ROW]
+
+
+def is_raisable(op: Operation) -> bool:
+    """Whether this is a multiply that has the operands that its shape calls for."""
+    if not isinstance(op, ptx.MatrixOp) or (multiply := op.multiply) is None or op.guard:
+        return False
+    operands: dict[Role, Sequence[ptx.Operand]] = {"a": op.a, "b": op.b, "c": op.c, "d": op.results}
+    for role, registers in operands.items():
+        bits = multiply.element_bits(role)
+        widths = [ptx.width(r) if isinstance(r, SSAValue) else max(bits, 32) for r in registers]
+        if not all(isinstance(r, SSAValue | int | ptx.Float) for r in registers):
+            return False
+        if multiply.family == "wgmma" and role in "ab" and len(registers) == 1:
+            continue
+        if sum(widths) != bits * fragment(multiply, role).count or set(widths) != {max(bits, 32)}:
+            return False
+    extra = [member for operand in op.extra for member in ptx.items(operand)]
+    tied_once = multiply.family != "wgmma" or len(ptx.items(op.args[0])) == len(op.results)
+    return tied_once and all(isinstance(member, SSAValue | int) for member in extra)
+
+
+class Plan:
+    def __init__(self, kernel: Kernel, idioms: Sequence[Idiom]):
+        self.kernel, self.graph = kernel, kernel.graph
+        self.multiplies = {op: link for op, link in kernel.chains.links.items() if is_raisable(op)}
+        self._idiom = {node: idiom for idiom in idioms if not idiom.fault for node in idiom.nodes}
+        self.places = self._with_free_places()
+        self.family: dict[Node, Family] = {}
+        self.args: dict[Node, tuple[Node, ...]] = {}
+        """In an order that is the same throughout a family."""
+        self.latest_multiply: dict[Node, int] = {}
+        self.ready: dict[Node, int] = {}
+        """The position of the last instruction that a node needs and that stays where it is."""
+        self._kinds: dict[Node, int] = {}
+        self._form_families()
+        self.needed: set[Node] = set()
+        self.kept: set[Operation] = set()
+        self._marked: set[SSAValue] = set()
+        self._mark()
+        for node in self.graph.live:
+            if node in self.needed and node in self.family:
+                self.family[node].members.append(node)
+
+    def _with_free_places(self) -> Places:
+        """Where no GEMM gives coordinates, what is reduced together is a row."""
+        kernel, places = self.kernel, Places(self.kernel.places)
+        wanted: list[tuple[Node, Place]] = []
+        rows = Counter[Hashable]()
+        for root in (node for node in self.graph.live if node in kernel.folds):
+            fold = kernel.folds[root]
+            terms = max(grouped(fold.inputs, kernel.sort), key=len, default=[])
+            if not any(term in places or term in kernel.folds for term in terms):
+                lanes, height = free_lanes(fold.lanes, len(terms))
+                matrix = ("free", kernel.sort(root), kernel.stretch_of(root), lanes)
+                row, rows[matrix] = rows[matrix] * height, rows[matrix] + 1
+                wanted += [(term, Place(matrix, lanes, row, n)) for n, term in enumerate(terms)]
+        if wanted:
+            places.spread(self.graph.live, wanted, kernel.folded)
+            places.spread(self.graph.live, (), kernel.folded)
+        return places
+
+    def kind(self, node: Node) -> int:
+        """Equal for the members of a family, and for leaves of one tensor."""
+        return self._kinds[node]
+
+    def _form_families(self) -> None:
+        kernel = self.kernel
+        stores_before: list[int] = [0]
+        for op in kernel.position:
+            writes = isinstance(op, ptx.InstructionOp) and ptx.Effect.WRITE in op.effects
+            stores_before.append(stores_before[-1] + writes)
+        families: dict[int, Family] = {}
+        for node in self.graph.live:
+            fold, op = kernel.folds.get(node), node.op
+            computed = node.kind in (Kind.STEP, Kind.TRANSPOSE) or node in kernel.folded
+            if node in kernel.folded and fold is None:
+                continue
+            if not computed or not node.variables or node.is_penalty:
+                self.ready[node] = kernel.position.get(op, -1) if op else -1
+                self.latest_multiply[node] = self.ready[node] if op in self.multiplies else -1
+                if node.value is not None and op in self.graph.understood:
+                    self.latest_multiply[node] = self.waits_for(self.graph.parts(node.value))
+                key = (kernel.sort(node), node.width, node.kind, op in self.multiplies)
+                self._kinds[node] = kernel.number(key)
+                continue
+            args = list(fold.inputs if fold else node.args)
+            if not fold and node.opcode in COMMUTATIVE and may_swap(node):
+                args[:2] = sorted(args[:2], key=lambda a: (a.kind is Kind.CONSTANT, self._kinds[a]))
+            self.args[node] = tuple(args)
+            self.ready[node] = max((self.ready[arg] for arg in args), default=-1)
+            self.latest_multiply[node] = self.waits_for(args)
+            kinds = [self._kinds[arg] for arg in args]
+            step = _fold_key(fold, kinds) if fold else (node.mnemonic, node.width, *kinds)
+            place, idiom = self.places.get(node), self._idiom.get(node)
+            # What is loaded after a store cannot join what that store needed.
+            stage = max(stores_before[self.ready[node] + 1], stores_before[self._start(node)])
+            where = (kernel.stretch_of(node), stage, place and place[:2], idiom)
+            self._kinds[node] = kernel.number((step, where))
+            family = families.setdefault(self._kinds[node], Family(idiom))
+            family.size += 1
+            self.family[node] = family
+        for node, family in self.family.items():
+            family.on_tiles = (
+                family.on_tiles
+                or family.size > 1
+                or family.idiom is not None
+                or node in kernel.folds
+                or any(self.is_in_tile(arg) for arg in self.args[node])
+            )
+        self.family = {node: family for node, family in self.family.items() if family.on_tiles}
+
+    def waits_for(self, nodes: Iterable[Node]) -> int:
+        """The position of the last multiply that these are computed from."""
+        return max((self.latest_multiply.get(node, -1) for node in nodes), default=-1)
+
+    def _start(self, node: Node) -> int:
+        block = self.kernel.block_of(node)
+        return self.kernel.position[block.first_op] if block and block.first_op else 0
+
+    def is_in_tile(self, node: Node) -> bool:
+        if node in self.family:
+            return self.family[node].on_tiles
+        link = self.multiplies.get(op) if node.kind is Kind.LEAF and (op := node.op) else None
+        return link is not None and node.width == link.multiply.element_bits("d")
+
+    def is_replaced(self, op: object) -> bool:
+        return op not in self.kept and (op in self.graph.understood or op in self.multiplies)
+
+    def from_tiles(self, value: SSAValue) -> list[Node] | None:
+        """A register's elements, if tiles will hold them all."""
+        if value.owner not in self.graph.understood and value.owner not in self.multiplies:
+            return None
+        parts = self.graph.parts(value)
+        return parts if all(map(self.is_in_tile, parts)) else None
+
+    def operand_nodes(self, op: ptx.MatrixOp, role: Role) -> list[Node] | None:
+        """The elements of an operand in registers, unless they are too small to have nodes."""
+        multiply, registers = self.multiplies[op].multiply, {"a": op.a, "b": op.b, "c": op.c}[role]
+        bits = multiply.element_bits(role)
+        if bits < 8 or (multiply.family == "wgmma" and role != "c" and len(registers) == 1):
+            return None
+        loaded = (
+            r for r in registers if isinstance(r, SSAValue) and isinstance(r.owner, ptx.MemoryOp)
+        )
+        if len(set(loaded)) == len(registers):
+            return None
+        return self.graph.elements(registers, bits, max(bits, 32))
+
+    def _mark(self) -> None:
+        values: list[ptx.Operand] = []
+        nodes: list[Node] = []
+        for op in self.kernel.position:
+            if isinstance(op, ptx.MatrixOp) and op in self.multiplies:
+                values += ptx.leaves(*op.extra)
+                for role, registers in (("a", op.a), ("b", op.b), ("c", op.c)):
+                    found = self.operand_nodes(op, role)
+                    nodes += found or ()
+                    values += () if found else registers
+            elif op not in self.graph.understood or not any(r.first_use for r in op.results):
+                self.kept.add(op)
+                values += op.operands
+        while values or nodes:
+            if nodes:
+                if (node := nodes.pop()) not in self.needed:
+                    self.needed.add(node)
+                    if node in self.family:
+                        nodes += self.args[node]
+                    elif node.value is not None and not self.is_in_tile(node):
+                        values.append(node.value)
+            elif isinstance(value := values.pop(), SSAValue) and value not in self._marked:
+                self._marked.add(value)
+                if (parts := self.from_tiles(value)) is not None:
+                    nodes += parts
+                elif isinstance(op := value.owner, Operation) and op in self.graph.understood:
+                    self.kept.add(op)
+                    values += op.operands
+
+
+def may_swap(node: Node) -> bool:
+    """f64 passes on the first NaN, and of two products ptxas fuses the first into a sum."""
+    return node.width < 64 and not all(arg.opcode == "mul" for arg in node.args[:2])
+
+
+def _fold_key(fold: Fold, kinds: list[int]) -> Hashable:
+    return fold.combiner, fold.lanes, fold.root.width, frozenset(Counter(kinds).items())

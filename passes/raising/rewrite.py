@@ -1,0 +1,186 @@
+"""The walk that replaces a function's instructions with tile ops, as a plan says."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from ...analyses.gemms import Step
+from ...analyses.meaning.kernel import ends_stretch
+from ...analyses.meaning.nodes import Node
+from ...dialects import ptx, tile
+from ...dialects.fragments import Multiply, Role, fragment
+from ...dialects.sparsity import classify
+from ...dialects.tile.products import element_name, operand_layout
+from ..dead_code import erase_with_dead_inputs
+from .families import Families
+from .gemm_pieces import GemmPiece, cut_into_pieces, trailing
+from .memory import Transfer
+from .plan import Plan
+from .shapes import fitted
+
+
+class Rewrite:
+    """
+    Instructions that stay keep their order. A GEMM stands where its last multiply stood, and all
+    other arithmetic just before what first needs it, or else at the end of its stretch.
+    """
+
+    def __init__(self, plan: Plan):
+        self.plan, self.kernel = plan, plan.kernel
+        self.families = Families(plan)
+        self.tiles = self.families.tiles
+        self.removed = [op for op in self.kernel.position if plan.is_replaced(op)]
+        self._new_operands: dict[Operation, list[SSAValue]] = {}
+
+    def run(self) -> None:
+        plan, families, tiles = self.plan, self.families, self.tiles
+        pieces = cut_into_pieces(plan)
+        issued_at: dict[Operation, GemmPiece] = {piece.steps[-1].op: piece for piece in pieces}
+        unissued = dict.fromkeys(pieces)
+        stores = {store.op: run for run in tiles.transfers.store_runs() for store in run}
+        in_stretch: dict[int, list[Node]] = defaultdict(list)
+        for node in plan.family:
+            if node in plan.needed:
+                in_stretch[self.kernel.stretch_of(node)].append(node)
+
+        for op, families.now in self.kernel.position.items():
+            if op not in plan.kept and op not in issued_at:
+                continue
+            families.unissued = next(iter(unissued)).start if unissued else families.now
+            if op.operands:
+                tiles.builder.at = ptx.PositionAttr.new(ptx.position(op))
+            if op in issued_at:
+                self._gemm(issued_at[op])
+                del unissued[issued_at[op]]
+            elif op not in stores:
+                self._keep(op)
+            elif op is stores[op][-1].op:
+                self._store(stores[op])
+            if ends_stretch(op) or isinstance(op, ptx.TerminatorOp):
+                # Users first, so that they can say in what layout they want their operands.
+                families.compute(in_stretch.pop(self.kernel.stretch[op], [])[::-1], None)
+            if tiles.builder.ops:
+                assert op.parent is not None
+                op.parent.insert_ops_before(tiles.builder.ops, op)
+                tiles.builder.ops = []
+            if isinstance(op, ptx.TerminatorOp):
+                tiles.enter_block()
+
+        for op, operands in self._new_operands.items():
+            op.operands = operands
+        removed = set(self.removed)
+        casts: dict[Operation, None] = {}
+        for old, new in tiles.loaded.items():
+            for use in list(old.uses):
+                if use.operation not in removed:
+                    use.operation.operands[use.index] = new
+            casts.update(
+                (value.owner, None) for value in (old, new) if isinstance(value.owner, Operation)
+            )
+        unused = [
+            op
+            for op in casts
+            if not isinstance(op, tile.TileOp) or not any(r.first_use for r in op.results)
+        ]
+        erase_with_dead_inputs([*self.removed, *unused])
+
+    def _keep(self, op: Operation) -> None:
+        if any(self.plan.is_replaced(value.owner) for value in op.operands):
+            self._new_operands[op] = [self.tiles.register(value) for value in op.operands]
+
+    def _store(self, run: list[Transfer]) -> None:
+        nodes = [
+            n for store in run for value in store.data for n in self.plan.from_tiles(value) or ()
+        ]
+        self.families.compute(nodes, None)
+        homes = [self.tiles.home[node] for node in nodes]
+        source = tile.tile_of(homes[0][0])
+        layout = None
+        if len({value for value, _ in homes}) == 1 and len(set(nodes)) == len(nodes):
+            offsets = [source.layout.element_offsets[number] for _, number in homes]
+            layout = fitted(source.layout.lanes, offsets)
+        if layout is None or source.bits < 8:
+            # They stay, but go to the end of the run, where their data now is.
+            for store in run:
+                self._keep(store.op)
+                if store is not run[-1]:
+                    store.op.detach()
+                    self.tiles.add(store.op)
+            return
+        data = self.tiles.of_nodes(nodes, layout, source.element)
+        if tile.layout_of(data) != layout:
+            data = self.tiles.make(
+                tile.SliceOp, [data], tile.Tile(source.element, layout), tile.Corner()
+            )
+        address, access = self.tiles.transfers.describe(run)
+        at = ptx.PositionAttr(ptx.position(run[0].op))
+        self.tiles.add(tile.StoreOp.of([data, *address], [], access, at=at))
+        self.removed += [store.op for store in run]
+
+    def _gemm(self, piece: GemmPiece) -> None:
+        first = piece.steps[0].op
+        multiply = self.plan.multiplies[first].multiply
+        self.tiles.builder.at = ptx.PositionAttr(ptx.position(first))
+        rows, columns, ks = (
+            {index: rank for rank, index in enumerate(sorted(set(axis)))}
+            for axis in zip(*((s.row, s.column, s.k) for s in piece.steps), strict=True)
+        )
+        cells = {(rows[s.row], columns[s.column], ks[s.k]): s for s in piece.steps}
+        backwards = list(cells.items())[::-1]
+        grid = (len(rows), len(columns), len(ks))
+        a = self._operand(multiply, "a", {(r, k): s for (r, _, k), s in backwards}, grid[::2])
+        b = self._operand(multiply, "b", {(k, c): s for (_, c, k), s in backwards}, grid[:0:-1])
+        c = self._operand(multiply, "c", {(r, c): s for (r, c, _), s in backwards}, grid[:2])
+
+        structure = classify(cells, (multiply.m, multiply.n, multiply.k))
+        in_issue_order = sorted(cells, key=lambda cell: (cell[2], cell))
+        extra = [r for cell in in_issue_order for r in trailing(self.plan, cells[cell].op)[1]]
+        product = tile.Product(
+            multiply.mnemonic,
+            structure.kind,
+            structure.bandwidths or (),
+            () if structure.kind == "dense" else tuple(sorted(cells)),
+            piece.trailing.get("first", ()),
+            piece.trailing.get("later", ()),
+        )
+        result = tile.Tile(multiply.d_type, operand_layout(multiply, "d", *grid[:2]))
+        kind = tile.MmaChainOp if grid[:2] == (1, 1) else tile.GemmOp
+        value = self.tiles.make(kind, [a, b, c, *map(self.tiles.register, extra)], result, product)
+        nodes: list[Node | None] = []
+        for cell in ((row, column) for row in rows for column in columns):
+            if cell in piece.last:
+                nodes += self.plan.graph.elements(piece.last[cell].op.results, result.bits)
+            else:
+                nodes += [None] * fragment(multiply, "d").count
+        self.tiles.settle(value, nodes)
+
+    def _operand(
+        self,
+        multiply: Multiply,
+        role: Role,
+        steps: dict[tuple[int, int], Step],
+        grid: Sequence[int],
+    ) -> SSAValue:
+        layout, element = operand_layout(multiply, role, *grid), element_name(multiply, role)
+        users = [steps.get((down, across)) for down in range(grid[0]) for across in range(grid[1])]
+        count = len(getattr(next(iter(steps.values())).op, role))
+        registers: list[ptx.Operand | None] = [
+            register for s in users for register in (getattr(s.op, role) if s else [None] * count)
+        ]
+        if multiply.family == "wgmma" and count == 1:
+            descriptors = [self.tiles.register_for(register, 64) for register in registers]
+            shared = [tile.SharedType(layout.shape)]
+            op = tile.DescriptorsOp.of(descriptors, shared, at=self.tiles.builder.at)
+            return self.tiles.add(op).result
+        found = [self.plan.operand_nodes(step.op, role) if step else None for step in users]
+        if not any(found):
+            return self.tiles.of_registers(registers, tile.Tile(element, layout))
+        bits, nodes = multiply.element_bits(role), list[Node]()
+        for step, some in zip(users, found, strict=True):
+            # Any bits will do for a fragment that is skipped.
+            operands = getattr(step.op, role) if step else [0] * count
+            nodes += some or self.plan.graph.elements(operands, bits, max(bits, 32))
+        return self.tiles.of_nodes(nodes, layout, element)

@@ -1,0 +1,45 @@
+"""Between which lanes an element may differ."""
+
+from xdsl.ir import SSAValue
+
+from ...analyses.meaning.kernel import Kernel
+from ...analyses.meaning.nodes import Kind, Node
+from ...dialects import ptx
+
+ANY = -1
+_DEEPEST = 40
+
+
+class Variation:
+    """As a mask of the bits of the thread's number."""
+
+    def __init__(self, kernel: Kernel):
+        self.kernel = kernel
+        self._known: dict[Node, int] = {}
+
+    def of(self, node: Node, depth: int = 0) -> int:
+        if node not in self._known:
+            self._known[node] = self._work_out(node, depth) if depth < _DEEPEST else ANY
+        return self._known[node]
+
+    def _work_out(self, node: Node, depth: int) -> int:
+        if node.kind is Kind.LEAF and node.value is not None:
+            return self._of_register(node.value)
+        fold = self.kernel.folds.get(node)
+        mask = ANY if node.kind in (Kind.SHUFFLE, Kind.TRANSPOSE) else 0
+        for arg in fold.inputs if fold else node.args:
+            mask |= self.of(arg, depth + 1) if mask != ANY else 0
+        return mask & ~fold.lanes if fold else mask
+
+    def _of_register(self, value: SSAValue) -> int:
+        op, addresses = value.owner, self.kernel.addresses
+        loaded = isinstance(op, ptx.LdOp) and op.guard is None and op.space != "local"
+        source = addresses.value(op.address if loaded and isinstance(op, ptx.LdOp) else value)
+        if not addresses.is_uniform(source.symbolic, addresses.block.everyone):
+            return ANY
+        threads, mask = addresses.block.numbers, 0
+        constant = addresses.block.spread(source.constant)
+        for bit in range(7):
+            low = threads[(threads | 1 << bit) < len(threads)]
+            mask |= bool((constant[low] != constant[low | 1 << bit]).any()) << bit
+        return mask
