@@ -9,22 +9,74 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .analyses.meaning.activations import Activation
     from .backends.ptx import emit
     from .dialects.diagnostics import PtxError
-    from .frontends.ptx import lift
-    from .tools.api import launch
+    from .dialects.ptx import PTX
+    from .dialects.tile import TILE
+    from .passes.lower_tiles import LowerTilesPass
+    from .passes.recognise_phases import RecognisePhasesPass
+    from .passes.retarget_wgmma import RetargetWgmmaPass
+    from .passes.splice import CutPass, SplicePass
+    from .passes.tile_to_linalg import ConvertTileToLinalgPass
+    from .runtime.arguments import Surface, TensorMap, Texture
+    from .tools.api import launch, lift
+    from .tools.cut import cut
+    from .tools.optimise import optimise
+    from .tools.report import report
+    from .tools.splicing import Splice, read_taps, splice
 
-__all__ = ["PtxError", "emit", "launch", "lift"]
+__all__ = [
+    "PTX",
+    "TILE",
+    "Activation",
+    "ConvertTileToLinalgPass",
+    "CutPass",
+    "LowerTilesPass",
+    "PtxError",
+    "RecognisePhasesPass",
+    "RetargetWgmmaPass",
+    "Splice",
+    "SplicePass",
+    "Surface",
+    "TensorMap",
+    "Texture",
+    "cut",
+    "emit",
+    "launch",
+    "lift",
+    "optimise",
+    "read_taps",
+    "report",
+    "splice",
+]
 
-_HOMES = {
-    "PtxError": "dialects.diagnostics",
-    "emit": "backends.ptx",
-    "launch": "tools.api",
-    "lift": "frontends.ptx",
+_EXPORTS = {
+    "analyses.meaning.activations": ("Activation",),
+    "backends.ptx": ("emit",),
+    "dialects.diagnostics": ("PtxError",),
+    "dialects.ptx": ("PTX",),
+    "dialects.tile": ("TILE",),
+    "passes.lower_tiles": ("LowerTilesPass",),
+    "passes.recognise_phases": ("RecognisePhasesPass",),
+    "passes.retarget_wgmma": ("RetargetWgmmaPass",),
+    "passes.splice": ("CutPass", "SplicePass"),
+    "passes.tile_to_linalg": ("ConvertTileToLinalgPass",),
+    "runtime.arguments": ("Surface", "TensorMap", "Texture"),
+    "tools.api": ("launch", "lift"),
+    "tools.cut": ("cut",),
+    "tools.optimise": ("optimise",),
+    "tools.report": ("report",),
+    "tools.splicing": ("Splice", "read_taps", "splice"),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

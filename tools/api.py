@@ -1,19 +1,35 @@
-"""Python calls that join passes, backends and the runtime."""
+"""The Python calls that have no command of their own name."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
+from io import BytesIO
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.ptx import emit
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
-from ..runtime.arguments import Argument
+from ..frontends import ptx as frontend
+from ..frontends import source
 from .common import lowered
+
+if TYPE_CHECKING:
+    from ..runtime.arguments import Argument
+
+
+def lift(text: str | bytes, name: str = "<input>") -> ModuleOp:
+    """
+    A `builtin.module` with a `ptx.module` for each module in `text`, which may be the bytes of a
+    file or of NVRTC. `name` is the file to blame in errors.
+    """
+    return frontend.lift(text if isinstance(text, str) else source.read(BytesIO(text), name), name)
 
 
 def launch(
     module: ModuleOp,
-    entry: str,
+    entry: str | None,
     grid: int | Sequence[int],
     block: int | Sequence[int],
     args: Sequence[Argument],
@@ -21,9 +37,9 @@ def launch(
     device: str = "cpu",
 ) -> None:
     """
-    Runs a kernel in the emulator (`cpu`) or on a card (`cuda`). In `args` a NumPy array is a
-    buffer, updated in place; a NumPy scalar is passed by value; a dict from byte offset to either
-    fills a struct parameter.
+    Runs the kernel `entry`, or for None the only one, in the emulator (`cpu`) or on a card
+    (`cuda`). In `args` a NumPy array is a buffer, updated in place; a NumPy scalar is passed by
+    value; a dict from byte offset to either fills a struct parameter.
     """
     module = lowered(module)
     if device == "cpu":
@@ -33,6 +49,7 @@ def launch(
     elif device == "cuda":
         from ..runtime.cuda import run
 
-        run(emit(ptx.find_entry(module, entry).module), entry, grid, block, args, shared_bytes)
+        kernel = ptx.find_entry(module, entry)
+        run(emit(kernel.module), kernel.symbol, grid, block, args, shared_bytes)
     else:
         raise PtxError(f"the device must be 'cpu' or 'cuda', not '{device}'")

@@ -26,11 +26,22 @@ BAD_INPUT = 2
 """The exit status for errors; 1 is a command's own verdict, such as a difference."""
 
 
+class _Version(argparse.Action):
+    """Unlike argparse's own action, this reads the metadata only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"xdsl-ptx {version('xdsl-ptx')} (xDSL {version('xdsl')})")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         "xdsl-ptx", description="Read, check, run and rewrite tensor-core PTX kernels."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.parser import Parser
-from xdsl.utils.exceptions import ParseError
+from xdsl.utils.exceptions import ParseError, VerifyException
 
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
@@ -18,11 +18,11 @@ from ..frontends.ptx import lift
 
 
 def context() -> Context:
-    from ..universe import UNIVERSE
+    """With the dialects that `xdsl-opt` has, since a `.mlir` file may hold their ops too."""
+    from xdsl.universe import Universe
 
     ctx = Context()
-    ctx.load_dialect(Builtin)
-    for name, dialect in UNIVERSE.all_dialects.items():
+    for name, dialect in Universe.get_multiverse().all_dialects.items():
         ctx.register_dialect(name, dialect)
     return ctx
 
@@ -41,7 +41,7 @@ def lowered(module: ModuleOp) -> ModuleOp:
     from ..passes.lower_tiles import LowerTilesPass
 
     copy = module.clone()
-    LowerTilesPass().apply(context(), copy)
+    LowerTilesPass().apply(Context(), copy)
     return copy
 
 
@@ -52,10 +52,14 @@ def load(path: str | Path) -> ModuleOp:
         return lift(text, str(path))
     try:
         module = Parser(context(), text, str(path)).parse_module()
+        module.verify()
     except ParseError as error:
         place = error.span.get_location()
         raise PtxError(error.msg, str(path), place.line, place.col + 1) from None
-    module.verify()
+    except VerifyException as error:
+        raise PtxError(str(error).partition("\n")[0], str(path)) from None
+    except RecursionError:
+        raise PtxError("the file nests too deeply", str(path)) from None
     if not ptx.modules_in(module):
         raise PtxError("the file holds no ptx.module", str(path), 1, 1)
     return lowered(module)

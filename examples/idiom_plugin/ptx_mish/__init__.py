@@ -1,0 +1,1 @@
+"""An idiom for xdsl-ptx from another package."""
