@@ -1,0 +1,100 @@
+"""Runs of instructions that may be reordered, and what each of them has to follow."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+
+from xdsl.ir import Block, Operation, OpResult
+
+from ...dialects import ptx
+from .tidy import is_repeatable
+
+BufferOf = Callable[[ptx.InstructionOp], Hashable | None]
+
+
+class Stretch:
+    """The ops of one block from a barrier, wait or exit to the next, which is `end`."""
+
+    def __init__(self, block: Block, ops: list[Operation], end: Operation, buffer_of: BufferOf):
+        self.block = block
+        self.ops = ops
+        self.end = end
+        self.position = {op: index for index, op in enumerate(ops)}
+        self.accesses_before = _order_accesses(ops, buffer_of)
+
+    @cached_property
+    def multiplies(self) -> list[ptx.MmaOp]:
+        return [op for op in self.ops if isinstance(op, ptx.MmaOp)]
+
+    @property
+    def is_whole_block(self) -> bool:
+        return not any(map(_is_boundary, list(self.block.ops)[:-1]))
+
+    def predecessors(self, op: Operation) -> list[Operation]:
+        makers = [x.op for x in op.operands if isinstance(x, OpResult) and x.op in self.position]
+        return makers + self.accesses_before.get(op, [])
+
+
+def find_stretches(block: Block, buffer_of: BufferOf) -> Iterator[Stretch]:
+    """Those that hold an `mma`."""
+    ops: list[Operation] = []
+    for op in block.ops:
+        if _is_boundary(op):
+            if any(isinstance(member, ptx.MmaOp) for member in ops):
+                yield Stretch(block, ops, op, buffer_of)
+            ops = []
+        elif isinstance(op, ptx.InstructionOp | ptx.UndefOp) or (ops and _is_note(op)):
+            ops.append(op)
+
+
+def _is_note(op: Operation) -> bool:
+    return isinstance(op, ptx.DirectiveOp) and op.directive.data.name == "loc"
+
+
+def _is_boundary(op: Operation) -> bool:
+    if isinstance(op, ptx.InstructionOp):
+        ordered = op.effects & (ptx.Effect.ORDER | ptx.Effect.EXIT)
+        return bool(ordered) and not op.mnemonic.startswith("bar.warp")
+    return isinstance(op, ptx.TerminatorOp)
+
+
+def is_read_only(op: ptx.InstructionOp) -> bool:
+    """Whether the instruction itself promises that nothing writes what it reads."""
+    return is_repeatable(op) or "nc" in op.modifiers or op.opcode == "ldu"
+
+
+def space_of(op: ptx.InstructionOp) -> str | None:
+    if op.opcode in ("tex", "tld4", "suld", "sust", "sured"):
+        return "image"
+    return op.form.space
+
+
+def may_overlap(a: ptx.InstructionOp, b: ptx.InstructionOp, buffer_of: BufferOf) -> bool:
+    """Buffers that come from different parameters are taken to be apart."""
+    return all(
+        x is None or y is None or x == y
+        for x, y in ((space_of(a), space_of(b)), (buffer_of(a), buffer_of(b)))
+    )
+
+
+def _order_accesses(ops: list[Operation], buffer_of: BufferOf) -> dict[Operation, list[Operation]]:
+    """
+    Writes keep their order and follow all earlier reads, so that a kernel still works in place.
+    A read follows only the writes to its own buffer.
+    """
+    before: dict[Operation, list[Operation]] = defaultdict(list)
+    since_write: list[Operation] = []
+    last_writes: dict[Hashable, ptx.InstructionOp] = {}
+    for op in ops:
+        if not isinstance(op, ptx.InstructionOp):
+            continue
+        if ptx.Effect.WRITE in op.effects:
+            before[op], since_write = since_write, [op]
+            last_writes[space_of(op), buffer_of(op)] = op
+        elif ptx.Effect.READ in op.effects and not is_repeatable(op):
+            since_write.append(op)
+            if not is_read_only(op):
+                before[op] += [x for x in last_writes.values() if may_overlap(op, x, buffer_of)]
+    return before
