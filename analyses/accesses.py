@@ -170,10 +170,11 @@ def _copy(
     addresses: Addresses, op: ptx.InstructionOp, places: Sequence[ptx.Address | ptx.Element]
 ) -> Iterator[Access]:
     spaces = [m.partition("::")[0] for m in op.modifiers if m.startswith(("shared", "global"))]
-    if len(places) < 2 or len(spaces) < 2:
-        return  # A prefetch.
     kind = "tensor" if "tensor" in op.modifiers else "bulk" if "bulk" in op.modifiers else "copy"
-    size = addresses.value(op.sources[2]).integer if kind != "tensor" and op.sources[2:] else None
+    sizes = [None] if kind == "tensor" else [addresses.value(s).integer for s in op.sources[2:3]]
+    if len(places) < 2 or len(spaces) < 2 or not sizes:
+        return  # A prefetch.
+    size = sizes[0]
     for place, space, writes in zip(places, spaces, (True, False), strict=False):
         reads = not writes or "reduce" in op.modifiers
         address, coordinates = addresses.value(place), _coordinates(addresses, place)

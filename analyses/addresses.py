@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 
@@ -110,25 +111,16 @@ class Addresses:
         block = place if isinstance(place, Block) else place.parent
         assert block is not None
         deciding = [] if isinstance(place, Block) else self._conditions_within(place)
-        earlier, controllers = self.flow.predecessors(block), self.flow.controllers(block)
-        for above in earlier:
-            earlier += [b for b in self.flow.predecessors(above) if b not in earlier]
-            deciding += (
-                self._conditions_within(terminator(above)) if self._values.exits_in(above) else ()
-            )
-        for above in controllers:
-            controllers += [b for b in self.flow.controllers(above) if b not in controllers]
+        for above in _closure(self.flow.predecessors(block), self.flow.predecessors):
+            deciding += [self.guard(op) for op in self._values.exits_in(above)]
+        for above in _closure(self.flow.controllers(block), self.flow.controllers):
             deciding += [taken for _, taken in self.edge_conditions(above)]
         return all(self.is_uniform(condition, threads) for condition in deciding)
 
     def reachable_from(self, start: Block) -> set[Block]:
         """Itself included."""
         if start not in self._reachable:
-            self._reachable[start], work = {start}, [start]
-            while work:
-                fresh = set(terminator(work.pop()).successors) - self._reachable[start]
-                self._reachable[start] |= fresh
-                work += fresh
+            self._reachable[start] = _closure([start], lambda block: terminator(block).successors)
         return self._reachable[start]
 
     def loops_around(self, op: Operation) -> list[Loop]:
@@ -207,3 +199,12 @@ class Addresses:
                         reaching[successor] = reaching[successor] | more
                         changed = True
         return reaching
+
+
+def _closure(starts: list[Block], neighbours: Callable[[Block], Iterable[Block]]) -> set[Block]:
+    found, work = set(starts), starts.copy()
+    while work:
+        fresh = set(neighbours(work.pop())) - found
+        found |= fresh
+        work += fresh
+    return found

@@ -5,10 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from ..analyses.checks.finding import Finding
+from ..analyses.checks.near_misses import find_near_misses
 from ..analyses.checks.run import find_faults
 from ..analyses.memory.kernel import KernelMemory
+from ..analyses.reading import Reading
 from ..analyses.thread_block import Shape
 from ..dialects import ptx
+from ..dialects.bulk import collector_paused
 from .batch import Batch
 from .cli import BAD_INPUT
 from .common import dimensions, load
@@ -23,11 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
 
 
-def findings(kernel: KernelMemory) -> list[Finding]:
-    """All that `check` and `report` say about one function, by line."""
-    return find_faults(kernel)
+def findings(kernel: KernelMemory, reading: Reading | None = None) -> list[Finding]:
+    """All that `check` and `report` say of a function. A reading saves finding its idioms again."""
+    return find_faults(kernel, reading.near_misses if reading else find_near_misses(kernel))
 
 
+@collector_paused()
 def _check_file(path: Path, entry: str | None, block: Shape | None) -> list[Finding]:
     module = load(path)
     functions = ptx.functions_in(module) if entry is None else [ptx.find_entry(module, entry)]

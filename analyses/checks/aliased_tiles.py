@@ -135,36 +135,35 @@ class AliasedTiles:
 
     def _clashes(self, tiles: list[Tile], side: Side) -> Iterator[Finding]:
         owners: dict[int, Tile] = {}
+        # Two tiles, and how many rows apart they hold one element.
+        pairs: list[tuple[Tile, Tile, int]] = []
         for tile in tiles:
             rows = tile.contents.rows
             if shared := owners.keys() & rows:
                 first = owners[address := min(shared)]
-                same_row = first.contents.rows[address] == rows[address]
-                if severity := self._severity(first, tile, side, same_row):
-                    yield self._finding(severity, first, tile, side, "")
+                pairs.append((first, tile, abs(first.contents.rows[address] - rows[address])))
             owners.update(dict.fromkeys(rows.keys() - shared, tile))
+        # A convolution slides a window, usually over A: other rows see its bytes at other k.
+        slides = side == "a" or any(a.chain is b.chain and 0 < rows <= 2 for a, b, rows in pairs)
+        for first, second, apart in pairs:
+            other, chain = _OTHER[side], first.chain
+            if chain is second.chain and first.contents.rows == second.contents.rows:
+                # Split precision takes a tile twice, for the other operand's high and low parts.
+                repeats = len({getattr(link, other) for link in chain}) < len(chain)
+                if repeats or not self._tile(second.link, chain, other):
+                    continue
+            same_k = getattr(first.link, other) == getattr(second.link, other)
+            window = slides and not same_k and (chain is not second.chain or apart > 0)
+            intended = window or first.held_in == second.held_in
+            yield self._finding("warning" if intended else "error", first, second, side, "")
         for tile in tiles:
             rows = tile.contents.next_trip
             if shared := owners.keys() & rows:
                 first = owners[address := min(shared)]
-                same_row = (
-                    first.chain is tile.chain and first.contents.rows[address] == rows[address]
-                )
-                severity = "error" if same_row and tile.chain[0].carried else "warning"
+                same_row = first.contents.rows[address] == rows[address]
+                wrong = same_row and first.chain is tile.chain and tile.chain[0].carried
+                severity = "error" if wrong else "warning"
                 yield self._finding(severity, first, tile, side, " one trip earlier")
-
-    def _severity(self, first: Tile, second: Tile, side: Side, same_row: bool) -> Severity | None:
-        other, chain = _OTHER[side], first.chain
-        same_k = getattr(first.link, other) == getattr(second.link, other)
-        same_chain, one_load = chain is second.chain, first.held_in == second.held_in
-        if same_chain and first.contents.rows == second.contents.rows:
-            # Split precision takes a tile twice, for the high and low parts of the other operand.
-            repeats = len({getattr(link, other) for link in chain}) < len(chain)
-            if repeats or not self._tile(second.link, chain, other):
-                return None
-        # A convolution slides a window over A, so that other rows see its bytes at other k.
-        slides = side == "a" and not same_k and not (same_chain and same_row)
-        return "warning" if slides or one_load else "error"
 
     def _finding(
         self, severity: Severity, first: Tile, second: Tile, side: Side, when: str

@@ -1,13 +1,16 @@
 """All the checks."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...dialects.bulk import collector_paused
 from ..memory.kernel import KernelMemory
+from ..reading import NearMiss
 from ..union_find import grouped
 from .aliased_tiles import AliasedTiles
 from .finding import Finding
+from .near_misses import near_miss_findings
 from .staging import staging_findings
 from .wgmma import WgmmaChecks
 
@@ -15,13 +18,16 @@ MOST_LINES = 6
 
 
 @collector_paused()
-def find_faults(kernel: KernelMemory) -> list[Finding]:
+def find_faults(kernel: KernelMemory, near_misses: Sequence[NearMiss] = ()) -> list[Finding]:
     """By line. A fault that an unrolled loop repeats is given once, with the number of places."""
     found = [
         *AliasedTiles(kernel).findings(),
         *WgmmaChecks(kernel.addresses).findings(),
         *staging_findings(kernel),
+        *near_miss_findings(near_misses),
     ]
+    errors = {(f.kind, f.line) for f in found if f.severity == "error"}
+    found = [f for f in found if f.severity == "error" or (f.kind, f.line) not in errors]
     merged: list[Finding] = []
     for group in grouped(sorted(found, key=lambda f: f.line), _wording):
         first, more = group[0], sorted({f.line for f in group})[1:]

@@ -98,7 +98,7 @@ def _fields(kernel: KernelMemory, parameter: ptx.Variable) -> Iterator[facts.Par
             if access.kind == "tensor" and offset is not None:
                 spans = [(offset, 128)]
                 users.setdefault(spans[0], access)
-            elif offset is not None and isinstance(access.op, ptx.LdOp):
+            elif offset is not None and isinstance(access.op, ptx.LdOp) and access.size:
                 size = access.op.element_bytes
                 spans = [(offset + size * n, size) for n in range(len(access.op.data))]
             else:

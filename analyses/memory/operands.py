@@ -56,6 +56,7 @@ class Traced:
     descriptors: list[Loaded] = field(default_factory=list[Loaded])
     undecoded: list[Access] = field(default_factory=list[Access])
     mixed: int = 0
+    mixed_steps: int = 0
     steps: dict[Operation, int] = field(default_factory=lambda: defaultdict(int))
     """What has happened to each producer's data on the way."""
     unsourced: list[ptx.Operand] = field(default_factory=list[ptx.Operand])
@@ -104,6 +105,7 @@ def trace(
             for n, (row, column) in enumerate(layout.element_offsets[number * each :][:each]):
                 origin = known[n * bits // 8 % len(known)]
                 traced.mixed |= origin.mixed
+                traced.mixed_steps |= origin.steps if origin.mixed else 0
                 for tag in origin.tags:
                     traced.steps[tag.op] |= origin.steps
                     entry = (tag, top + row, left + column)

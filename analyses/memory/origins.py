@@ -61,7 +61,8 @@ class Origin(NamedTuple):
 
 NOTHING = Origin()
 Bytes = tuple[Origin, ...]
-_ARITHMETIC, _PACK, _CONVERT = int(Step.ARITHMETIC), int(Step.PACK), int(Step.CONVERT)
+# Plain integers are many times faster than flags.
+_CONVERT, _PACK, _TRANSPOSE, _SHUFFLE, _MASK, _ARITHMETIC = map(int, Step)
 
 
 def located(tag_route: Route | None, positions: Sequence[int]) -> tuple[Vector, Vector]:
@@ -126,15 +127,16 @@ class Origins:
                 if rival is not None and not first_wins:
                     tags.remove(rival)
                     mixed |= self._bit[rival.op]
-        return Origin(tuple(tags), mixed, a.steps * bool(a.tags) | b.steps * bool(b.tags))
+        steps = [o.steps if o.tags else o.steps & _ARITHMETIC for o in (a, b)]
+        return Origin(tuple(tags), mixed, steps[0] | steps[1])
 
-    def _either(self, choices: Sequence[Bytes], carried: bool = False) -> Bytes:
+    def _either(self, choices: Sequence[Bytes], step: int, carried: bool = False) -> Bytes:
         real = [choice for choice in choices if any(byte is not NOTHING for byte in choice)]
         found = tuple(
             reduce(lambda a, b: self._merge(a, b, carried), column)
             for column in zip(*real, strict=True)
         )
-        return found if carried or len(real) == len(choices) else _marked(found, Step.MASK.value)
+        return _marked(found, step) if len(real) < len(choices) else found
 
     def _enter(self, block: Block) -> None:
         flow = self._addresses.flow
@@ -145,7 +147,7 @@ class Origins:
             edges.sort(key=lambda edge: edge[0])
             size = ptx.width(argument) // 8
             choices = [self.of(value, size) for _, value in edges]
-            if found := self._either(choices, carried=any(back for back, _ in edges)):
+            if found := self._either(choices, 0, carried=any(back for back, _ in edges)):
                 self._bytes[argument] = found
 
     def _visit(self, op: ptx.InstructionOp) -> None:
@@ -157,7 +159,7 @@ class Origins:
             size = ptx.width(result) // 8
             found = found if len(found) == size else (*found, *(NOTHING,) * size)[:size]
             if op.guard is not None:
-                found = self._either([found, self.of(op.old_value(result.index), size)])
+                found = self._either([found, self.of(op.old_value(result.index), size)], _MASK)
             if found:
                 self._bytes[result] = found
 
@@ -195,7 +197,7 @@ class Origins:
         sources, opcode = op.sources, op.opcode
         first = self.of(sources[0], size)
         if opcode == "selp":
-            return self._either([first, self.of(sources[1], size)])
+            return self._either([first, self.of(sources[1], size)], _MASK)
         if opcode == "movmatrix":
             return tuple(self._transposed(first[byte % 2 :: 2], byte // 2) for byte in range(4))
         if opcode not in ("shfl", "prmt", "shl", "shr", "and", "or", "xor", "bfi", "bfe"):
@@ -206,7 +208,7 @@ class Origins:
             if lanes is None or len(lanes) < WARP:
                 return None
             route = Route(tuple(lanes[:WARP].tolist()), IN_PLACE.shifts)
-            return tuple(_routed(byte, route, Step.SHUFFLE) for byte in first)
+            return tuple(_routed(byte, route, _SHUFFLE) for byte in first)
         second = self.of(sources[1], size)
         match opcode, [value.integer for value in values]:
             case "prmt", [_, int(picks)] if len(op.modifiers) == 1:
@@ -235,12 +237,12 @@ class Origins:
     def _transposed(self, halves: Bytes, half: int) -> Origin:
         low, high = halves
         if [(t.op, t.route) for t in low.tags] != [(t.op, t.route) for t in high.tags]:
-            return Origin((), self.bits(low, high), low.steps | Step.TRANSPOSE.value)
+            return Origin((), self.bits(low, high), low.steps | _TRANSPOSE)
         tags = (
             Tag(a.op, a.position, _composed(a.route, _transposing(half, b.position - a.position)))
             for a, b in zip(low.tags, high.tags, strict=True)
         )
-        return Origin(tuple(tags), low.mixed | high.mixed, low.steps | Step.TRANSPOSE.value)
+        return Origin(tuple(tags), low.mixed | high.mixed, low.steps | _TRANSPOSE)
 
     def _elementwise(self, op: ptx.InstructionOp) -> Bytes:
         converts = isinstance(op, ptx.CvtOp)
@@ -295,7 +297,7 @@ def _routed(origin: Origin, route: Route, step: int) -> Origin:
     if origin is NOTHING:
         return origin
     tags = tuple(Tag(tag.op, tag.position, _composed(tag.route, route)) for tag in origin.tags)
-    return Origin(tags, origin.mixed, origin.steps | int(step))
+    return Origin(tags, origin.mixed, origin.steps | step)
 
 
 @lru_cache

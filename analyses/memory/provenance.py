@@ -66,12 +66,13 @@ class Provenance:
         for elements in grouped(traced.descriptors, lambda found: found.access.base):
             accesses = [found.access for found in elements]
             yield self._from_memory(role, accesses, elements, Step(0), max(bits // 8, 1))
+        computed = Step.ARITHMETIC & traced.mixed_steps
         for ops in grouped(mixed, self._group):
             if ops[0] not in kernel.steps:
                 accesses = [kernel.loads[op] for op in ops]
-                yield self._from_memory(role, accesses, [], Step.ARITHMETIC, None)
+                yield self._from_memory(role, accesses, [], computed, None)
             elif kernel.steps[ops[0]][0] not in kernel.gemms_of(exact):
-                yield self._from_gemm(own, role, ops, [], Step.ARITHMETIC)
+                yield self._from_gemm(own, role, ops, [], computed)
         if traced.undecoded:
             yield Source("unresolved", "unresolved: its descriptor is not constant", direct=False)
         values = [self.addresses.value(register) for register in traced.unsourced]

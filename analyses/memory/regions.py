@@ -130,11 +130,13 @@ class SharedMemory:
     def offsets(self, access: Access, step: int) -> tuple[Vector, Vector, Vector] | None:
         """Thread, position and offset of every `step`th byte of the registers, where known."""
         block, start = self.kernel.block, access.offset.known
+        if start is None or access.kind not in ("load", "store", "matrix"):
+            return None
         threads = block.numbers[self.addresses.threads(access.op)]
         at = np.arange(0, self.kernel.data_bytes(access), step, dtype=np.int64)
         thread, at = np.repeat(threads, len(at)), np.tile(at, len(threads))
         reached = self.kernel.reach(access, thread % WARP, at)
-        if start is None or reached is None or not at.size:
+        if reached is None or not at.size:
             return None
         holder = np.minimum(thread // WARP * WARP + reached[0], block.count - 1)
         return thread, at, block.spread(start)[holder] + reached[1]

@@ -1,0 +1,25 @@
+"""Code that would be a softmax, a norm or an activation but for one thing."""
+
+from collections.abc import Iterable, Iterator
+
+from ..meaning.idioms import find_idioms
+from ..meaning.kernel import Kernel
+from ..memory.kernel import KernelMemory
+from ..reading import NearMiss
+from .finding import Finding
+
+
+def find_near_misses(kernel: KernelMemory) -> list[NearMiss]:
+    block = kernel.block.shape if kernel.block.origin == "given" else None
+    idioms = find_idioms(Kernel(kernel.function, block))
+    return [NearMiss(i.kind, i.lines, i.fault, i.partial) for i in idioms if i.fault]
+
+
+def near_miss_findings(misses: Iterable[NearMiss]) -> Iterator[Finding]:
+    for miss in misses:
+        first, last = miss.lines
+        message = f"up to line {last} this resembles {miss.kind}, but {miss.reason}"
+        if miss.partial:
+            yield Finding("partial_reduction", "error", first, message)
+        else:
+            yield Finding("near_miss", "warning", first, message)
