@@ -1,8 +1,24 @@
-"""Building many operations at once."""
+"""
+Building and walking many operations at once.
 
+These shortcuts reach into xDSL, so they stand together here, and a test compares what they build
+with what xDSL's own constructors do.
+"""
+
+# pyright: reportPrivateUsage=false
+
+import atexit
 import gc
-from collections.abc import Generator
+from abc import ABCMeta
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
+
+from xdsl.dialects.builtin import UNKNOWN_LOC
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
+from xdsl.printer import Printer
+
+_Op = TypeVar("_Op", bound=Operation)
 
 
 @contextmanager
@@ -15,3 +31,71 @@ def collector_paused() -> Generator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+def keep_until_exit() -> None:
+    """
+    For command-line tools, whose IR lives as long as the process: spares the collector scanning
+    what exists now, and taking everything apart at the end.
+    """
+    gc.freeze()
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)
+
+
+class NoVirtualSubclasses(ABCMeta):
+    """Makes `isinstance` several times as fast as it is for other ops, which are ABCs."""
+
+    __instancecheck__ = type.__instancecheck__  # pyright: ignore[reportAssignmentType]
+
+
+def create(
+    cls: type[_Op],
+    operands: Iterable[SSAValue],
+    result_types: Iterable[Attribute],
+    properties: dict[str, Attribute],
+) -> _Op:
+    """`cls.create` for an op without successors or regions, in half the time."""
+    op = cls.__new__(cls)
+    op._operands = SSAValues(operands)
+    uses: list[Use] = []
+    for index, operand in enumerate(op._operands):
+        first = operand.first_use
+        operand.first_use = use = Use(op, index, None, first)
+        if first is not None:
+            first._prev_use = use
+        uses.append(use)
+    op._operand_uses = tuple(uses)
+    op.results = SSAValues([OpResult(kind, op, index) for index, kind in enumerate(result_types)])
+    op.properties = properties
+    op.attributes = {}
+    op.location = UNKNOWN_LOC
+    op._successors = op._successor_uses = op.regions = ()
+    return op
+
+
+def fill(block: Block, ops: Iterable[Operation]) -> None:
+    """`block.add_ops` for an empty block and ops that are in none."""
+    previous = None
+    for op in ops:
+        op.parent, op._prev_op = block, previous
+        if previous is None:
+            block._first_op = op
+        else:
+            previous._next_op = op
+        previous = op
+    block._last_op = previous
+
+
+def set_valid_hint(value: SSAValue, hint: str) -> None:
+    """Sets a name hint that is known to be well formed and to have no `_N` suffix."""
+    value._name = hint
+
+
+def printed_names(printer: Printer, values: Sequence[SSAValue]) -> list[str] | None:
+    """The names, without `%`, under which the values were printed, if all of them have been."""
+    names = printer._ssa_values
+    try:
+        return [names[value] for value in values]
+    except KeyError:
+        return None

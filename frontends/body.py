@@ -12,6 +12,7 @@ from ..dialects import ptx
 from ..dialects.ptx.form import Form, has_destination, make_form
 from ..dialects.ptx.grammar import GrammarError, OperandParser, Tokens
 from ..dialects.ptx.operands import In, Leaf, Operand, Out
+from ..dialects.ptx.position import at_statement
 from ..dialects.ptx.table import SPECIAL_REGISTER, Destination, rule_for
 from . import declarations
 from .scopes import MAX_DEPTH, Names, Register, Scope
@@ -131,7 +132,7 @@ class BodyParser:
 
     def _at(self, offset: int) -> ptx.PositionAttr:
         self.count += 1
-        return ptx.PositionAttr.new(ptx.Position(self.line_of(offset), self.count))
+        return at_statement(self.line_of(offset), self.count)
 
     def _symbol(self, name: str) -> str:
         """A name for a local symbol that hides neither another nor one of the module's."""
@@ -210,15 +211,15 @@ class BodyParser:
 
         registers: list[Register] = []
         parts = _OPERAND_NAME.split(operands)
-        lookup = self.scope.lookup
+        bound, lookup = self.scope.bindings.get, self.scope.lookup
         shareable = True
         for index in range(1, len(parts), 3):
-            found, suffix = lookup(parts[index]), parts[index + 1]
+            found = bound(parts[index]) or lookup(parts[index])
             if type(found) is Register:
                 registers.append(found)
                 parts[index] = "\0"
             elif isinstance(found, tuple):
-                registers += _components(found, suffix)
+                registers += _components(found, parts[index + 1])
                 parts[index] = "\1" * len(found)
             elif isinstance(found, ptx.Symbol):
                 parts[index] = f"\2{found.name}"

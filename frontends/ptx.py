@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, Region
 from xdsl.utils.frontend import Frontend
 
 from ..dialects import ptx
-from ..dialects.bulk import collector_paused
+from ..dialects.bulk import collector_paused, keep_until_exit
 from ..dialects.diagnostics import PtxError, set_source_file, without_traceback
 from ..dialects.ptx.grammar import GrammarError, Tokens
 from . import declarations, source
@@ -125,5 +125,7 @@ class PtxFrontend(Frontend):
     name = "ptx"
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> builtin.ModuleOp:
-        with without_traceback():
-            return lift(source.read(input, input_name), input_name)
+        with without_traceback(), collector_paused():
+            module = lift(source.read(input, input_name), input_name)
+            keep_until_exit()
+        return module

@@ -1,13 +1,14 @@
 """Statements over registers to blocks of SSA values, with block arguments only where live."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ..dialects import ptx
+from ..dialects import bulk, ptx
 from ..dialects.dominance import Dominators
-from ..dialects.ptx.opcodes import op_class
+from ..dialects.ptx.opcodes import create_instruction
 from .body import Body, Branch, Instruction, Statement
 from .scopes import Register
 
@@ -140,39 +141,40 @@ def build_region(body: Body) -> Region:
         return undefined[register].result
 
     def values(registers: list[Register]) -> list[SSAValue]:
-        return [current.get(register) or undef(register) for register in registers]
+        return [undef(r) if (value := current.get(r)) is None else value for r in registers]
 
     def fill(run: _Run, block: Block) -> dict[Register, SSAValue | None]:
         """Returns the bindings to restore when the block's subtree is done."""
         shadowed: dict[Register, SSAValue | None] = {}
 
-        def bind(register: Register, value: SSAValue) -> None:
-            value.name_hint = register.hint
-            shadowed.setdefault(register, current.get(register))
-            current[register] = value
+        def bind(registers: list[Register], defined: Sequence[SSAValue]) -> None:
+            for register, value in zip(registers, defined, strict=True):
+                bulk.set_valid_hint(value, register.hint)
+                if register not in shadowed:
+                    shadowed[register] = current.get(register)
+                current[register] = value
 
-        for register, argument in zip(run.arguments, block.args, strict=True):
-            bind(register, argument)
+        bind(run.arguments, block.args)
+        ops: list[Operation] = []
         for statement in run.statements:
-            if isinstance(statement, Instruction):
-                op = op_class(statement.form.opcode).create(
-                    operands=values(statement.reads),
-                    result_types=[register.type for register in statement.writes],
-                    properties={"form": statement.form.attribute, "at": statement.at},
+            if type(statement) is Instruction:
+                types = [register.type for register in statement.writes]
+                op = create_instruction(
+                    statement.form, values(statement.reads), types, statement.at
                 )
-                for register, result in zip(statement.writes, op.results, strict=True):
-                    bind(register, result)
-                block.add_op(op)
-            elif not isinstance(statement, Branch):
-                block.add_op(statement)
+                bind(statement.writes, op.results)
+                ops.append(op)
+            elif isinstance(statement, Operation):
+                ops.append(statement)
         edges = [(blocks[index], values(runs[index].arguments)) for index in run.successors]
         if (branch := run.branch) is None:
-            block.add_op((ptx.FallthroughOp if edges else ptx.EndOp).to(*edges))
+            ops.append((ptx.FallthroughOp if edges else ptx.EndOp).to(*edges))
         else:
             kind = ptx.BrxOp if branch.index else ptx.CondBraOp if branch.guard else ptx.BraOp
             register = branch.index or branch.guard
             selector = values([register])[0] if register else None
-            block.add_op(kind.to(*edges, selector=selector, flags=branch.flags, at=branch.at))
+            ops.append(kind.to(*edges, selector=selector, flags=branch.flags, at=branch.at))
+        bulk.fill(block, ops)
         return shadowed
 
     roots = [index for index in range(len(runs)) if tree.parent[index] < 0]

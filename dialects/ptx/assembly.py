@@ -15,10 +15,11 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import ForwardDeclaredValue, Parser
 from xdsl.printer import Printer
 
+from .. import bulk
 from .form import Form, make_form, parse_in_dialect, spell_in_dialect
 from .grammar import GrammarError
 from .operands import Operand, Out, Vector, leaves, spell
-from .position import NOWHERE, Position, PositionAttr, spell_position
+from .position import NOWHERE, at_statement, spell_position
 from .table import rule_for
 from .types import CARRY, REGISTER_TYPES
 
@@ -77,7 +78,7 @@ def _plain_destination(count: int) -> Operand:
 @dataclass(frozen=True)
 class _Layout:
     text: str
-    """With a `{}` for each value."""
+    """With a `%{}` for each value."""
     order: tuple[int, ...]
     """The operand in each place."""
 
@@ -101,20 +102,25 @@ def _layout(form: Form, unknown: bool) -> _Layout:
     text = " ".join([f"<{modifiers}>" if modifiers else "", *filter(None, words)])
     # A value's name may hold dots, so a selector stands apart from it.
     text = re.sub(r"(%\d+)\.", r"\1 .", text).replace("{", "{{").replace("}", "}}")
-    return _Layout(re.sub(r"%\d+", "{}", text), tuple(map(int, re.findall(r"%(\d+)", text))))
+    return _Layout(re.sub(r"%\d+", "%{}", text), tuple(map(int, re.findall(r"%(\d+)", text))))
 
 
 def print_instruction(op: Operation, form: Form, printer: Printer) -> None:
     layout: _Layout | None = form.__dict__.get("layout")
     if layout is None:
         layout = form.__dict__["layout"] = _layout(form, op.name == "ptx.unknown")
-    operands = op.operands
-    pieces = layout.text.format(*"\0" * len(layout.order)).split("\0")
-    for piece, index in zip(pieces, layout.order, strict=False):
-        printer.print_string(piece)
-        printer.print_ssa_value(operands[index])
+    operands = tuple(op.operands)
+    values = [operands[index] for index in layout.order]
     types = ", ".join([_TYPE_NAMES.get(id(r.type)) or str(r.type) for r in op.results])
-    printer.print_string(f"{pieces[-1]}{' : ' if types else ''}{types}{spell_position(op)}")
+    tail = f"{' : ' if types else ''}{types}{spell_position(op)}"
+    if (names := bulk.printed_names(printer, values)) is not None:
+        printer.print_string(layout.text.format(*names) + tail)
+    else:
+        *pieces, last = layout.text.format(*[""] * len(values)).split("%")
+        for piece, value in zip(pieces, values, strict=True):
+            printer.print_string(piece)
+            printer.print_ssa_value(value)
+        printer.print_string(last + tail)
     if op.attributes:
         printer.print_op_attributes(op.attributes, print_keyword=True)
 
@@ -176,12 +182,9 @@ def parse_instruction(cls: type[_Op], parser: Parser) -> _Op:
         parser.raise_error(error.message, start)
     if len(parts) // 2 != body.count("%"):
         parser.raise_error("expected the name of a value after '%'", start)
-    at = PositionAttr(Position(int(source_line), int(statement))) if statement else NOWHERE
-    op = cls.create(
-        operands=[lookup_value(parser, parts[2 * place + 1]) for place in places],
-        result_types=result_types,
-        properties={"form": form.attribute, "at": at},
-    )
+    at = at_statement(int(source_line), int(statement)) if statement else NOWHERE
+    operands = [lookup_value(parser, parts[2 * place + 1]) for place in places]
+    op = bulk.create(cls, operands, result_types, {"form": form.attribute, "at": at})
     parser._resume_from(line.end())  # pyright: ignore[reportPrivateUsage]
     if text.startswith(" attributes ", line.end()):
         parser.parse_keyword("attributes")

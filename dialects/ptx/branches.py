@@ -12,6 +12,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator
 
+from ..bulk import NoVirtualSubclasses
 from .assembly import parse_optional_value, parse_value
 from .position import NOWHERE, PositionAttr, invalid, parse_position, spell_position
 from .types import width
@@ -19,7 +20,7 @@ from .types import width
 Edge = tuple[Block, Sequence[SSAValue]]
 
 
-class TerminatorOp(Operation):
+class TerminatorOp(Operation, metaclass=NoVirtualSubclasses):
     """The operands are the selector, if there is one, and then each successor's arguments."""
 
     traits = traits_def(IsTerminator())
@@ -60,6 +61,15 @@ class TerminatorOp(Operation):
             edges.append((block, self._operands[start : start + len(block.args)]))
             start += len(block.args)
         return edges
+
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        # xDSL's version counts the region's blocks, which makes a function quadratic.
+        region = self.parent_region()
+        if self.next_op is not None or self.regions or self.results:
+            raise invalid(self, "it must end its block, and has no results or regions")
+        if any(block.parent is not region for block in self._successors):
+            raise invalid(self, "it branches out of its region")
+        self.verify_()
 
     def verify_(self) -> None:
         if self.targets not in (None, len(self._successors)):

@@ -6,7 +6,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from .form import make_form
 from .instruction import InstructionOp
-from .opcodes import op_class
+from .opcodes import create_instruction
 from .operands import In, Leaf, Operand, Out, Vector, substitute
 from .position import NOWHERE, Position, PositionAttr
 from .types import CARRY, REGISTER_TYPES
@@ -53,11 +53,9 @@ class Builder:
 
         numbered = tuple([substitute(arg, number) for arg in args])
         form = make_form(mnemonic, numbered, None if guard is None else when, len(implicit))
-        op = op_class(form.opcode).create(
-            operands=[*operands, *implicit, *([] if guard is None else [guard, *old])],
-            result_types=[*types, CARRY] if form.rule.writes_carry else types,
-            properties={"form": form.attribute, "at": self.at},
-        )
+        operands += [*implicit, *([] if guard is None else [guard, *old])]
+        types += [CARRY] * form.rule.writes_carry
+        op = create_instruction(form, operands, types, self.at)
         self.ops.append(op)
         return op
 

@@ -30,7 +30,7 @@ from .operands import (
     leaves,
     spell,
 )
-from .table import Destination, Effect, Rule, is_volatile_register, rule_for
+from .table import Destination, Effect, Rule, is_volatile_register, op_name, rule_for
 from .types import STATE_SPACES, TYPE_BITS
 
 
@@ -52,6 +52,10 @@ class Form:
     @cached_property
     def opcode(self) -> str:
         return self.mnemonic.partition(".")[0]
+
+    @cached_property
+    def op_name(self) -> str:
+        return op_name(self.opcode)
 
     @cached_property
     def modifiers(self) -> tuple[str, ...]:

@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from typing import Self, cast
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import ErasedSSAValue, Operation, SSAValue
 from xdsl.irdl import traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
+from ..bulk import NoVirtualSubclasses
 from .assembly import parse_instruction, print_instruction
 from .form import Form, FormAttr
 from .operands import In, Leaf, Operand, Out, substitute
 from .position import invalid, position
-from .table import OPCODES, Effect
+from .table import Effect
 from .types import CARRY, width
 
 
@@ -30,7 +31,7 @@ class _TableEffects(MemoryEffect):
         return {EffectInstance(kind) for effect, kind in kinds.items() if effect in effects}
 
 
-class InstructionOp(Operation):
+class InstructionOp(Operation, metaclass=NoVirtualSubclasses):
     """
     One PTX instruction. Modifiers stand in angle brackets and operands follow as in PTX, less the
     destination; `at` gives the source line and statement number.
@@ -46,7 +47,8 @@ class InstructionOp(Operation):
 
     @property
     def form(self) -> Form:
-        return cast(FormAttr, self.properties["form"]).data
+        attribute: FormAttr = self.properties["form"]  # pyright: ignore[reportAssignmentType]
+        return attribute.data
 
     @property
     def mnemonic(self) -> str:
@@ -79,16 +81,15 @@ class InstructionOp(Operation):
         return position(self).statement
 
     def _resolved(self, args: tuple[Operand, ...]) -> tuple[Operand, ...]:
-        operands = self._operands
+        # Indexing `SSAValues` is a call into Python.
+        operands, results = tuple(self._operands), tuple(self.results)
 
         def resolve(leaf: Leaf) -> Operand:
             if type(leaf) is In:
                 return operands[leaf.index]
-            return self.results[leaf.index] if type(leaf) is Out else leaf
+            return results[leaf.index] if type(leaf) is Out else leaf
 
-        return tuple(
-            [operands[arg.index] if type(arg) is In else substitute(arg, resolve) for arg in args]
-        )
+        return tuple([substitute(arg, resolve) for arg in args])
 
     @property
     def args(self) -> tuple[Operand, ...]:
@@ -122,13 +123,24 @@ class InstructionOp(Operation):
         """What a tied or guarded result held before, and still holds where the guard fails."""
         return self._operands[self.form.ties[result]]
 
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        # xDSL's general checks concern only ops with successors or regions, or that end a block.
+        if self._successors or self.regions:
+            raise invalid(self, "an instruction has no successors or regions")
+        if self._next_op is None and self.parent is not None:
+            super().verify(verify_nested_ops)
+        elif ErasedSSAValue in map(type, self._operands):
+            raise invalid(self, "it uses an erased value")
+        else:
+            self.verify_()
+
     def verify_(self) -> None:
-        if not isinstance(self.properties.get("form"), FormAttr):
+        if type(self.properties.get("form")) is not FormAttr:
             raise invalid(self, "it has no form")
         form, operands, results = self.form, self._operands, self.results
         if form.fault:
             raise invalid(self, form.fault)
-        if self.name != op_name(form.opcode):
+        if self.name != form.op_name:
             raise invalid(self, f"its form is that of '{form.opcode}'")
         if len(operands) != form.operand_count or len(results) != form.result_count:
             counts = f"{form.operand_count} operands and {form.result_count} results"
@@ -147,10 +159,3 @@ class InstructionOp(Operation):
 
     def print(self, printer: Printer) -> None:
         print_instruction(self, self.form, printer)
-
-
-_KNOWN = frozenset(OPCODES)
-
-
-def op_name(opcode: str) -> str:
-    return f"ptx.{opcode}" if opcode in _KNOWN else "ptx.unknown"

@@ -1,13 +1,17 @@
 """One op class per opcode. Those that passes match on have typed accessors."""
 
+from collections.abc import Iterable
 from typing import cast
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
+from .. import bulk
 from ..fragments import Multiply, multiply_of
-from .instruction import InstructionOp, op_name
+from .form import Form
+from .instruction import InstructionOp
 from .operands import Address, Operand, Selected, items
-from .table import OPCODES
+from .position import PositionAttr
+from .table import OPCODES, op_name
 from .types import TYPE_BITS
 
 
@@ -180,5 +184,8 @@ for _opcode in OPCODES:
 INSTRUCTIONS = tuple(_CLASSES.values())
 
 
-def op_class(opcode: str) -> type[InstructionOp]:
-    return _CLASSES[op_name(opcode)]
+def create_instruction(
+    form: Form, operands: Iterable[SSAValue], result_types: Iterable[Attribute], at: PositionAttr
+) -> InstructionOp:
+    properties: dict[str, Attribute] = {"form": form.attribute, "at": at}
+    return bulk.create(_CLASSES[form.op_name], operands, result_types, properties)

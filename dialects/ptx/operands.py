@@ -160,11 +160,14 @@ Operand: TypeAlias = (
 )
 
 
+_TREES = frozenset((Tied, Vector, Group, Pair, Address, Offset, Element, Not, Negated, Selected))
+
+
 def substitute(operand: Operand, replace: Callable[[Leaf], Operand]) -> Operand:
     """The same tree with each leaf replaced, from left to right."""
+    if type(operand) not in _TREES:
+        return replace(operand)  # pyright: ignore[reportArgumentType]
     match operand:
-        case In() | Out() | int():
-            return replace(operand)
         case Vector(items) | Group(items) | Pair(items):
             return type(operand)(tuple([substitute(item, replace) for item in items]))
         case Address(base, offset, extra, plus_zero):
@@ -191,7 +194,7 @@ def leaves(*operands: Operand) -> Iterator[Leaf]:
 
 def items(operand: Operand) -> tuple[Operand, ...]:
     """The members of a vector, group or pair; anything else is its own only member."""
-    return operand.items if isinstance(operand, Vector | Group | Pair) else (operand,)
+    return operand.items if isinstance(operand, (Vector, Group, Pair)) else (operand,)
 
 
 def spell(operand: Operand, name: Callable[[Leaf | Tied], str | None]) -> str:

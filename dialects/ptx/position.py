@@ -35,6 +35,13 @@ class PositionAttr(Data[Position]):
 NOWHERE = PositionAttr(Position())
 
 
+def at_statement(line: int, statement: int) -> PositionAttr:
+    """Every op has one of its own, so this skips the checks that `PositionAttr(...)` makes."""
+    attribute = object.__new__(PositionAttr)
+    object.__setattr__(attribute, "data", Position(line, statement))
+    return attribute
+
+
 def _parse_pair(parser: AttrParser) -> Position:
     line = parser.parse_integer()
     parser.parse_punctuation(":")
@@ -43,7 +50,7 @@ def _parse_pair(parser: AttrParser) -> Position:
 
 def position(op: Operation) -> Position:
     at = op.properties.get("at")
-    return at.data if isinstance(at, PositionAttr) else NOWHERE.data
+    return at.data if type(at) is PositionAttr else NOWHERE.data
 
 
 def parse_position(parser: Parser) -> PositionAttr:

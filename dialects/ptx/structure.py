@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import ArrayAttr, StringAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -153,17 +153,18 @@ class FuncOp(IRDLOperation):
         tree = Dominators([[index[s] for s in b.last_op.successors] for b in blocks if b.last_op])
         if tree.predecessors[0]:
             raise invalid(self, "the first block cannot be a branch target")
-        defined_in: dict[SSAValue, int] = {}
+        # By identity, since hashing a value is a call into Python.
+        defined_in: dict[int, int] = {}
         for number in reversed(tree.postorder):
-            defined_in.update(dict.fromkeys(blocks[number].args, number))
+            defined_in.update(dict.fromkeys(map(id, blocks[number].args), number))
             for op in blocks[number].ops:
                 for operand in op.operands:
-                    home = defined_in.get(operand, -1)
+                    home = defined_in.get(id(operand), -1)
                     if home != number and (home < 0 or not tree.dominates(home, number)):
                         name = f"%{operand.name_hint}" if operand.name_hint else "a value"
                         raise invalid(op, f"it uses {name} where that may not be defined")
                 for result in op.results:
-                    defined_in[result] = number
+                    defined_in[id(result)] = number
 
     @classmethod
     def parse(cls, parser: Parser) -> FuncOp:

@@ -109,6 +109,11 @@ for _names, *_fields in _ROWS:
 
 OPCODES = tuple(_RULES)
 
+
+def op_name(opcode: str) -> str:
+    return f"ptx.{opcode}" if opcode in _RULES else "ptx.unknown"
+
+
 _STRONG = frozenset(("volatile", "relaxed", "acquire", "release", "mmio"))
 
 
