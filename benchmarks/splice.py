@@ -32,7 +32,7 @@ def call(*command: str | Path) -> None:
 def build(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     module = lift(KERNEL.read_text(), str(KERNEL))
-    activation = cut(module, lines="26577-27058", name="activation")
+    activation = cut(module, lines="26610-27058", name="activation")
     for name, text in (cut(module, phases=8).files | activation.files).items():
         (folder / name).write_text(text)
     recipe = folder / "phase_8.toml"

@@ -52,6 +52,7 @@ def root_of(kernel: ptx.FuncOp) -> ModuleOp:
     return root
 
 
+@collector_paused()
 def cut(
     module: ModuleOp,
     *,
@@ -68,10 +69,9 @@ def cut(
     check_name(name := name or selection.identifier)
     kernel = copy_of_kernel(module, entry)
     digest = kernel_hash(kernel)
-    with collector_paused():
-        (interface,) = isolate(kernel, [selection])
-        description = describe(interface, name, block_shape(block))
-        body = emit(outline(interface, name).module)
+    (interface,) = isolate(kernel, [selection])
+    description = describe(interface, name, block_shape(block))
+    body = emit(outline(interface, name).module)
     if selection.unit == "lines":
         # The hash does not cover the layout of the file.
         selection = Selection("statements", *description["statements"])

@@ -5,17 +5,15 @@ import io
 import json
 import sys
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..dialects.diagnostics import PtxError
-from ..runtime.runner import DEVICES, Runner
 from .common import load, write_atomically
 from .cut import EPILOGUE, RANGES, add_kernel_arguments
-from .running import Progress
+from .running import add_options, runner_for
 from .splice_check import SpliceMismatch
 from .splicing import Splice, splice
 
@@ -45,8 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(cuts=())
     add_kernel_arguments(parser)
     parser.add_argument("-o", "--output", type=Path, help="by default, standard output")
-    parser.add_argument("--launch", type=Path, help="compare with the original before writing")
-    parser.add_argument("--device", choices=DEVICES, default="cpu")
+    add_options(parser, required=False)
     cuts = parser.add_argument_group(
         "cuts", "Name a region and then its replacement. Repeat both for several cuts."
     )
@@ -75,8 +72,7 @@ def run(args: argparse.Namespace) -> int:
         raise PtxError("--device needs --launch")
     options = {key: getattr(args, key) for key in ("entry", "block", "launch")}
     try:
-        with closing(Progress()) as progress:
-            runner = Runner(args.device, progress=progress)
+        with runner_for(args) as runner:
             result = splice(load(args.input), *splices, device=runner, **options)
     except SpliceMismatch as mismatch:
         print(mismatch, "nothing was written", sep="\n", file=sys.stderr)

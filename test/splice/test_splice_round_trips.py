@@ -10,6 +10,7 @@ import pytest
 from xdsl_ptx import PtxError, emit, lift
 from xdsl_ptx.analyses.cuts import Selection
 from xdsl_ptx.dialects import ptx
+from xdsl_ptx.dialects.bulk import collector_paused
 from xdsl_ptx.passes.splice.edits import Edit, apply_edits
 from xdsl_ptx.passes.splice.isolate import isolate
 from xdsl_ptx.passes.splice.outline import outline
@@ -41,6 +42,7 @@ def assert_identical(original: str, result: str, launch) -> None:
     assert comparison.identical and not comparison.warnings, comparison
 
 
+@collector_paused()
 def test_a_sample_of_enc4():
     """Phase 61 is the body of a loop, and 12-13 has two exits."""
     text = (ROOT / "examples/enc4.ptx").read_text()

@@ -6,20 +6,19 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from xdsl_ptx.dialects.bulk import collector_paused
 from xdsl_ptx.tools.cli import main
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@collector_paused()
 def test_the_tutorial(tmp_path, monkeypatch, capsys):
-    examples = ROOT / "examples"
-    for file in (examples / "enc4.ptx", examples / "enc4.toml", *examples.glob("tutorial/*.cu")):
-        shutil.copy(file, tmp_path)
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     steps = "".join(blocks).replace("\\\n", "").split("$ ")[1:]
-    assert len(steps) == 7
+    assert len(steps) == 8
     for step in steps:
         command, *shown = step.splitlines()
         if not command.startswith("xdsl-ptx"):
