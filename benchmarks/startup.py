@@ -26,7 +26,9 @@ def ours() -> float:
 
 def whole() -> float:
     start = time.perf_counter()
-    subprocess.check_output([Path(sys.executable).with_name("xdsl-opt")], input=b"")
+    subprocess.check_output(
+        [Path(sys.executable).with_name("xdsl-opt")], input=b"builtin.module {}"
+    )
     return 1e3 * (time.perf_counter() - start)
 
 
