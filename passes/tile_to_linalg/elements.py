@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerType, TensorType
@@ -21,10 +21,10 @@ from xdsl.ir import Block, SSAValue
 
 from ...analyses.addresses import Addresses
 from ...dialects import ptx, tile
-from ...dialects.layout import ROW, Digit, Layout, fit_digits
+from ...dialects.layout import COLUMN, ROW, Digit, Layout, bits_of, fit_digits
 from .regions import cast_from, ungrouped
 from .scalars import NotExportable, Scalar, scalar_type
-from .tensors import Indices, Operand, Shape, Tensors, element_of, shape_of
+from .tensors import Indices, Operand, Shape, Tensors, element_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Frame:
         """Of the tensor: a single row or column is a vector."""
         return tuple(size for size in self.matrix if size > 1) or (1,)
 
-    @property
+    @cached_property
     def layout(self) -> Layout | None:
         rows, columns = np.divmod(self.index, self.matrix[1])
         places = np.stack([rows, columns], axis=-1)
@@ -56,9 +56,10 @@ class Frame:
         return layout if fits else None
 
     def taken_from(self, positions: Indices) -> Indices:
-        """For each position here, the position elsewhere of the first element that lies there."""
+        """From something for each element of each thread, the same for each position here."""
         _, first = np.unique(self.index, return_index=True)
-        return np.broadcast_to(positions, self.index.shape).ravel()[first].reshape(self.shape)
+        rest = positions.shape[2:]
+        return positions.reshape(-1, *rest)[first].reshape(*self.shape, *rest)
 
     def reorders(self, other: Frame) -> bool:
         """Whether both fill their tensors with the same elements."""
@@ -123,20 +124,30 @@ class Elements:
         self.addresses = addresses
         self.code = Tensors(Block())
         self.arguments: list[Port] = []
+        self._numbers = np.arange(threads)
         self._held: dict[SSAValue, Held] = {}
         self._registers: dict[tuple[SSAValue, bytes], Held] = {}
 
-    def frame(self, layout: Layout) -> Frame:
-        """A layout's own, without the rows and columns that it skips."""
+    def frame(self, layout: Layout, *inputs: Indices) -> Frame:
+        """
+        A layout's own, without the rows and columns that it skips. Lanes that the layout calls
+        copies are kept apart if they differ in any of `inputs`, whose first axis is the thread.
+        """
         if self.threads % layout.threads:
             raise NotExportable(f"tiles of {layout.threads} and {self.threads} threads are mixed")
-        return _frame(layout, self.threads)
+        axis = COLUMN if layout.shape[COLUMN] == 1 else ROW
+        lanes, stride = bits_of(layout.lanes), layout.shape[axis]
+        for bit, digit in enumerate(lanes):
+            partners = self._numbers ^ 1 << bit
+            if not digit.stride and any((x != x[partners]).any() for x in inputs):
+                lanes[bit], stride = Digit(2, axis, stride), 2 * stride
+        return _frame(Layout(tuple(lanes), layout.elements), self.threads)
 
-    def plain_frame(self, value: SSAValue) -> Frame:
+    def plain_frame(self, value: SSAValue, *inputs: Indices) -> Frame:
         """A tile's own; for one that is packed for a multiply, that from before k was permuted."""
         while isinstance(owner := ungrouped(value).owner, tile.ConvertOp):
             value = owner.source
-        return self.frame(tile.layout_of(value))
+        return self.frame(tile.layout_of(value), *inputs)
 
     def define(self, value: SSAValue, tensor: SSAValue, frame: Frame) -> None:
         self.alias(value, Held(Source(value, frame, tensor), frame.index))
@@ -153,7 +164,9 @@ class Elements:
             elif parts := cast_from(value):
                 self._held[value] = self._joined(value, [self.of(t).picking(n) for t, n in parts])
             else:
-                frame = self.plain_frame(value)
+                # No op but a broadcast depends on its operand's copies being equal.
+                equal = any(isinstance(use.operation, tile.BroadcastOp) for use in value.uses)
+                frame = self.plain_frame(value, *([] if equal else [self._numbers]))
                 self._held[value] = Held(Source(value, frame), frame.index)
         return self._held[value]
 
@@ -169,7 +182,7 @@ class Elements:
         ):
             frame = Frame((1, 1), np.zeros((self.threads, 1), np.int64))
         else:
-            frame = self.frame(Layout(layout.lanes, ()))
+            frame = self.frame(Layout(layout.lanes, ()), self._numbers)
         held = Held(Source(value, frame), frame.index)
         held = self._registers.setdefault((value, frame.index.tobytes()), held)
         return held.picking([0] * layout.count)
@@ -220,12 +233,3 @@ class Elements:
         """All of a tile, as a frame arranges it."""
         operand = self.operand(held.source, frame.taken_from(held.frame.index), kind)
         return self.code.spread(operand, frame.shape)
-
-    def best_frame(self, own: Frame, inputs: Sequence[Held]) -> Frame:
-        """That of an input which then need not be rearranged, or else `own`."""
-        for held in sorted(inputs, key=lambda held: held.source.is_open):
-            tensor, frame = held.source.tensor, held.frame
-            filled = tensor is None or shape_of(tensor) == frame.shape
-            if filled and len(frame.shape) == len(own.shape) and frame.reorders(own):
-                return frame
-        return own

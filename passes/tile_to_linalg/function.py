@@ -27,13 +27,23 @@ class Export:
     results: list[Port]
 
 
+def _best_frame(elements: Elements, value: SSAValue, inputs: Sequence[Held]) -> Frame:
+    """For what is made of these inputs: the frame of one, which then need not be rearranged."""
+    own = elements.plain_frame(value, *(held.index for held in inputs))
+    for held in sorted(inputs, key=lambda held: held.source.is_open):
+        frame = held.frame
+        if len(frame.shape) == len(own.shape) and frame.reorders(own) and frame.layout:
+            return frame
+    return own
+
+
 def _export_formula(elements: Elements, op: tile.MapOp | tile.ConvertOp) -> None:
     formula, layout = op.formula.data, tile.layout_of(op.result)
     if isinstance(op, tile.ConvertOp):
-        inputs, own = [elements.of(op.source)], elements.plain_frame(op.result)
+        inputs = [elements.of(op.source)]
     else:
-        inputs, own = [elements.in_order(x, layout) for x in op.inputs], elements.frame(layout)
-    frame = elements.best_frame(own, inputs)
+        inputs = [elements.in_order(x, layout) for x in op.inputs]
+    frame = _best_frame(elements, op.result, inputs)
     uses: dict[int, Scalar] = {
         arg.index: scalar_type(operator(step.mnemonic).operand(place))
         for step in reversed(formula.steps)
@@ -79,13 +89,6 @@ def _export(elements: Elements, op: Computing) -> None:
         _export_formula(elements, op)
 
 
-def _result_frame(elements: Elements, value: SSAValue) -> Frame:
-    """As it was computed, if a layout can say that."""
-    own = elements.plain_frame(value)
-    best = elements.best_frame(own, [elements.of(value)])
-    return best if best.layout else own
-
-
 def _describe(port: Port, op: Operation | None) -> DictionaryAttr:
     """Where a tensor comes from or goes, and which thread holds which of its elements."""
     facts: dict[str, Attribute] = {}
@@ -116,7 +119,7 @@ def export_region(region: Region, name: str, addresses: Addresses) -> Export:
         for op in region.ops:
             _export(elements, op)
         for value, op in region.outputs.items():  # noqa: B007
-            held, frame = elements.of(value), _result_frame(elements, value)
+            held, frame = elements.of(value), _best_frame(elements, value, [elements.of(value)])
             returned.append(elements.matrix(held, frame, element_of(elements.tensor(held.source))))
             results.append(Port(value, frame))
     except NotExportable as cause:

@@ -28,7 +28,8 @@ def export_product(elements: Elements, op: tile.ProductOp) -> None:
     if len(tiles) == 2 and not op.product.data.cells:
         frames = _with_plain_k(tiles, frames)
     matrices: list[SSAValue] = []
-    for (role, value), used in zip(factors.items(), _used_fragments(op), strict=True):
+    *fragments, made = _used_fragments(op)
+    for (role, value), used in zip(factors.items(), fragments, strict=True):
         kind = scalar_type(multiply.element_type(role))
         if isinstance(value.type, SharedType):
             shape = value.type.data
@@ -39,27 +40,25 @@ def export_product(elements: Elements, op: tile.ProductOp) -> None:
         else:
             matrix = elements.matrix(tiles[role], frames[role], kind)
         matrix = code.converted(matrix, wide, multiply.element_type(role)[0] == "s")
-        matrices.append(matrix if used.all() else _masked(elements, matrix, used))
+        matrices.append(_masked(elements, matrix, used))
     if negated:
         matrices[0] = code.add(arith.NegfOp(matrices[0]))
 
     layout = tile.layout_of(op.result)
     frame = elements.frame(layout)
-    zero = Operand(code.number(0, wide), ()) if accumulates is not True else None
-    if accumulates is False and zero:
-        start = code.spread(zero, frame.shape)
+    if accumulates is False:
+        start = code.spread(Operand(code.number(0, wide), ()), frame.shape)
     else:
         seed = elements.in_order(op.c, layout)
         wanted = frame.taken_from(seed.frame.index)
         value, axes = elements.operand(seed.source, wanted, scalar_type(multiply.c_type))
         start = code.spread(Operand(code.converted(value, wide), axes), frame.shape)
-        if isinstance(accumulates, SSAValue) and zero:
-            flag = elements.in_order(accumulates, layout)
-            keep = elements.operand(flag.source, frame.taken_from(flag.frame.index), builtin.i1)
-            start = code.elementwise(
-                frame.shape, [keep, whole(start), zero], lambda body, x: body.select(*x)
-            )
-    product = code.add(MatmulOp(matrices, [start]))
+    if isinstance(accumulates, SSAValue):
+        flag = elements.in_order(accumulates, layout)
+        keep = elements.operand(flag.source, frame.taken_from(flag.frame.index), builtin.i1)
+        operands = [keep, whole(start), Operand(code.number(0, wide), ())]
+        start = code.elementwise(frame.shape, operands, lambda body, x: body.select(*x))
+    product = _masked(elements, code.add(MatmulOp(matrices, [start])), made)
     elements.define(op.result, code.converted(product, result), frame)
 
 
@@ -114,8 +113,8 @@ def _with_plain_k(tiles: dict[Role, Held], frames: dict[Role, Frame]) -> dict[Ro
     return plain
 
 
-def _used_fragments(op: tile.ProductOp) -> tuple[Indices, Indices]:
-    """Which fragments of A and of B are multiplied. The rest may hold anything."""
+def _used_fragments(op: tile.ProductOp) -> tuple[Indices, Indices, Indices]:
+    """Which fragments of A, B and the result take part. The rest may hold anything."""
     done = np.zeros(op.grid, np.int64)
     for cell, _ in op.multiplies():
         done[cell] = 1
@@ -124,10 +123,13 @@ def _used_fragments(op: tile.ProductOp) -> tuple[Indices, Indices]:
         raise NotExportable(
             "the multiplies that it skips are not whole tiles of A, B or the result"
         )
-    return a, b.T
+    return a, b.T, d
 
 
 def _masked(elements: Elements, matrix: SSAValue, used: Indices) -> SSAValue:
+    """With zeros in the fragments that are not used."""
+    if used.all():
+        return matrix
     code, (rows, columns) = elements.code, shape_of(matrix)
     shape = used.shape[0], rows // used.shape[0], used.shape[1], columns // used.shape[1]
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ from ...dialects import tile
 from ...dialects.layout import ROW
 from ...dialects.tile.formula import Constant, Formula, Input, Term, decode, operator
 from .elements import Elements
-from .scalars import FLOAT_OPS, NotExportable, Scalars, scalar_type
+from .scalars import FLOAT_OPS, IGNORED, NotExportable, Scalars, scalar_type
 from .tensors import Indices, Operand
 
 Factors: TypeAlias = tuple[Input | Constant, ...]
@@ -24,7 +25,7 @@ Terms: TypeAlias = Counter[tuple[Factors, int]]
 
 _MOST_REPEATS = 64
 _NEUTRAL = {"add": 0.0, "max": -math.inf, "min": math.inf}
-_NUMERIC = {"add": math.fsum, "max": max, "min": min}
+_NUMERIC = {"add": sum, "max": max, "min": min}
 
 
 def _terms(formula: Formula, combiner: str) -> Terms:
@@ -41,7 +42,7 @@ def _terms(formula: Formula, combiner: str) -> Terms:
 
     for step in formula.steps:
         kind = operator(step.mnemonic)
-        plain = set(kind.modifiers) <= {"rn", "ftz", "NaN"} and kind.result == formula.element
+        plain = set(kind.modifiers) <= {*IGNORED, "NaN"} and kind.result == formula.element
         if kind.opcode == "bfly" and isinstance(mask := step.args[1], Constant):
             moved = terms(step.args[0]).items()
             found.append(Counter({(term, lane ^ mask.bits): n for (term, lane), n in moved}))
@@ -69,7 +70,7 @@ def export_reduction(elements: Elements, op: tile.ReduceOp) -> None:
     propagates = any("NaN" in operator(step.mnemonic).modifiers for step in formula.steps)
     combine = FLOAT_OPS[f"{combiner}.NaN" if propagates else combiner]
 
-    frame, lines = elements.frame(tile.layout_of(op.result)), op.lines()
+    lines = op.lines()
     inputs = [elements.of(value) for value in op.inputs]
     if len({tuple(operand for operand, _ in line) for line in lines}) > 1:
         raise NotExportable("its rows take different numbers of elements")
@@ -86,36 +87,42 @@ def export_reduction(elements: Elements, op: tile.ReduceOp) -> None:
         return tuple(lines[0][factor.index][0] for factor in variables(factors))
 
     def positions(factor: Input, lane: int) -> Indices:
-        """Of this input, for each element of the result."""
+        """Of this input, for each element of the result in each thread."""
         index = inputs[lines[0][factor.index][0]].frame.index
         numbers = [line[factor.index][1] for line in lines]
-        return frame.taken_from(index[np.arange(len(index)) ^ lane][:, numbers])
+        return index[np.arange(len(index)) ^ lane][:, numbers]
 
     terms = list(_terms(formula, combiner).elements())
+    varying = [term for term in terms if variables(term[0])]
+    groups: dict[tuple[tuple[int, ...], float], list[Indices]] = {}
+    for group in grouped(varying, lambda term: (operands_of(term[0]), constant(term[0]))):
+        sample = group[0][0]
+        wanted = [
+            np.stack([positions(variables(factors)[n], lane) for factors, lane in group], axis=2)
+            for n in range(len(variables(sample)))
+        ]
+        # Any order will do, and that of the first factor's tensor needs no rearranging.
+        order = np.lexsort(wanted[::-1])
+        key = operands_of(sample), constant(sample)
+        groups[key] = [np.take_along_axis(places, order, axis=2) for places in wanted]
+
+    frame = elements.frame(tile.layout_of(op.result), *chain(*groups.values()))
     numbers = [constant(factors) for factors, _ in terms if not variables(factors)]
     start = code.number(_NUMERIC[combiner]([_NEUTRAL[combiner], *numbers]), wide)
     total = code.spread(Operand(start, ()), frame.shape)
     axis = 0 if op.reduction.data.axis == ROW else len(frame.shape)
-    varying = [term for term in terms if variables(term[0])]
-    for group in grouped(varying, lambda term: (operands_of(term[0]), constant(term[0]))):
-        scale, sources = constant(group[0][0]), operands_of(group[0][0])
-        wanted = [
-            np.stack([positions(variables(factors)[n], lane) for factors, lane in group], axis)
-            for n in range(len(sources))
-        ]
-        # Any order will do, and that of the first factor's tensor needs no rearranging.
-        order = np.argsort(wanted[0], axis, kind="stable")
+    for (sources, scale), wanted in groups.items():
+        wanted = [np.moveaxis(frame.taken_from(places), -1, axis) for places in wanted]
         factors: list[Operand] = []
         for source, places in zip(sources, wanted, strict=True):
-            places = np.take_along_axis(places, order, axis)
             value, axes = elements.operand(inputs[source].source, places, kind)
             factors.append(Operand(code.converted(value, wide), axes))
         if scale != 1:
             factors.append(Operand(code.number(scale, wide), ()))
         if len(factors) > 1:
-            values = code.elementwise(order.shape, factors, _multiplied)
+            values = code.elementwise(wanted[0].shape, factors, _multiplied)
         else:
-            values = code.spread(factors[0], order.shape)
+            values = code.spread(factors[0], wanted[0].shape)
         total = code.reduced(values, total, axis, lambda body, x: body.add(combine(*x)))
     elements.define(op.result, code.converted(total, kind), frame)
 

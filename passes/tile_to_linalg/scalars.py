@@ -87,6 +87,8 @@ _FLOAT_TESTS = {
     "nan": "uno",
 }
 _UNSIGNED_ORDERS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
+IGNORED = frozenset(("rn", "fma", "approx", "full", "ftz"))
+"""Modifiers that ask for what `arith` does anyway, or that allow the card to be less exact."""
 _DIRECTED = frozenset(("rz", "rm", "rp"))
 
 
@@ -170,7 +172,7 @@ class Scalars:
 
     def _step(self, step: Step, kind: Operator, args: list[SSAValue]) -> SSAValue:
         # Each method takes out the modifiers that it honours, so that none is silently lost.
-        modifiers = set(kind.modifiers) - {"rn", "approx", "full", "ftz"}
+        modifiers = set(kind.modifiers) - IGNORED
         if kind.opcode == "selp":
             value = self.select(args[2], args[0], args[1])
         elif kind.opcode in ("set", "setp"):
