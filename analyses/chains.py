@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from ..dialects import ptx
-from ..dialects.fragments import Multiply
+from ..dialects.fragments import Multiply, Role
 from .control_flow import ControlFlow, Loop, incoming
 
 
@@ -40,6 +40,8 @@ class Link:
     a: int
     """Equal numbers are fragments that hold the same data."""
     b: int
+    registers: dict[Role, tuple[ptx.Operand, ...]]
+    """Of A, B and C."""
     previous: Link | None = None
     """The multiply that made C, in the same trip of the same loop."""
     seed: Link | None = None
@@ -101,12 +103,14 @@ class Chains:
         for block in self.flow.order:
             for op in block.ops:
                 if isinstance(op, ptx.MatrixOp) and (multiply := op.multiply):
+                    registers: dict[Role, tuple[ptx.Operand, ...]]
+                    registers = {"a": op.a, "b": op.b, "c": op.c}
                     a, b = (
-                        numbering.intern((role, numbering.of(fragment), _epoch(op, numbering)))
-                        for role, fragment in (("a", op.a), ("b", op.b))
+                        numbering.intern((x, numbering.of(registers[x]), _epoch(op, numbering)))
+                        for x in ("a", "b")
                     )
                     loop = self.flow.loop_of(block)
-                    self.links[op] = Link(op, multiply, len(self.links), loop, a, b)
+                    self.links[op] = Link(op, multiply, len(self.links), loop, a, b, registers)
                 elif isinstance(op, ptx.InstructionOp):
                     numbering.visit(op)
         self._connect()
@@ -131,11 +135,12 @@ class Chains:
         for link in self.links.values():
             if discards_accumulator(link.op):
                 continue
-            makers = [self._makers(register) for register in link.op.c]
+            makers = [self._makers(register) for register in link.registers["c"]]
             for first, earlier in makers[0].items():
                 source = self.links[first.op]
                 results = first.op.results
-                if len(results) != len(makers) or not all(map(dict.__contains__, makers, results)):
+                pairs = zip(results, makers, strict=False)
+                if len(results) != len(makers) or not all(r in maker for r, maker in pairs):
                     continue
                 alike = _result_kind(source.multiply) == _result_kind(link.multiply)
                 if source.loop is not link.loop or not alike:

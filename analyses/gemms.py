@@ -146,12 +146,12 @@ class _Fates:
                 onward = frozenset[Hashable]().union(*[fate[r] for r in op.results if r in fate])
                 operands: Sequence[ptx.Operand] = op.operands
                 if link := chains.links.get(op):
-                    for role, fragment in (("a", link.op.a), ("b", link.op.b)):
+                    for role, fragment in ((x, link.registers[x]) for x in ("a", "b")):
                         self.readers[role, number[link]].append(link.position)
                         for value in fragment:
                             if isinstance(value, SSAValue):
                                 fate[value] |= {(role, number[link])}
-                    operands = link.op.c
+                    operands = link.registers["c"]
                 elif op.name in ("ptx.ex2", "ptx.tanh"):
                     onward |= {op.name}
                 for value in operands if onward else ():

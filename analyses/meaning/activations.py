@@ -54,7 +54,7 @@ SILU = Activation("silu", lambda x: x * _sigmoid(x), "x / (1 + exp(-x))")
 def _fit(y: Samples, *basis: Samples) -> tuple[Samples, float]:
     """Least squares with a constant; the largest error, in units of the first coefficient."""
     matrix = np.stack([*basis, np.ones_like(y)], axis=1)
-    coefficients = np.linalg.lstsq(matrix, y)[0]
+    coefficients = np.linalg.lstsq(matrix, y)[0].astype(np.float64)
     error = np.abs(matrix @ coefficients - y) / (1 + np.abs(X))
     sensible = 1e-6 < abs(coefficients[0]) < 1e6
     return coefficients, float(error.max() / abs(coefficients[0])) if sensible else math.inf
@@ -120,6 +120,8 @@ class _Search:
 
     def at(self, seed: Node) -> Idiom | None:
         curves = list(self.curves(seed))
+        if "relu" in seed.operator.modifiers and len(seed.variables) > 1:
+            return Idiom("relu", {seed}, "max(x, 0)", {"types": types_in([seed])})
         finite = [c for c in curves if np.isfinite(c.values).all() and np.ptp(c.values) > 0]
         for match in (self._known, _clamped_cubic, self._relu, self._sigmoid, _near_miss):
             for curve in finite:
@@ -136,12 +138,11 @@ class _Search:
         tolerance = curve.tolerance if close else 0.0
         found = [a for error, a in sorted(close, key=lambda entry: entry[0]) if error < tolerance]
         if GELU_TANH in found and GELU_ERF in found:
-            # They differ by less than 16-bit rounding; erf takes a long polynomial.
-            nodes = curve.nodes
-            long = len({c for node in nodes for c in node.constants}) > 7
-            tanh = any(node.opcode == "tanh" for node in nodes)
-            exact = min(close, key=lambda entry: entry[0])
-            found = [exact[1] if exact[0] < 1e-5 else GELU_ERF if long and not tanh else GELU_TANH]
+            # They differ by less than 16-bit rounding, but only one of them has the cubic.
+            cubic = X + 0.044715 * X**3
+            steps = (values for n in curve.nodes if (values := curve.trial[n]) is not None)
+            has_cubic = any(np.isfinite(v).all() and _fit(v, cubic)[1] < 0.02 for v in steps)
+            found = [GELU_TANH if has_cubic else GELU_ERF]
         return curve.idiom(found[0].kind, found[0].formula) if found else None
 
     def _relu(self, curve: _Curve) -> Idiom | None:
@@ -153,6 +154,8 @@ class _Search:
         if integer and y.opcode == "max" and y not in self.kernel.places:
             return None
         if any(u.opcode == "min" and 0 < max(u.constants, default=0) <= 6 for u in y.users):
+            return None
+        if y.users and all(user.opcode in ("sqrt", "rsqrt", "lg2") for user in y.users):
             return None
         return curve.idiom("relu", "max(x, 0)")
 
@@ -171,6 +174,9 @@ class _Search:
         # In terms of a value further down, the scale may turn out to be log2(e).
         if abs(scale) != 1 and abs(abs(scale) - math.log(2)) < 0.02 and self.sole.chain(curve.x):
             return None
+        # Scaled by something else, this is 1 + tanh(x).
+        if height != 1 and abs(abs(scale) - 2) < 0.05:
+            return None
         negated = scale == -1 and curve.x.opcode in ("neg", "sub")
         if negated and self.sole.chain(curve.x):
             return None
@@ -180,20 +186,17 @@ class _Search:
 
 def _is_inside(curve: _Curve, curves: Sequence[_Curve]) -> bool:
     """Whether this is only a part of some other function of one value, such as tanh or ELU."""
+    made = set(curve.nodes)
     for other in curves:
-        if other.y.number > curve.y.number and other.x.number <= curve.x.number:
-            nodes = other.nodes
-            if curve.y not in nodes or any(
-                not other.trial.depends(v) for n in nodes for v in n.variables
-            ):
-                continue
-            beyond = cone([other.y], lambda n, c=curve, o=other: n in (c.y, o.x)) or ()
-            if other.x in beyond:
-                return True
-            if other.x is curve.x and np.allclose(
-                abs(other.values), abs(2 * curve.values - 1), atol=0.02
-            ):
-                return True
+        later = other.y.number >= curve.y.number and other.x.number <= curve.x.number
+        if not later or curve.y not in other.nodes:
+            continue
+        # Does the value go round it by another way?
+        factors = [v for n in made for v in n.variables if v not in made and v is not curve.x]
+        around = cone([other.y, *factors], lambda n, x=other.x: n in made or n is x, 4096) or ()
+        doubled = np.allclose(abs(other.values), abs(2 * curve.values - 1), atol=0.02)
+        if other.x in around or (doubled and other.x is curve.x):
+            return True
     return False
 
 
@@ -259,7 +262,8 @@ def find_activations(
                 if other not in nodes and (kernel.sort(other), other.opcode) in like:
                     nodes.add(other)
                     work.append(other)
-        found.append(replace(idiom, nodes=nodes))
+        if covered.isdisjoint(nodes) or all(other.kind != idiom.kind for other in found):
+            found.append(replace(idiom, nodes=nodes))
         covered |= nodes
     # A step early in an activation may have been taken for a simpler one.
     return [a for a in found if not any(a.nodes < b.nodes for b in found if b.kind != a.kind)]

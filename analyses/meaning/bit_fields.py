@@ -1,6 +1,7 @@
 """What instructions that only move bits about do to the fields of a register."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from ...dialects import ptx
@@ -60,7 +61,7 @@ def _masked(fields: Fields, mask: int, width: int) -> Fields:
     return joined(
         *(
             cut(fields, low, high - low) if mask >> low & 1 else constant(0, high - low)
-            for low, high in zip(edges, edges[1:], strict=False)
+            for low, high in pairwise(edges)
         )
     )
 

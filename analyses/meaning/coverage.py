@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...dialects import ptx
 from ...dialects.layout import COLUMN, ROW, Layout
 from ..expressions import Expression, Mask, Opaque, Parameter, Trip
-from .exchange import Exchange
+from .exchange import Exchange, byte_offset
 from .nodes import Node, cone
 from .places import Place
 from .totals import Term, Total
@@ -36,6 +36,12 @@ def part_of_row(covered: int, width: int | None = None) -> Cover:
     return Cover(fault=f"the reduction covers {extent} elements", partial=True)
 
 
+def _reach(total: Total) -> NDArray[np.bool_]:
+    """Entry [t, s] says whether thread t's total includes anything of thread s."""
+    distinct = {id(counts): counts for counts in total.terms.values()}.values()
+    return np.logical_or.reduce([counts > 0 for counts in distinct])
+
+
 class Coverage:
     def __init__(self, exchange: Exchange):
         self.kernel, self.addresses = exchange.kernel, exchange.addresses
@@ -48,13 +54,12 @@ class Coverage:
     def of(self, total: Total, users: Mask, scales_own_terms: bool) -> Cover | None:
         """None if it is no reduction along an axis at all. `users` are the threads that count."""
         distinct = {id(counts): counts for counts in total.terms.values()}.values()
-        reach = np.logical_or.reduce([counts > 0 for counts in distinct])
-        first = int(np.argmax(users))
+        reach, first = _reach(total), int(np.argmax(users))
         mine = {t: np.flatnonzero(c[first]) for t, c in total.terms.items() if c[first].any()}
         count = sum(map(len, mine.values()))
         if not mine:
             return None
-        if any(counts[first].max() > 1 for counts in distinct) and not total.loops:
+        if any(counts[users].max() > 1 for counts in distinct) and not total.loops:
             return Cover(fault="the reduction counts some elements twice")
         term = max(mine, key=lambda term: term[-1].number)
         placed = any(factor in self.kernel.places for factor in term)
@@ -68,6 +73,8 @@ class Coverage:
             summed_elsewhere = reach[:, strangers].any(axis=0).all()
             whole = count + len(mine) * int((strangers & (reach == reach[first]).all(axis=1)).sum())
             return Cover(fault=OTHER_ROW) if summed_elsewhere else part_of_row(count, whole)
+        if (reach[users & reach[first]] != reach[first]).any() and scales_own_terms:
+            return Cover(fault="the threads of one row get different sums", partial=True)
         guessed = total.shared and self.assumed
         width = None if total.loops or total.rescaled or guessed else count
         if placed:
@@ -76,13 +83,21 @@ class Coverage:
             return Cover(COLUMN, width)
         return self._in_memory(mine, reach[first], width)
 
+    def narrower_than(self, total: Total, maximum: Total) -> Cover | None:
+        """A fault, if a row's maximum is over more lanes than its sum and no tile tells."""
+        summed, compared = (int(_reach(t)[0].sum()) for t in (total, maximum))
+        placed = any(factor in self.kernel.places for term in total.terms for factor in term)
+        if placed or not 1 < summed < compared:
+            return None
+        return part_of_row(summed * len(total.terms), compared * len(total.terms))
+
     def _source(self, term: Term) -> tuple[Expression, int] | None:
         """The address and bytes of the first loaded element that a term is computed from."""
         for node in cone(term, lambda node: node in self.kernel.folded, 200) or ():
             if isinstance(op := node.op, ptx.LdOp) and op.space != "param" and not node.args:
-                member = next(n for n, data in enumerate(op.data) if data is node.value)
-                offset = member * op.element_bytes + node.offset // 8
-                return self.addresses.value(op.address) + offset, max(node.width // 8, 1)
+                return self.addresses.value(op.address) + byte_offset(node, op), max(
+                    node.width // 8, 1
+                )
         return None
 
     def lie_elsewhere(self, copies: Iterable[Term], terms: Iterable[Term]) -> bool:
@@ -104,14 +119,11 @@ class Coverage:
         origin = places[factor]
         lanes = Layout(origin.lanes, ()).lane_offsets
         covered = {
-            (
-                place.row + lanes[thread % len(lanes)][ROW],
-                place.column + lanes[thread % len(lanes)][COLUMN],
-            )
+            (place.row + row, place.column + column)
             for term, threads in mine.items()
             for node in term
             if (place := places.get(node)) and place.matrix == origin.matrix
-            for thread in threads
+            for row, column in (lanes[int(thread) % len(lanes)] for thread in threads)
         }
         for axis in (COLUMN, ROW):
             lines = {spot[1 - axis] for spot in covered}

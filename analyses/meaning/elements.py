@@ -14,8 +14,9 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import ptx
 from ...dialects.ptx.operands import In, Out
-from ...dialects.tile.formula import Operator, decode, encode, operator
+from ...dialects.tile.formula import AS_FMA, Operator, decode, encode, operator
 from ..addresses import Addresses
+from ..chains import uncopied
 from ..control_flow import incoming, terminator
 from ..values import block_of
 from . import bit_fields
@@ -93,23 +94,31 @@ class ElementGraph:
         self._data: set[SSAValue] = set()
         """Registers that come from arithmetic or a multiply, and so hold no addresses."""
         self._interned: dict[object, Node] = {}
-        self._block = self.flow.blocks[0]
-        for self._block in self.flow.order:
-            for argument in self._block.args:
+        for block in self.flow.order:
+            twins: dict[object, BlockArgument] = {}
+            for argument in block.args:
                 self._merge(argument)
-            for op in self._block.ops:
-                if isinstance(op, ptx.InstructionOp) and op.results and op.form.guard is None:
-                    if self._visit(op):
+                # nvcc carries a float twice round a loop if it is also used as bits.
+                passed = tuple(uncopied(value) for _, value in incoming(argument))
+                if argument in self._data and any(isinstance(x, SSAValue) for x in passed):
+                    first = twins.setdefault(passed, argument)
+                    self._fields[argument] = self.fields(first) or ()
+            for op in block.ops:
+                if isinstance(op, ptx.InstructionOp) and op.results:
+                    if op.form.guard is not None:
+                        self._guarded(op)
+                    elif self._visit(op):
                         self.understood.add(op)
         self._find_users()
 
     def _node(
         self, kind: Kind, width: int, mnemonic: str, args: Sequence[Node], at: tuple[SSAValue, int]
     ) -> Node:
-        key = (mnemonic, width, *args) if kind is Kind.STEP else (kind, *at, width)
+        key = (mnemonic, width, *args) if kind is Kind.STEP else (kind.value, *at, width)
         node = self._interned.get(key)
         if node is None or not (kind is not Kind.STEP or self._is_available(node, at[0])):
-            node = Node(len(self.nodes), kind, width, mnemonic, tuple(args), 0, *at)
+            fixed = kind is Kind.STEP and all([arg.fixed for arg in args])
+            node = Node(len(self.nodes), kind, width, mnemonic, tuple(args), 0, *at, fixed)
             self._interned[key] = node
             self.nodes.append(node)
         return node
@@ -122,10 +131,22 @@ class ElementGraph:
     def constant(self, bits: int, width: int) -> Node:
         bits &= (1 << width) - 1
         if (node := self._interned.get((bits, width))) is None:
-            node = Node(len(self.nodes), Kind.CONSTANT, width, bits=bits)
+            node = Node(len(self.nodes), Kind.CONSTANT, width, bits=bits, fixed=True)
             self._interned[bits, width] = node
             self.nodes.append(node)
         return node
+
+    def integer(self, operand: ptx.Operand) -> int | None:
+        """The value, if it is a constant whatever the block's shape."""
+        work = [operand] if isinstance(operand, SSAValue) else []
+        for value in work:
+            op = value.owner
+            if not isinstance(op, ptx.InstructionOp) or op.effects or len(work) > 32:
+                return None
+            if any(isinstance(leaf, ptx.Special | ptx.Symbol) for leaf in op.form.leaves):
+                return None
+            work += op.operands
+        return self.addresses.value(operand).integer
 
     def _leaf(self, value: SSAValue, offset: int, width: int) -> Node:
         return self._node(Kind.LEAF, width, "", (), (value, offset))
@@ -146,13 +167,16 @@ class ElementGraph:
     def element(self, value: SSAValue, offset: int = 0, width: int = 0) -> Node:
         """The node for some bits of a register; by default all of them."""
         width = width or ptx.width(value)
-        fields = self.fields(value) or ()
+        fields, position = self.fields(value) or (), 0
         if width == 8 and len(fields) > 1 and value not in self._data:
             # Nothing is gained by following loaded bytes apart, and they would have to be joined.
             return self._leaf(value, offset, width)
-        if len(fields) > 1 or fields[0].length != width:
-            fields = bit_fields.cut(fields, offset, width)
-        return self._named(fields, (value, offset)) or self._leaf(value, offset, width)
+        for source, _, length in fields:
+            if position == offset and type(source) is Node and length == width == source.width:
+                return source
+            position += length
+        part = bit_fields.cut(fields, offset, width)
+        return self._named(part, (value, offset)) or self._leaf(value, offset, width)
 
     def elements(
         self, operands: Sequence[ptx.Operand], width: int, register: int = 32
@@ -196,23 +220,24 @@ class ElementGraph:
 
     def parts(self, value: SSAValue) -> list[Node]:
         """A register as the largest equal parts that the graph knows."""
-        whole = ptx.width(value)
         fields = self.fields(value) or ()
-        if len(fields) > 1 or fields[0].start or getattr(fields[0].source, "width", whole) != whole:
-            for width in (w for w in (whole, whole // 2, whole // 4) if w >= 8):
-                found = [
-                    self._named(bit_fields.cut(fields, offset, width), (value, offset))
-                    for offset in range(0, whole, width)
-                ]
-                if all(found):
-                    return [node for node in found if node]
+        nodes = [n for n, _, length in fields if type(n) is Node and n.width == length]
+        if len(nodes) == len(fields) and all(node.width == nodes[0].width for node in nodes):
+            return nodes
+        whole = ptx.width(value)
+        for width in (w for w in (whole, whole // 2, whole // 4) if w >= 8):
+            found = [
+                self._named(bit_fields.cut(fields, offset, width), (value, offset))
+                for offset in range(0, whole, width)
+            ]
+            if all(found):
+                return [node for node in found if node]
         return [self.element(value)]
 
     def _define(self, value: SSAValue, nodes: Sequence[Node]) -> None:
-        self._fields[value] = bit_fields.joined(
-            [Field(n.bits if n.kind is Kind.CONSTANT else n, 0, n.width) for n in nodes]
-        )
-        if any(node.kind is not Kind.CONSTANT for node in nodes):
+        fields = [Field(n.bits if n.kind is Kind.CONSTANT else n, 0, n.width) for n in nodes]
+        self._fields[value] = bit_fields.joined(fields)
+        if bit_fields.number(self._fields[value]) is None:
             self._data.add(value)
 
     def _visit(self, op: ptx.InstructionOp) -> bool:
@@ -234,11 +259,11 @@ class ElementGraph:
             moved = [self._node(Kind.TRANSPOSE, 16, "", args[n], (result, 16 * n)) for n in (0, 1)]
             self._define(result, moved)
             return True
-        if form.opcode in _MOVES and (on_data or any(map(self._may_be_data, op.operands))):
-            if fields := bit_fields.moved(op, self.fields):
-                self._fields[op.results[0]] = fields
-                self._data.update(op.results if on_data else ())
-                return True
+        may_move = form.opcode in _MOVES and (on_data or any(map(self._may_be_data, op.operands)))
+        if may_move and (fields := bit_fields.moved(op, self.fields)):
+            self._fields[op.results[0]] = fields
+            self._data.update(op.results if on_data else ())
+            return True
         if form.opcode not in _ARITHMETIC or (kind := _operator_of(form)) is None:
             return False
         floating = kind.packed or ptx.is_float(kind.source) or ptx.is_float(kind.result)
@@ -300,9 +325,8 @@ class ElementGraph:
         for half, args in enumerate(zip(*columns, strict=True)):
             folded = _folded(kind, args)
             if folded is None:
-                nodes.append(
-                    self._node(Kind.STEP, width, kind.mnemonic, args, (result, half * width))
-                )
+                step = _unfused(kind, args)
+                nodes.append(self._node(Kind.STEP, width, *step, (result, half * width)))
             else:
                 nodes.append(self.constant(folded, width))
         self._define(result, nodes)
@@ -315,19 +339,19 @@ class ElementGraph:
         if node.kind is Kind.CONSTANT:
             return node
         mnemonic, args = "shfl.b32", [node]
-        lane, clamp, *members = (self.addresses.value(x).integer for x in op.sources[1:])
+        lane, clamp, *members = map(self.integer, op.sources[1:])
         everyone = len(members) == 1 and (members[0] or 0) & 0xFFFFFFFF == 0xFFFFFFFF
-        if op.mode == "bfly" and everyone and lane is not None and clamp is not None:
-            if clamp & 31 == 31 and 0 < lane < 32 and not lane & clamp >> 8:
-                mnemonic = "bfly.b32" if width == 32 else "bfly.b16x2"
-                args.append(self.constant(lane, 32))
+        plain = op.mode == "bfly" and everyone and not _tests_range(op)
+        if plain and lane and clamp and clamp & 31 == 31 and not lane & (clamp >> 8 | -32):
+            mnemonic = "bfly.b32" if width == 32 else "bfly.b16x2"
+            args.append(self.constant(lane, 32))
         return self._node(Kind.SHUFFLE, width, mnemonic, args, (op.results[0], offset))
 
     def _shuffle(self, op: ptx.ShflOp) -> bool:
         source = op.sources[0]
         if not isinstance(source, SSAValue) or ptx.items(op.args[0])[0] is not op.results[0]:
             return False
-        if any(result.first_use for result in op.results[1:]) or ptx.width(source) != 32:
+        if ptx.width(source) != 32:
             return False
         fields = self.fields(source) or ()
         if source not in self._data and not self._may_be_data(source):
@@ -339,7 +363,20 @@ class ElementGraph:
         self._define(op.results[0], [self._shuffled(op, n, width) for n in range(0, 32, width)])
         if not was_data:
             self._data.discard(op.results[0])
-        return True
+        return not _tests_range(op)
+
+    def _guarded(self, op: ptx.InstructionOp) -> None:
+        """Reads float arithmetic as a choice between old and new. The instruction stays."""
+        kind = _operator_of(op.form) if op.opcode in _ARITHMETIC else None
+        if kind is None or kind.source != "f32" or kind.result != "f32" or op.guard is None:
+            return
+        args = self.elements(op.sources, 32)
+        new = Node(len(self.nodes), Kind.STEP, 32, kind.mnemonic, tuple(args), 0, op.results[0])
+        self.nodes.append(new)
+        arms = [new, self.element(op.old_value(0))][:: 1 if op.form.guard else -1]
+        choice = (*arms, self.element(op.guard))
+        at = (op.results[0], 0)
+        self._define(op.results[0], [self._node(Kind.MERGE, 32, "selp.f32", choice, at)])
 
     def _merge(self, argument: BlockArgument) -> None:
         edges = list(incoming(argument))
@@ -376,19 +413,32 @@ class ElementGraph:
                         roots += self.parts(value) if value in self._data else ()
         seen: set[Node] = set()
         while roots:
-            work = [roots.pop()]
+            work: list[Node] = [roots.pop()]
             work[0].escapes = True
             while work:
                 if (node := work.pop()) not in seen:
                     seen.add(node)
-                    work += node.args
-                    if node.kind is Kind.LEAF and (op := node.op) in self.understood and op:
-                        roots += [n for value in op.operands for n in self.parts(value)]
+                    work.extend(node.args)
+                    if node.kind is Kind.LEAF and (op := node.op) and op in self.understood:
+                        roots.extend(n for value in op.operands for n in self.parts(value))
         self.live = [node for node in self.nodes if node in seen]
         """In order."""
         for node in self.live:
             for arg in dict.fromkeys(node.args):
                 arg.users.append(node)
+
+
+def _tests_range(op: ptx.ShflOp) -> bool:
+    return any(result.first_use for result in op.results[1:])
+
+
+def _unfused(kind: Operator, args: Sequence[Node]) -> tuple[str, Sequence[Node]]:
+    """Before sm_90 the only bf16 arithmetic is `fma`, so compilers write the rest with it."""
+    if kind.mnemonic.startswith("fma.rn.bf16"):
+        for opcode, (place, bits, others) in AS_FMA.items():
+            if args[place].kind is Kind.CONSTANT and args[place].bits == bits:
+                return kind.mnemonic.replace("fma.rn", f"{opcode}.fma"), [args[n] for n in others]
+    return kind.mnemonic, args
 
 
 def _folded(kind: Operator, args: Sequence[Node]) -> int | None:

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import ptx
 from ..addresses import Addresses
-from ..expressions import Mask, Vector
+from ..expressions import Given, Mask, Vector
 from ..values import pointer_in
 from .kernel import Kernel
 from .nodes import Node
@@ -28,6 +28,12 @@ class Delivery:
     source: Vector
 
 
+def byte_offset(node: Node, load: ptx.LdOp) -> int:
+    """Where a loaded element is, from the load's address."""
+    member = next(n for n, data in enumerate(load.data) if data is node.value)
+    return member * load.element_bytes + node.offset // 8
+
+
 class Exchange:
     def __init__(self, kernel: Kernel, addresses: Addresses):
         self.kernel, self.addresses, self.block = kernel, addresses, addresses.block
@@ -41,15 +47,42 @@ class Exchange:
         if node not in self._known:
             op, self._known[node] = node.op, []
             if isinstance(op, ptx.ShflOp) and node.args:
-                self._known[node] = self._shuffled(node, op)
+                self._known[node] = self._shuffled(node, op, {})
             elif isinstance(op, ptx.LdOp) and op.space == "shared" and not node.args:
                 self._known[node] = self._loaded(node, op)
         return self._known[node]
 
-    def _shuffled(self, node: Node, op: ptx.ShflOp) -> list[Delivery]:
-        operand, clamp = (self.addresses.value(source).known for source in op.sources[1:3])
-        if operand is None or clamp is None or op.mode is None:
+    def in_range(self, op: ptx.ShflOp) -> Mask | None:
+        """A shuffle's predicate."""
+        route = self._route(op, {})
+        return route and route[1]
+
+    def rounds(self, node: Node) -> list[Delivery]:
+        """For a shuffle in a loop of one block, as over `warpSize`, what each trip delivers."""
+        op, addresses = node.op, self.addresses
+        if not isinstance(op, ptx.ShflOp) or op.parent is None:
             return []
+        if (loop := addresses.flow.loop_of(op.parent)) is None or len(loop.blocks) > 1:
+            return []
+        again = next(c for to, c in addresses.edge_conditions(op.parent) if to is op.parent)
+        trip, found = addresses.leaves.trip(loop), list[Delivery]()
+        while again.leaves <= {trip} and len(found) < 6:
+            found += self._shuffled(node, op, {trip: len(found)})
+            if not found or not np.any(again.evaluate({trip: len(found) - 1})):
+                return found
+        return []
+
+    def _shuffled(self, node: Node, op: ptx.ShflOp, given: Given) -> list[Delivery]:
+        if (route := self._route(op, given)) is None:
+            return []
+        exists = route[0] < self.block.count
+        return [Delivery(node.args[0], exists, np.where(exists, route[0], 0))]
+
+    def _route(self, op: ptx.ShflOp, given: Given) -> tuple[Vector, Mask] | None:
+        controls = [self.addresses.value(source) for source in op.sources[1:3]]
+        if op.mode is None or not all(control.leaves <= given.keys() for control in controls):
+            return None
+        operand, clamp = (control.evaluate(dict(given)) for control in controls)
         lane, operand, segment = self.block.lanes, operand & 31, clamp >> 8 & 31
         bound = lane & segment | clamp & 31 & ~segment
         source = {
@@ -59,17 +92,12 @@ class Exchange:
             "idx": lane & segment | operand & ~segment,
         }[op.mode]
         valid = source >= bound if op.mode == "up" else source <= bound
-        threads = self.block.numbers - lane + np.where(valid, source, lane)
-        exists = threads < self.block.count
-        return [Delivery(node.args[0], exists, np.where(exists, threads, 0))]
+        return self.block.numbers - lane + np.where(valid, source, lane), valid
 
     def _loaded(self, node: Node, load: ptx.LdOp) -> list[Delivery]:
         position, addresses = self.kernel.position, self.addresses
         address = addresses.value(load.address)
-        member = next(n for n, data in enumerate(load.data) if data is node.value)
-        wanted = (
-            self.block.spread(address.constant) + member * load.element_bytes + node.offset // 8
-        )
+        wanted = self.block.spread(address.constant) + byte_offset(node, load)
         waiting, found = addresses.threads(load).copy(), list[Delivery]()
         end = bisect(self._stores, position[load], key=position.__getitem__)
         for store in reversed(self._stores[max(end - _LOOK_BACK, 0) : end]):

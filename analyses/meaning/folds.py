@@ -10,7 +10,18 @@ from ...dialects import ptx
 from .nodes import Kind, Node, in_order
 
 
+def _extreme(choice: Node) -> str | None:
+    """`max` or `min`, for `a > b ? a : b` and the like."""
+    first, second, test = choice.args
+    if test.opcode != "setp" or set(test.args) != {first, second} or not test.operator.modifiers:
+        return None
+    greater = {"g": True, "l": False}.get(test.operator.modifiers[0][0])
+    return None if greater is None else "max" if greater == (test.args[0] is first) else "min"
+
+
 def combiner(node: Node) -> str | None:
+    if node.opcode == "selp" and node.kind is Kind.STEP:
+        return _extreme(node)
     if node.kind is not Kind.STEP or not ptx.is_float(node.operator.result):
         return None
     if {"relu", "sat", "abs"}.intersection(node.operator.modifiers):
@@ -19,7 +30,7 @@ def combiner(node: Node) -> str | None:
 
 
 def accumulands(node: Node) -> tuple[Node, ...]:
-    return node.args[2:] if node.opcode in ("fma", "mad") else node.args
+    return node.args[2:] if node.opcode in ("fma", "mad") else node.args[:2]
 
 
 @dataclass(eq=False)
@@ -39,10 +50,7 @@ def _inner_args(node: Node, together: Callable[[Node, Node], bool]) -> list[Node
     parts = accumulands(node)
     for arg in dict.fromkeys(parts):
         butterflies = [p for p in parts if p.opcode == "bfly" and p.args[0] is arg]
-        if arg.opcode == "bfly":
-            fits = arg.args[0] in parts
-        else:
-            fits = combiner(arg) == combiner(node)
+        fits = arg.args[0] in parts if arg.opcode == "bfly" else combiner(arg) == combiner(node)
         private = not arg.escapes and all(u is node or u in butterflies for u in arg.users)
         shared_with_butterfly = all(not b.escapes and b.users == [node] for b in butterflies)
         if fits and private and shared_with_butterfly and node.args.count(arg) == 1:
@@ -66,7 +74,7 @@ def find_folds(
         return [
             (*sorted((sort(factor) for factor in factors), key=hash),)
             for factors in products
-            if any(factor.kind is not Kind.CONSTANT for factor in factors)
+            if not all(factor.fixed for factor in factors)
         ]
 
     folds: dict[Node, Fold] = {}
@@ -101,7 +109,8 @@ def find_folds(
             and together(arg, step)
         ]
         members = set(steps)
-        inputs = {arg: None for step in steps for arg in step.variables if arg not in members}
+        outer = (arg for step in steps for arg in step.args if arg not in members)
+        inputs = {arg for arg in outer if arg.kind is not Kind.CONSTANT}
         lanes = 0
         for step in steps:
             lanes |= step.args[1].bits if step.opcode == "bfly" else 0

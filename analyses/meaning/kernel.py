@@ -1,8 +1,8 @@
 """A function's element graph, with the coordinates, sorts and folds of its nodes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ...dialects import ptx
 from ..addresses import Addresses
@@ -10,7 +10,7 @@ from ..chains import Chains, uncopied
 from ..control_flow import incoming
 from ..gemms import find_gemms
 from ..thread_block import Shape
-from ..values import block_of, pointer_in
+from ..values import block_of
 from .elements import ElementGraph
 from .folds import find_folds
 from .nodes import Kind, Node
@@ -40,7 +40,8 @@ class Kernel:
                 self.stretch[op] = count
                 count += ends_stretch(op)
 
-        self.places, wanted = gemm_places(self.graph, self.gemms)
+        self.places, wanted = gemm_places(self.graph, self.chains, self.gemms)
+        self._buffers: dict[ptx.Operand, frozenset[Hashable]] = {}
         self._numbers: dict[Hashable, int] = {}
         self.sorts: dict[Node, int] = {}
         """Equal for elements that are the same function of the same tensors, masks apart."""
@@ -111,13 +112,44 @@ class Kernel:
         if isinstance(op, ptx.MemoryOp):
             if op.space == "param":
                 return value
-            return "memory", pointer_in(self.addresses.value(op.address)) or op.space
+            return self.buffer(op)
         if op in self.chains.links:
             return "partial sum"
         return (getattr(op, "name", ""), ptx.width(value)) if ptx.width(value) > 1 else "predicate"
 
+    def buffer(self, op: ptx.MemoryOp) -> Hashable:
+        """The pointers and variables that an access is an offset from."""
+        if (start := op.address.base) not in self._buffers:
+            work, seen, roots = [start], {start}, set[Hashable]()
+            while work and len(seen) < 200:
+                part = work.pop()
+                more = _addends(part) if part not in self._buffers else ()
+                roots |= self._buffers.get(part) or {_root(part)}
+                work += [addend for addend in more if addend not in seen]
+                seen.update(more)
+            self._buffers[start] = frozenset(roots - {None})
+        return self._buffers[start] or op.space
+
     def block_of(self, node: Node) -> Block | None:
         return block_of(node.value) if node.value else None
+
+
+def _addends(address: ptx.Operand) -> Sequence[ptx.Operand]:
+    """What an address is made of, leaving out what has been scaled and so is no pointer."""
+    if isinstance(address, BlockArgument):
+        return [passed for _, passed in incoming(address)]
+    if not isinstance(address, SSAValue) or not isinstance(op := address.owner, ptx.InstructionOp):
+        return ()
+    if op.opcode == "mad" or op.opcode in ("add", "or", "xor", "mov", "cvta", "selp", "and"):
+        return list(ptx.leaves(*op.sources[2 * (op.opcode == "mad") :]))
+    return ()
+
+
+def _root(address: ptx.Operand) -> Hashable:
+    if isinstance(address, OpResult) and isinstance(op := address.op, ptx.LdOp):
+        pointer = (op.form, address.index) if op.space == "param" else address
+        return pointer if ptx.width(address) == 64 else None
+    return address if isinstance(address, ptx.Symbol) else None
 
 
 def ends_stretch(op: Operation) -> bool:

@@ -22,7 +22,7 @@ class Kind(Enum):
     TRANSPOSE = auto()
     """Its argument, and the other half of that register, through `movmatrix`."""
     MERGE = auto()
-    """A block argument after a two-way branch, read as `selp`."""
+    """A block argument after a two-way branch, read as `selp`; likewise a guarded result."""
 
 
 @dataclass(eq=False, slots=True)
@@ -41,6 +41,8 @@ class Node:
     value: SSAValue | None = None
     """The first register that holds it, from bit `offset`."""
     offset: int = 0
+    fixed: bool = False
+    """Whether it is a constant, or made of constants."""
     users: list[Node] = field(default_factory=list["Node"])
     escapes: bool = False
     """Whether something that is not a node reads it."""
@@ -64,7 +66,7 @@ class Node:
 
     @property
     def variables(self) -> list[Node]:
-        return [arg for arg in self.args if arg.kind is not Kind.CONSTANT]
+        return [arg for arg in self.args if not arg.fixed]
 
     @property
     def constants(self) -> list[float]:

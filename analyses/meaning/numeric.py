@@ -17,20 +17,28 @@ from .nodes import Kind, Node
 Samples: TypeAlias = NDArray[np.float64]
 _Array: TypeAlias = NDArray[Any]
 
-_FLOATS = {"f16": (np.float16, np.uint16), "f32": (np.float32, np.uint32)}
-_FLOATS |= {"tf32": _FLOATS["f32"], "bf16": _FLOATS["f32"], "f64": (np.float64, np.uint64)}
-_FUNCTIONS: dict[str, Callable[..., _Array]] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide,
-    "fma": lambda a, b, c: a * b + c, "mad": lambda a, b, c: a * b + c,
-    "rcp": lambda a: 1 / a, "sqrt": np.sqrt, "rsqrt": lambda a: 1 / np.sqrt(a),
-    "ex2": np.exp2, "lg2": np.log2, "sin": np.sin, "cos": np.cos, "tanh": np.tanh,
-    "min": np.fmin, "max": np.fmax, "neg": np.negative, "abs": np.abs,
-    "copysign": lambda a, b: np.copysign(b, a), "cvt": np.positive, "widen": np.positive,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
-    "shl": np.left_shift, "shr": np.right_shift,
-    "bits": lambda a, n, mask: np.where(n < 0, a >> np.abs(n), a << np.abs(n)) & mask,
+_FLOATS: dict[str, tuple[Any, Any]] = {
+    "f16": (np.float16, np.uint16),
+    **dict.fromkeys(("bf16", "tf32", "f32"), (np.float32, np.uint32)),
+    "f64": (np.float64, np.uint64),
+}
+_UNARY: dict[str, Callable[[_Array], _Array]] = {
+    "rcp": np.reciprocal, "sqrt": np.sqrt, "rsqrt": lambda a: 1 / np.sqrt(a), "ex2": np.exp2,
+    "lg2": np.log2, "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "neg": np.negative,
+    "abs": np.abs, "cvt": np.positive, "widen": np.positive, "not": np.invert,
 }  # fmt: skip
-_COMPARISONS: dict[str, Callable[..., _Array]] = {
+_BINARY: dict[str, Callable[[_Array, _Array], _Array]] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "min": np.fmin,
+    "max": np.fmax, "copysign": lambda a, b: np.copysign(b, a), "and": np.bitwise_and,
+    "or": np.bitwise_or, "xor": np.bitwise_xor, "shl": np.left_shift, "shr": np.right_shift,
+}  # fmt: skip
+_TERNARY: dict[str, Callable[[_Array, _Array, _Array], _Array]] = {
+    "fma": lambda a, b, c: a * b + c,
+    "mad": lambda a, b, c: a * b + c,
+    "bits": lambda a, n, mask: np.where(n < 0, a >> np.abs(n), a << np.abs(n)) & mask,
+}
+_FUNCTIONS: dict[str, Callable[..., _Array]] = {**_UNARY, **_BINARY, **_TERNARY}
+_COMPARISONS: dict[str, Callable[[_Array, _Array], _Array]] = {
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
     "ge": np.greater_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater,
     "hs": np.greater_equal, "na": lambda a, b: np.isnan(a + b), "nu": lambda a, b: ~np.isnan(a + b),
@@ -97,7 +105,7 @@ def _step(node: Node, args: list[_Array]) -> _Array | None:
 
 
 class Trial:
-    """Evaluates `nodes`, which are in order, from `given`. Any other input is an arbitrary number."""
+    """Evaluates `nodes`, which are in order, from `given`. Other inputs are arbitrary."""
 
     ARBITRARY = 0.75
 
@@ -120,8 +128,9 @@ class Trial:
             return self._bits[node]
         if node.kind is Kind.CONSTANT:
             return np.array([node.bits], np.uint64).view(np.int64)
-        if node.kind is Kind.STEP and not node.variables:
-            return _step(node, [np.array([a.bits], np.uint64).view(np.int64) for a in node.args])
+        if node.fixed:
+            args = [bits for arg in node.args if (bits := self._input(arg)) is not None]
+            return _step(node, args) if len(args) == len(node.args) else None
         self.inputs.add(node)
         element = element_type(node)
         return _bits(np.array([self.ARBITRARY if element in _FLOATS else 1.0]), element, node.width)
@@ -144,7 +153,7 @@ class SoleInputs:
         for node in nodes:
             if node.kind in (Kind.STEP, Kind.MERGE):
                 variables = node.variables[:1] if node.is_mask else node.variables
-                if common := self.common([v for v in variables if v.args == () or v.variables]):
+                if common := self.common(variables):
                     self._below[node] = common
 
     def common(self, nodes: Sequence[Node]) -> Node | None:

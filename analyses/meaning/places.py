@@ -7,9 +7,9 @@ from xdsl.ir import BlockArgument, OpResult, SSAValue
 
 from ...dialects import ptx
 from ...dialects.fragments import Role, fragment
-from ...dialects.layout import Digit
+from ...dialects.layout import Coordinate, Digit
 from ...dialects.tile.movement import MATRIX_8X8
-from ..chains import uncopied
+from ..chains import Chains, uncopied
 from ..control_flow import passed_to
 from ..gemms import Gemm
 from .elements import ElementGraph
@@ -23,6 +23,10 @@ class Place(NamedTuple):
     lanes: tuple[Digit, ...]
     row: int
     column: int
+
+    @property
+    def offset(self) -> Coordinate:
+        return self.row, self.column
 
 
 class Places(dict[Node, Place]):
@@ -82,7 +86,7 @@ def _carriers(register: SSAValue) -> list[SSAValue]:
 
 
 def gemm_places(
-    graph: ElementGraph, gemms: Sequence[Gemm]
+    graph: ElementGraph, chains: Chains, gemms: Sequence[Gemm]
 ) -> tuple[Places, list[tuple[Node, Place]]]:
     """Of the results of multiplies, and those that their computed operands should have."""
     places, wanted = Places(), list[tuple[Node, Place]]()
@@ -90,15 +94,15 @@ def gemm_places(
         finals = {(step.row, step.column): step for step in gemm.steps}
         seen: set[tuple[Role, int, int]] = set()
         for step in gemm.steps:
-            op, multiply = step.op, step.op.multiply
-            assert multiply is not None
+            link = chains.links[step.op]
+            multiply = link.multiply
             operands: list[tuple[Role, Sequence[ptx.Operand], int, int]] = [
-                ("a", op.a, step.row, step.k),
-                ("b", op.b, step.k, step.column),
-                ("c", op.c, step.row, step.column),
+                ("a", link.registers["a"], step.row, step.k),
+                ("b", link.registers["b"], step.k, step.column),
+                ("c", link.registers["c"], step.row, step.column),
             ]
             if finals[step.row, step.column] is step:
-                operands.append(("d", op.results, step.row, step.column))
+                operands.append(("d", step.op.results, step.row, step.column))
             for role, registers, down, across in operands:
                 bits = multiply.element_bits(role)
                 if (role, down, across) in seen or bits < 8:

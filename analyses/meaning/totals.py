@@ -17,7 +17,7 @@ from xdsl.ir import Block, BlockArgument, OpResult
 
 from ...dialects import ptx
 from ..control_flow import incoming, terminator
-from ..expressions import Mask
+from ..expressions import Expression, Mask
 from .exchange import Delivery, Exchange
 from .folds import accumulands, combiner
 from .nodes import Kind, Node, cone, core, in_order
@@ -27,7 +27,7 @@ Term: TypeAlias = tuple[Node, ...]
 Counts: TypeAlias = NDArray[np.int16]
 """Entry [t, s] is how often thread t's total includes the term of thread s."""
 
-_MOST_TERMS, _DEEPEST = 2048, 60
+_MOST_TERMS, _DEEPEST = 2048, 120
 
 
 def term_of(*factors: Node) -> Term:
@@ -68,7 +68,8 @@ class Total:
 
     def nodes(self) -> Iterator[Node]:
         """Those that do the summing."""
-        work, seen = [self], {self}
+        work: list[Total] = [self]
+        seen = set(work)
         while work:
             total = work.pop()
             yield from [total.node] if total.node else ()
@@ -83,6 +84,9 @@ class Totals:
         self._own: Counts = np.eye(exchange.block.count, dtype=np.int16)
         self._known: dict[Node, Total] = {}
         self._depth = 0
+        self.starved = False
+        """Whether it met a partial result in shared memory that nothing seems to have written."""
+        self._combine = np.add if kind == "add" else np.maximum
 
     def __getitem__(self, node: Node) -> Total:
         if node not in self._known:
@@ -111,14 +115,12 @@ class Totals:
 
     def _work_out(self, node: Node) -> Total:
         found = None
-        if node.kind is Kind.CONSTANT or (node.args and not node.variables):
+        if node.fixed or isinstance(node.op, ptx.UndefOp):
             return Total()
-        if isinstance(node.op, ptx.UndefOp):
-            return Total()
-        if combiner(node) == self.kind:
+        if combiner(node) == self.kind and not (found := self._after_rounds(node)):
             parts = [self._part(arg) for arg in accumulands(node)]
-            parts += [self._product(*node.args[:2])] if len(node.args) == 3 else []
-            found = self._joined(parts, np.add if self.kind == "add" else np.maximum)
+            parts += [self._product(*node.args[:2])] if node.opcode in ("fma", "mad") else []
+            found = self._joined(parts, self._combine)
             if found and len(node.variables) < len(node.args) and len(node.args) == 2:
                 # What is added to a finished sum is not part of it.
                 start = sum(node.constants) if self.kind == "add" else 0.0
@@ -126,23 +128,41 @@ class Totals:
         elif node.opcode == "mul":
             found = self._product(*node.args)
             found = found if found.rescaled else None
-        elif node.is_conversion or (node.opcode == "selp" and node.kind is Kind.STEP):
+        elif found is None and (node.is_conversion or (node.opcode == "selp" and node.op)):
             found = self._chosen(node)
         elif isinstance(node.value, BlockArgument):
             found = self._merged(node, node.value)
         elif deliveries := self.exchange.deliveries(node):
             found = self._delivered(node, deliveries)
+        elif isinstance(op := node.op, ptx.LdOp) and op.space == "shared" and node.users:
+            self.starved |= self._only_summed(node)
         if found is None or len(found.terms) > _MOST_TERMS:
             return self._single(node)
         plain = len(found.terms) == 1 and not (found.crosses or found.loops or combiner(node))
         return found if plain else replace(found, node=node, parts=(found,))
+
+    def _after_rounds(self, node: Node) -> Total | None:
+        """Of `v += shfl(v, offset)` in a loop over offsets, once the loop is over."""
+        carried, shuffle = sorted(node.args[:2], key=lambda arg: arg.number)
+        if not isinstance(carried.value, BlockArgument) or shuffle.args[:1] != (carried,):
+            return None
+        graph, rounds = self.kernel.graph, self.exchange.rounds(shuffle)
+        edges = incoming(carried.value) if rounds else ()
+        passed = {graph.element(value, carried.offset, carried.width) for _, value in edges}
+        if len(passed) != 2 or node not in passed:
+            return None
+        total = self._part((passed - {node}).pop())
+        for delivery in rounds:
+            moved = self._moved(total, delivery.threads, delivery.source)
+            total = self._joined([total, moved], self._combine) or total
+        return replace(total, crosses=True)
 
     def _only_summed(self, node: Node) -> bool:
         return all(
             (combiner(user) == self.kind and user.opcode not in ("fma", "mad"))
             or (user in self.kernel.folded and node in accumulands(user))
             or user.kind in (Kind.SHUFFLE, Kind.MERGE)
-            or user.opcode in ("selp", "cvt")
+            or user.opcode in ("selp", "setp", "cvt")
             for user in node.users
         )
 
@@ -222,6 +242,9 @@ class Totals:
         if condition.kind is not Kind.LEAF or condition.value is None:
             return None
         holds, addresses = self.addresses.value(condition.value), self.addresses
+        if isinstance(op := condition.op, ptx.ShflOp):
+            in_range = self.exchange.in_range(op)
+            holds = holds if in_range is None else Expression.of(in_range.astype(np.int64))
         return self._either(
             [
                 (node.args[0], lambda: addresses.may_hold(holds)),

@@ -21,7 +21,7 @@ from ..layout import COLUMN, ROW
 from ..ptx import width
 from ..records import RecordAttr
 from .base import TileOp
-from .formula import FormulaAttr
+from .formula import FormulaAttr, Input
 from .types import TileType, is_tile, layout_of, tile_of
 
 
@@ -114,8 +114,8 @@ class ReduceOp(FormulaOp):
     joined leave partial results side by side.
 
         %sums = tile.reduce(%x) <combiner = "add", axis = 1>
-            <"t0 = add.f32(x0, x1); t1 = add.f32(t0, bfly.b32(t0, 1)); add.f32(t1, bfly.b32(t1, 2))">
-            : !tile.tile<16x1xf32, "4x 8r1 | 2r8">
+            <"t0 = add.f32(x0, x1); add.f32(t0, bfly.b32(t0, 1))">
+            : !tile.tile<16x2xf32, "2x 2c1 8r1 | 2r8">
     """
 
     name = "tile.reduce"
@@ -134,6 +134,17 @@ class ReduceOp(FormulaOp):
             for slot, number in sorted(layout_of(value).slots.items()):
                 lines.setdefault(slot[kept], []).append((operand, number))
         return [lines.get(offset[kept], []) for offset in layout_of(self.result).element_offsets]
+
+    def terms(self) -> list[tuple[int, ...]]:
+        """What is combined: each kind of term, as the operands that are its factors."""
+        line, found = self.lines()[0], set[tuple[int, ...]]()
+        for step in self.formula.data.steps:
+            inputs = [line[arg.index][0] if isinstance(arg, Input) else -1 for arg in step.args]
+            if step.mnemonic.startswith(("mul", "fma", "mad")):
+                found.add(tuple(sorted(operand for operand in inputs[:2] if operand >= 0)))
+                del inputs[:2]
+            found.update((operand,) for operand in inputs if operand >= 0)
+        return sorted(found)
 
     def verify_(self) -> None:
         if self.reduction.data.axis not in (ROW, COLUMN):

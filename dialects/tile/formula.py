@@ -9,6 +9,8 @@ and rounding; `x2` says that it is done two elements to an instruction. Three st
 - `widen.bf16(x)`: x as f32, which compilers do with a shift, a mask or a permute;
 - `bits.b32(x, shift, mask)`: x shifted left (right if negative) and masked;
 - `bfly.b32(x, mask)`: the x of the lane whose number differs by `mask`, in a reduction.
+
+`add.fma.bf16`, `sub.fma.bf16` and `mul.fma.bf16` are done by an `fma.rn` with a constant operand.
 """
 
 from __future__ import annotations
@@ -30,6 +32,10 @@ from xdsl.printer import Printer
 from ..ptx import TYPE_BITS
 
 _FORMATS = {"f16": "<e", "bf16": "<f", "f32": "<f", "tf32": "<f", "f64": "<d"}
+
+
+AS_FMA = {"add": (1, 0x3F80, (0, 2)), "sub": (1, 0xBF80, (2, 0)), "mul": (2, 0x8000, (0, 1))}
+"""For a bf16 step that an `fma` does: the constant's place and bits, and its arguments' places."""
 
 
 def decode(bits: int, element: str) -> float:

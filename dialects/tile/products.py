@@ -71,7 +71,10 @@ class _PureUnlessAsynchronous(MemoryEffect):
 
 
 class ProductOp(TileOp):
-    """D = A * B + C; each tile of D takes its k-steps in rising order."""
+    """
+    D = A * B + C; each tile of D takes its k-steps in rising order. The attribute `phase`, which
+    lowering ignores, is that of its first multiply in the source.
+    """
 
     a = operand_def(TileType | SharedType)
     b = operand_def(TileType | SharedType)

@@ -7,7 +7,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ...dialects import ptx
-from ...dialects.tile.formula import Constant, Formula, Input, Operator, Step, decode, operator
+from ...dialects.tile.formula import (
+    AS_FMA,
+    Constant,
+    Formula,
+    Input,
+    Operator,
+    Step,
+    decode,
+    operator,
+)
 from .pieces import Packer, Piece, constant_of, pieces_of
 
 Arguments = tuple[Piece, ...]
@@ -38,6 +47,14 @@ def _instruction(packer: Packer, step: Step, members: Sequence[Arguments]) -> li
         result = builder.value(mnemonic, width, packer.register(columns[0]), abs(shift))
         mask %= 1 << step.width
         result = builder.value(f"and.b{width}", width, result, mask | mask << width - step.width)
+    elif "fma" in kind.modifiers:
+        place, bits, others = AS_FMA[kind.opcode]
+        placed = {
+            place: (Piece(bits, 0, 16),) * len(members),
+            **dict(zip(others, columns, strict=True)),
+        }
+        mnemonic = step.mnemonic.replace(f"{kind.opcode}.fma", "fma.rn")
+        result = builder.value(mnemonic, width, *(packer.register(placed[n]) for n in range(3)))
     else:
         result = builder.value(step.mnemonic, width, *_sources(packer, kind, columns))
     return pieces_of(result, step.width)

@@ -13,9 +13,10 @@ from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW
 from ...dialects.tile.formula import Constant, Input, Step, operator, spell_constant
 
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
-_INFIX |= {"shl": "<<", "shr": ">>", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">"}
-_INFIX |= {"ge": ">="}
+_INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^", "shl": "<<",
+    "shr": ">>", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}  # fmt: skip
 _CALLS = {"ex2": "exp2", "lg2": "log2"}
 
 
@@ -51,7 +52,7 @@ def _repetition(value: SSAValue) -> str:
         return ""
     axes = {digit.axis for digit in tile.layout_of(op.source).elements}
     wide = {digit.axis for digit in tile.layout_of(value).elements} - axes
-    return {frozenset((ROW,)): "per column"}.get(frozenset(wide), "per row" * (COLUMN in wide))
+    return "per row" if COLUMN in wide else "per column" * (ROW in wide)
 
 
 def _effects(op: tile.FormulaOp) -> Iterator[str]:
@@ -106,8 +107,7 @@ class _Description:
             return f"transpose({names[0]})"
         steps = op.formula.data.steps
         if isinstance(op, tile.ReduceOp):
-            products = any(operator(step.mnemonic).opcode == "fma" for step in steps)
-            term = " * ".join((names * 2)[:2]) if products else ", ".join(names)
+            term = ", ".join(" * ".join(names[n] for n in factors) for factors in op.terms())
             combiner, axis = op.reduction.data.combiner, op.reduction.data.axis
             partly = "partial_" * (tile.layout_of(op.result).shape[axis] > 1)
             return f"{partly}{'column_' * (axis == ROW)}{combiner.replace('add', 'sum')}({term})"

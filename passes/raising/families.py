@@ -82,7 +82,7 @@ class Families:
         places = [place for node in nodes if (place := self.plan.places.get(node))]
         if len(places) < len(nodes):
             return None
-        return grids(places[0].lanes, [(n, p[2:]) for n, p in zip(nodes, places, strict=True)])
+        return grids(places[0].lanes, [(n, p.offset) for n, p in zip(nodes, places, strict=True)])
 
     def _arrange(self, members: list[Node], demand: Demand | None) -> Sequence[Demand]:
         """By their own coordinates, or else those that they are wanted at, or their arguments'."""
@@ -152,14 +152,14 @@ class Families:
         groups = grouped(fold.inputs, plan.kind)
         for group in groups:
             if all(node in plan.places for node in group):
-                group.sort(key=lambda node: plan.places[node][2:])
+                group.sort(key=lambda node: plan.places[node].offset)
         return sorted(groups, key=lambda group: (-len(group), plan.kind(group[0])))
 
     def _line_of(self, fold: Fold, terms: list[Node]) -> tuple[tuple[Digit, ...], int, int] | None:
         """The lanes, the axis and the row or column, if a fold runs along a line of its tile."""
         places = [self.plan.places.get(term) for term in terms]
         for axis in (COLUMN, ROW) if places and places[0] else ():
-            lines = {place and (place.lanes, place[3 - axis]) for place in places}
+            lines = {place and (place.lanes, place.offset[1 - axis]) for place in places}
             if len(lines) == 1 and (line := lines.pop()):
                 joined = [d for n, d in enumerate(bits_of(line[0])) if fold.lanes >> n & 1]
                 if all(digit.axis == axis and digit.stride for digit in joined):
@@ -201,7 +201,7 @@ class Families:
         """One operand of a reduction, with `lines` as its rows or columns."""
         nodes = [node for line in lines for node in line]
         places = [place for node in lines[0] if (place := self.plan.places.get(node))]
-        along = [place[2 + axis] for place in places if place.lanes == lanes]
+        along = [place.offset[axis] for place in places if place.lanes == lanes]
         layout = None
         if len(set(along)) == len(lines[0]) and along == sorted(along):
             layout = fitted(lanes, [_at(axis, row, n) for row in rows for n in along])

@@ -23,11 +23,11 @@ def trailing(plan: Plan, op: ptx.MatrixOp) -> tuple[Trailing, list[SSAValue]]:
     """What follows the matrices, as `tile.Product` writes it, and its registers."""
     words: list[int | str] = []
     registers: list[SSAValue] = []
-    for operand in op.extra:
+    for operand in op.extra if len(op.form.args) > 4 or isinstance(op, ptx.WgmmaOp) else ():
         members: list[int | str] = []
         for member in ptx.items(operand):
             if isinstance(member, SSAValue) and ptx.width(member) == 1:
-                known = plan.kernel.addresses.value(member).integer
+                known = plan.graph.integer(member)
                 member = member if known is None else known
             members.append(member if isinstance(member, int) else "%")
             registers += [member] if isinstance(member, SSAValue) else []
@@ -78,7 +78,7 @@ class _Cutter:
         }
         steps = {step.op: (gemm, step) for gemm in gemms for step in gemm.steps}
         for op, position in plan.kernel.position.items():
-            if op in plan.multiplies:
+            if isinstance(op, ptx.MatrixOp) and op in plan.multiplies:
                 self._add(*steps[op], position)
             elif self.open and op in plan.kept:
                 if ends_stretch(op) or isinstance(op, ptx.TerminatorOp):
@@ -106,25 +106,26 @@ class _Cutter:
         self.open = {gemm: piece for gemm, piece in self.open.items() if piece.start > latest}
 
     def _content(self, op: ptx.MatrixOp, role: Role) -> Hashable:
-        link, registers = self.plan.multiplies[op], op.a if role == "a" else op.b
+        link = self.plan.multiplies[op]
+        registers = link.registers[role]
         if link.multiply.family == "wgmma" and len(registers) == 1:
             return link.a if role == "a" else link.b
         return tuple(self.plan.operand_nodes(op, role) or map(uncopied, registers))
 
     def _add(self, gemm: Gemm, step: Step, position: int) -> None:
         op, cell = step.op, (step.row, step.column)
-        self._close_before((*op.a, *op.b, *ptx.leaves(*op.extra)))
+        registers, (words, extra) = self.plan.multiplies[op].registers, trailing(self.plan, op)
+        self._close_before((*registers["a"], *registers["b"], *extra))
         piece = self.open.get(gemm)
         before = piece and piece.last.get(cell)
         continues = (
             before is not None
             and before.k < step.k
-            and tuple(map(uncopied, op.c)) == tuple(before.op.results)
+            and tuple(map(uncopied, registers["c"])) == tuple(before.op.results)
             and _only_feeds(before.op, op)
         )
-        words, _ = trailing(self.plan, op)
         facts: dict[Hashable, Hashable] = {
-            "instruction": (op.mnemonic, len(op.a)),
+            "instruction": (op.mnemonic, len(registers["a"])),
             ("a", step.row, step.k): self._content(op, "a"),
             ("b", step.k, step.column): self._content(op, "b"),
         }
@@ -137,7 +138,7 @@ class _Cutter:
             self.open.pop(gemm, None)
             continues = False
         if not continues:
-            self._close_before(op.c)
+            self._close_before(registers["c"])
         self.open = {
             other: pending
             for other, pending in self.open.items()

@@ -39,9 +39,9 @@ def _conversion(op: Operation) -> tuple[int, int] | None:
     """The widths before and after, if this map is one conversion of a tile."""
     if isinstance(op, tile.MapOp) and len(steps := op.formula.data.steps) == 1 == len(op.inputs):
         source = op.inputs[0]
-        if operator(steps[0].mnemonic).opcode in ("cvt", "widen") and tile.is_tile(source):
-            if tile.layout_of(source) == tile.layout_of(op.result):
-                return tile.tile_of(source).bits, steps[0].width
+        converts = operator(steps[0].mnemonic).opcode in ("cvt", "widen") and tile.is_tile(source)
+        if converts and tile.layout_of(source) == tile.layout_of(op.result):
+            return tile.tile_of(source).bits, steps[0].width
     return None
 
 

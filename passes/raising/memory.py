@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...analyses.chains import uncopied
 from ...analyses.values import block_of
@@ -71,10 +71,9 @@ class Transfers:
     def _sum(self, value: SSAValue, depth: int = 0) -> _Sum:
         if value not in self._sums:
             op, found = value.owner, _Sum(value)
-            if isinstance(value, OpResult) and isinstance(op, ptx.InstructionOp):
-                if not op.effects and depth < _DEEPEST:
-                    inputs = [self._sum(operand, depth + 1) for operand in op.operands]
-                    found = self._computed(op, value.index, inputs)
+            if isinstance(op, ptx.InstructionOp) and not op.effects and depth < _DEEPEST:
+                inputs = [self._sum(operand, depth + 1) for operand in op.operands]
+                found = self._computed(op, op.results.index(value), inputs)
             self._sums[value] = found
         return self._sums[value]
 
@@ -87,7 +86,7 @@ class Transfers:
             constant = sum(part.constant for part in inputs) + (immediate or 0)
             return _Sum(inputs[0].rest if len(inputs) == 1 else number(("+", *terms)), constant)
         if mnemonic == "or.b32" and immediate is not None and not immediate & inputs[0].bits:
-            return _Sum(inputs[0].rest, immediate, immediate | inputs[0].bits)
+            return _Sum(inputs[0].rest, inputs[0].constant + immediate, immediate | inputs[0].bits)
         if mnemonic == "cvt.u64.u32" and inputs[0].bits >= 0:
             return _Sum(number((mnemonic, inputs[0].rest)), inputs[0].constant)
         masks = mnemonic == "and.b32" and immediate is not None and immediate >= 0
@@ -100,9 +99,9 @@ class Transfers:
         for other in alike[-8:]:
             home, op = block_of(other), other.owner
             near = abs(self._sum(other).constant - self._sum(base).constant) < 1 << 30
-            if near and home and user.parent and kernel.flow.dominates(home, user.parent):
-                if not isinstance(op, Operation) or kernel.position[op] < kernel.position[user]:
-                    return other
+            above = not isinstance(op, Operation) or kernel.position[op] < kernel.position[user]
+            if near and above and home and user.parent and kernel.flow.dominates(home, user.parent):
+                return other
         alike.append(base)
         return base
 

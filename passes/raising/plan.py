@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation, SSAValue
 
+from ...analyses.chains import Link
 from ...analyses.meaning.folds import Fold
 from ...analyses.meaning.idiom import Idiom
 from ...analyses.meaning.kernel import COMMUTATIVE, Kernel
@@ -15,7 +16,7 @@ from ...analyses.meaning.nodes import Kind, Node
 from ...analyses.meaning.places import Place, Places
 from ...analyses.union_find import grouped
 from ...dialects import ptx
-from ...dialects.fragments import Role, fragment
+from ...dialects.fragments import Multiply, Role, fragment
 from ...dialects.layout import COLUMN, ROW, Digit
 
 
@@ -41,11 +42,12 @@ def free_lanes(joined: int, run: int = 1) -> tuple[tuple[Digit, ...], int]:
     return tuple(digits), strides[ROW]
 
 
-def is_raisable(op: Operation) -> bool:
+def is_raisable(link: Link) -> bool:
     """Whether this is a multiply that has the operands that its shape calls for."""
-    if not isinstance(op, ptx.MatrixOp) or (multiply := op.multiply) is None or op.guard:
+    op, multiply = link.op, link.multiply
+    if op.guard:
         return False
-    operands: dict[Role, Sequence[ptx.Operand]] = {"a": op.a, "b": op.b, "c": op.c, "d": op.results}
+    operands: dict[Role, Sequence[ptx.Operand]] = {**link.registers, "d": op.results}
     for role, registers in operands.items():
         bits = multiply.element_bits(role)
         widths = [ptx.width(r) if isinstance(r, SSAValue) else max(bits, 32) for r in registers]
@@ -63,7 +65,9 @@ def is_raisable(op: Operation) -> bool:
 class Plan:
     def __init__(self, kernel: Kernel, idioms: Sequence[Idiom]):
         self.kernel, self.graph = kernel, kernel.graph
-        self.multiplies = {op: link for op, link in kernel.chains.links.items() if is_raisable(op)}
+        self.multiplies = {
+            op: link for op, link in kernel.chains.links.items() if is_raisable(link)
+        }
         self._idiom = {node: idiom for idiom in idioms if not idiom.fault for node in idiom.nodes}
         self.places = self._with_free_places()
         self.family: dict[Node, Family] = {}
@@ -72,6 +76,7 @@ class Plan:
         self.latest_multiply: dict[Node, int] = {}
         self.ready: dict[Node, int] = {}
         """The position of the last instruction that a node needs and that stays where it is."""
+        self._operand_nodes: dict[tuple[Operation, Role], list[Node] | None] = {}
         self._kinds: dict[Node, int] = {}
         self._form_families()
         self.needed: set[Node] = set()
@@ -89,7 +94,7 @@ class Plan:
         rows = Counter[Hashable]()
         for root in (node for node in self.graph.live if node in kernel.folds):
             fold = kernel.folds[root]
-            terms = max(grouped(fold.inputs, kernel.sort), key=len, default=[])
+            terms = max(grouped(fold.inputs, kernel.sort), key=len, default=list[Node]())
             if not any(term in places or term in kernel.folds for term in terms):
                 lanes, height = free_lanes(fold.lanes, len(terms))
                 matrix = ("free", kernel.sort(root), kernel.stretch_of(root), lanes)
@@ -116,7 +121,7 @@ class Plan:
             computed = node.kind in (Kind.STEP, Kind.TRANSPOSE) or node in kernel.folded
             if node in kernel.folded and fold is None:
                 continue
-            if not computed or not node.variables or node.is_penalty:
+            if not computed or node.fixed or node.is_penalty:
                 self.ready[node] = kernel.position.get(op, -1) if op else -1
                 self.latest_multiply[node] = self.ready[node] if op in self.multiplies else -1
                 if node.value is not None and op in self.graph.understood:
@@ -176,7 +181,16 @@ class Plan:
 
     def operand_nodes(self, op: ptx.MatrixOp, role: Role) -> list[Node] | None:
         """The elements of an operand in registers, unless they are too small to have nodes."""
-        multiply, registers = self.multiplies[op].multiply, {"a": op.a, "b": op.b, "c": op.c}[role]
+        if (op, role) not in self._operand_nodes:
+            link = self.multiplies[op]
+            self._operand_nodes[op, role] = self._elements(
+                link.multiply, role, link.registers[role]
+            )
+        return self._operand_nodes[op, role]
+
+    def _elements(
+        self, multiply: Multiply, role: Role, registers: Sequence[ptx.Operand]
+    ) -> list[Node] | None:
         bits = multiply.element_bits(role)
         if bits < 8 or (multiply.family == "wgmma" and role != "c" and len(registers) == 1):
             return None
@@ -193,7 +207,7 @@ class Plan:
         for op in self.kernel.position:
             if isinstance(op, ptx.MatrixOp) and op in self.multiplies:
                 values += ptx.leaves(*op.extra)
-                for role, registers in (("a", op.a), ("b", op.b), ("c", op.c)):
+                for role, registers in self.multiplies[op].registers.items():
                     found = self.operand_nodes(op, role)
                     nodes += found or ()
                     values += () if found else registers

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
 from ...analyses.gemms import Step
 from ...analyses.meaning.kernel import ends_stretch
 from ...analyses.meaning.nodes import Node
+from ...analyses.phases import find_phases
 from ...dialects import ptx, tile
 from ...dialects.fragments import Multiply, Role, fragment
 from ...dialects.sparsity import classify
@@ -33,6 +35,8 @@ class Rewrite:
         self.families = Families(plan)
         self.tiles = self.families.tiles
         self.removed = [op for op in self.kernel.position if plan.is_replaced(op)]
+        phases = find_phases(self.kernel.function)
+        self._phases = {op: phase.index for phase in phases for op in phase.multiplies}
         self._new_operands: dict[Operation, list[SSAValue]] = {}
 
     def run(self) -> None:
@@ -40,7 +44,8 @@ class Rewrite:
         pieces = cut_into_pieces(plan)
         issued_at: dict[Operation, GemmPiece] = {piece.steps[-1].op: piece for piece in pieces}
         unissued = dict.fromkeys(pieces)
-        stores = {store.op: run for run in tiles.transfers.store_runs() for store in run}
+        runs = tiles.transfers.store_runs()
+        stores: dict[Operation, list[Transfer]] = {store.op: run for run in runs for store in run}
         in_stretch: dict[int, list[Node]] = defaultdict(list)
         for node in plan.family:
             if node in plan.needed:
@@ -149,6 +154,8 @@ class Rewrite:
         result = tile.Tile(multiply.d_type, operand_layout(multiply, "d", *grid[:2]))
         kind = tile.MmaChainOp if grid[:2] == (1, 1) else tile.GemmOp
         value = self.tiles.make(kind, [a, b, c, *map(self.tiles.register, extra)], result, product)
+        assert isinstance(value.owner, Operation)
+        value.owner.attributes["phase"] = IntegerAttr(self._phases[first], 64)
         nodes: list[Node | None] = []
         for cell in ((row, column) for row in rows for column in columns):
             if cell in piece.last:
@@ -166,9 +173,10 @@ class Rewrite:
     ) -> SSAValue:
         layout, element = operand_layout(multiply, role, *grid), element_name(multiply, role)
         users = [steps.get((down, across)) for down in range(grid[0]) for across in range(grid[1])]
-        count = len(getattr(next(iter(steps.values())).op, role))
+        links = self.plan.multiplies
+        count = len(links[next(iter(steps.values())).op].registers[role])
         registers: list[ptx.Operand | None] = [
-            register for s in users for register in (getattr(s.op, role) if s else [None] * count)
+            r for s in users for r in (links[s.op].registers[role] if s else [None] * count)
         ]
         if multiply.family == "wgmma" and count == 1:
             descriptors = [self.tiles.register_for(register, 64) for register in registers]
@@ -181,6 +189,6 @@ class Rewrite:
         bits, nodes = multiply.element_bits(role), list[Node]()
         for step, some in zip(users, found, strict=True):
             # Any bits will do for a fragment that is skipped.
-            operands = getattr(step.op, role) if step else [0] * count
+            operands = links[step.op].registers[role] if step else [0] * count
             nodes += some or self.plan.graph.elements(operands, bits, max(bits, 32))
         return self.tiles.of_nodes(nodes, layout, element)
