@@ -14,6 +14,7 @@ def variable(declared: ptx.Variable) -> str:
     words = [
         declared.linkage,
         declared.space,
+        *declared.qualifiers,
         declared.attribute and f"attribute({declared.attribute})",
         declared.align and f"align {declared.align}",
         declared.vector > 1 and f"v{declared.vector}",
@@ -50,12 +51,13 @@ def signature(function: ptx.FuncOp) -> list[str]:
 
 
 def directive(note: ptx.Directive) -> str:
-    text = f".{note.name}" + "".join("," if arg == "," else f" {arg}" for arg in note.args)
+    name = f"@@{note.name}" if note.name == "DWARF" else f".{note.name}"
+    text = name + "".join("," if arg == "," else f" {arg}" for arg in note.args)
     if note.name == "section":
         rows = (
             f".{kind} {','.join(map(str, data))}" if data else kind for kind, *data in note.rows
         )
         return "\n".join(map(str, (text, "{", *rows, "}")))
-    if note.name in ("loc", "file"):
+    if note.bare or note.name in ("loc", "file"):
         return text
     return f"{note.label}: {text};" if note.label else f"{text};"

@@ -1,5 +1,6 @@
 """The ptx dialect to PTX text."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.target import Target
 
 from ..dialects import ptx
-from ..dialects.bulk import collector_paused
+from ..dialects.bulk import collector_paused, keep_until_exit
 from ..dialects.diagnostics import PtxError, source_file, without_traceback
 from ..dialects.ptx.operands import In, Leaf, Out, spell
 from . import declarations
@@ -55,16 +56,24 @@ def _type(width: int) -> str:
 
 
 class _FunctionWriter:
-    def __init__(self, function: ptx.FuncOp, templates: dict[int, str]):
+    def __init__(self, function: ptx.FuncOp, symbols: set[str], templates: dict[int, str]):
+        self.taken: set[str] = set()
+        """The function's labels and variables."""
         for op in function.operations():
             if not op.name.startswith("ptx."):
                 advice = "; run lower-tiles first" if op.name.startswith("tile.") else ""
                 raise ptx.error_at(op, f"'{op.name}' is not a PTX instruction{advice}")
-        self.function = function
+            if type(op) is ptx.LabelOp:
+                if op.label.data in self.taken:
+                    raise ptx.error_at(op, f"the label '{op.label.data}' is defined twice")
+                self.taken.add(op.label.data)
+            elif type(op) is ptx.VarOp:
+                self.taken.add(op.variable.data.name)
+        self.taken.update(param.name for param in function.params + function.returns)
         self.templates = templates
-        self.allocation = Allocation(function)
+        self.allocation = Allocation(function, symbols | self.taken)
         self.lines: list[str] = []
-        self.taken = {op.label.data for op in function.operations() if isinstance(op, ptx.LabelOp)}
+        self.new_labels = map("$L_new{}".format, itertools.count())
         self.labels: dict[Block, str] = {}
         self.detours: list[tuple[str, ptx.Edge]] = []
         """Edges whose copies need a block of their own."""
@@ -91,11 +100,7 @@ class _FunctionWriter:
         return ["{", *_register_declarations(list(registers)), "", *filter(None, self.lines), "}"]
 
     def _new_label(self) -> str:
-        number = len(self.taken)
-        while f"$L_new{number}" in self.taken:
-            number += 1
-        self.taken.add(f"$L_new{number}")
-        return f"$L_new{number}"
+        return next(label for label in self.new_labels if label not in self.taken)
 
     def _label(self, block: Block) -> str:
         if block not in self.labels:
@@ -206,30 +211,51 @@ def _declaration(op: Operation) -> str:
     raise ptx.error_at(op, f"'{op.name}' cannot stand here in PTX")
 
 
+def _module(module: ptx.ModuleOp) -> str:
+    lines = [*declarations.header(module), ""]
+    templates: dict[int, str] = {}
+    # Only these can clash with a register's name.
+    names = [variable.name for variable in module.variables] + [f.symbol for f in module.functions]
+    symbols = {name for name in names if name.startswith("%")}
+    for op in module.body.ops:
+        if isinstance(op, ptx.FuncOp):
+            body = _FunctionWriter(op, symbols, templates).write() if op.body.first_block else [";"]
+            lines += [*declarations.signature(op), *body, ""]
+        else:
+            lines.append(_declaration(op))
+    return "\n".join(lines).rstrip() + "\n"
+
+
 def emit(root: Operation) -> str:
-    """The text of each PTX module at or under `root`, one after another."""
+    """
+    The text of each PTX module at or under `root`. Several follow one another, each after a
+    comment: `lift` reads that again, while ptxas takes one at a time.
+    """
     modules = ptx.modules_in(root)
     if not modules:
         raise PtxError("the input holds no ptx.module; is it empty?", source_file(root))
-    lines: list[str] = []
-    templates: dict[int, str] = {}
     with collector_paused():
-        for module in modules:
-            lines += [*declarations.header(module), ""]
-            for op in module.body.ops:
-                if not isinstance(op, ptx.FuncOp):
-                    lines.append(_declaration(op))
-                    continue
-                lines += declarations.signature(op)
-                lines += _FunctionWriter(op, templates).write() if op.body.first_block else [";"]
-                lines.append("")
-    return "\n".join(lines).rstrip() + "\n"
+        texts = [_module(module) for module in modules]
+    if len(texts) == 1:
+        return texts[0]
+    return "\n".join(
+        f"// Module {number} of {len(texts)}; for it alone, use -t 'ptx{{module={number}}}'\n{text}"
+        for number, text in enumerate(texts, start=1)
+    )
 
 
 @dataclass(frozen=True)
 class PtxTarget(Target):
     name = "ptx"
 
+    module: int | None = None
+    """Which of several modules to write, from 1."""
+
     def emit(self, ctx: Context, module: builtin.ModuleOp, output: IO[str]) -> None:
-        with without_traceback():
-            output.write(emit(module))
+        modules = ptx.modules_in(module)
+        with without_traceback(), collector_paused():
+            if self.module is not None and not 0 < self.module <= len(modules):
+                cause = f"there is no module {self.module}: the input has {len(modules)}"
+                raise PtxError(cause, source_file(module))
+            output.write(emit(module if self.module is None else modules[self.module - 1]))
+            keep_until_exit()

@@ -19,6 +19,7 @@ from ..analyses.control_flow import ControlFlow, terminator
 from ..analyses.liveness import Liveness
 from ..dialects import ptx
 from ..dialects.ptx.table import SPECIAL_REGISTER
+from ..dialects.ptx.types import storage_bits
 
 
 @dataclass(eq=False, slots=True)
@@ -32,19 +33,23 @@ class Register:
 FLAG = Register("", 1, declared=True)
 """The carry flag itself. If its values overlap, each is saved to a register of its own instead."""
 
+_TYPES = tuple(ptx.REGISTER_TYPES.values())
+_USUAL_TYPES = frozenset(map(id, _TYPES))
+"""Comparing attributes is slow, and most values have one of these very objects."""
+
 
 def is_undefined(value: SSAValue) -> bool:
     return type(value) is OpResult and type(value.op) is ptx.UndefOp
 
 
 class Allocation:
-    def __init__(self, function: ptx.FuncOp):
+    def __init__(self, function: ptx.FuncOp, taken: set[str]):
+        """No register gets a name that is `taken`."""
         self.flow = ControlFlow(function)
         self.of: dict[SSAValue, Register] = {}
         self.scratch: list[Register] = []
         self._by_hint: dict[tuple[str, int], Register] = {}
-        self._names = {variable.name for variable in function.variables + function.module.variables}
-        self._names.update(param.name for param in function.params + function.returns)
+        self._names = set(taken)
         self._fresh = 0
         self.inputs = self._signature_registers(function.params)
         self.outputs = self._signature_registers(function.returns)
@@ -56,6 +61,9 @@ class Allocation:
             if type(value.type) is ptx.CarryType:
                 self.of[value] = FLAG
                 carries.append(value)
+            elif id(value.type) not in _USUAL_TYPES and value.type not in _TYPES:
+                owner = value.owner if isinstance(value, OpResult) else function
+                raise ptx.error_at(owner, f"{value.type} is not the type of a register")
             elif hint := value.name_hint:
                 self.of[value] = self._named(hint, ptx.width(value))
             else:
@@ -68,7 +76,7 @@ class Allocation:
         registers: list[Register] = []
         for param in params:
             for name in param.registers:
-                registers.append(Register(name, ptx.TYPE_BITS[param.type], declared=True))
+                registers.append(Register(name, storage_bits(param.type), declared=True))
                 hint = ptx.hint_for(param.name) + name.removeprefix(param.name)
                 self._by_hint[hint, registers[-1].width] = registers[-1]
         return registers

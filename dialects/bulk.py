@@ -1,5 +1,5 @@
 """
-Building and walking many operations at once.
+Building, printing and parsing many operations at once.
 
 These shortcuts reach into xDSL, so they stand together here, and a test compares what they build
 with what xDSL's own constructors do.
@@ -16,6 +16,7 @@ from typing import TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
+from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 _Op = TypeVar("_Op", bound=Operation)
@@ -90,6 +91,11 @@ def fill(block: Block, ops: Iterable[Operation]) -> None:
 def set_valid_hint(value: SSAValue, hint: str) -> None:
     """Sets a name hint that is known to be well formed and to have no `_N` suffix."""
     value._name = hint
+
+
+def resume_at(parser: AttrParser, offset: int) -> None:
+    """Goes on after text that was read without the lexer."""
+    parser._resume_from(offset)
 
 
 def printed_names(printer: Printer, values: Sequence[SSAValue]) -> list[str] | None:

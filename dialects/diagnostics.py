@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import Operation
-from xdsl.utils.exceptions import DiagnosticException
+from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 
 class PtxError(DiagnosticException):
@@ -42,6 +42,20 @@ def without_traceback() -> Generator[None]:
         yield
     except PtxError as error:
         raise FatalPtxError(error.message, error.file, error.line, error.column) from None
+
+
+class _FatalParseError(ParseError, SystemExit):
+    """What `FatalPtxError` is to `PtxError`."""
+
+
+@contextmanager
+def parse_errors_without_traceback() -> Generator[None]:
+    try:
+        yield
+    except ParseError as error:
+        fatal, place = _FatalParseError(error.span, error.msg), error.span.get_location()
+        fatal.code = str(PtxError(error.msg, place.file, place.line, place.col + 1))
+        raise fatal from None
 
 
 def set_source_file(op: Operation, name: str) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from xdsl.ir import Operation
 
@@ -17,7 +19,10 @@ from ..dialects.ptx.table import SPECIAL_REGISTER, Destination, rule_for
 from . import declarations
 from .scopes import MAX_DEPTH, Names, Register, Scope
 
-_NAME = r"[A-Za-z_$%][\w$]*"
+MAX_TARGETS = 1 << 20
+"""Of all the branch tables of a module, counted where each is declared and where it is used."""
+
+_NAME = r"(?:[A-Za-z][\w$]*+|[_$%][\w$]++)"
 _STATEMENT = re.compile(
     rf"""\s*(?:
         (?P<label>{_NAME})\s*:(?!:)
@@ -40,6 +45,10 @@ class Instruction:
     writes: list[Register]
     at: ptx.PositionAttr
 
+    @property
+    def registers(self) -> list[Register]:
+        return self.reads + self.writes
+
 
 @dataclass(slots=True)
 class Branch:
@@ -50,6 +59,10 @@ class Branch:
     guard: Register | None
     index: Register | None
     at: ptx.PositionAttr
+
+    @property
+    def registers(self) -> list[Register]:
+        return [register for register in (self.guard, self.index) if register]
 
 
 Statement = Instruction | Branch | Operation
@@ -62,31 +75,37 @@ class Body:
     statements: list[Statement] = field(default_factory=list[Statement])
 
 
+_KnownForm = tuple[Form, tuple[int, ...], tuple[int, ...]]
+"""A form, and which of the registers in the instruction's text it reads and writes."""
+
+
+@dataclass
+class ModuleState:
+    """What the functions of one module share."""
+
+    line_of: Callable[[int], int]
+    newer: bool
+    """Its version is above those we know, so unknown words may be right."""
+    scope: Scope = field(default_factory=lambda: Scope(None, Names()))
+    forms: dict[object, _KnownForm] = field(default_factory=dict[object, _KnownForm])
+    """By an instruction's text with its registers left out."""
+    unresolved: dict[tuple[str, Scope], int] = field(default_factory=dict[tuple[str, Scope], int])
+    """Names that must turn out to be labels, or symbols that the module declares later."""
+    edges: int = 0
+    """Of its indirect branches so far."""
+
+
 class BodyParser:
-    def __init__(
-        self,
-        text: str,
-        line_of: Callable[[int], int],
-        module: Scope,
-        forms: dict[object, tuple[Form, tuple[int, ...], tuple[int, ...]]],
-        newer_than_known: bool,
-    ):
+    def __init__(self, text: str, module: ModuleState):
         self.text = text
-        self.line_of = line_of
         self.module = module
-        self.forms = forms
-        """By an instruction's text with its registers left out: its form, reads and writes."""
-        self.newer_than_known = newer_than_known
         self.registers, self.symbols = Names(), Names()
-        self.scope = Scope(module, self.registers)
+        self.scope = Scope(module.scope, self.registers)
         self.body = Body()
         self.carry = Register("cc.cf", ptx.CARRY)
         self.outputs: list[Register] = []
         self.count = 0
-        self.tables: dict[str, list[str]] = {}
         self.branches: list[tuple[Branch, Scope, int]] = []
-        self.unresolved: list[tuple[str, Scope, int]] = []
-        """Names that must turn out to be labels, or symbols that the module declares later."""
 
     def parse(
         self, start: int, params: tuple[ptx.Variable, ...], returns: tuple[ptx.Variable, ...]
@@ -95,7 +114,9 @@ class BodyParser:
         for group, registers in ((params, self.body.inputs), (returns, self.outputs)):
             for param in group:
                 if param.space == "reg":
-                    found = self._declare_register(param, None, start)
+                    self.scope.declare_registers(param, None, start)
+                    found = self.scope.bindings[param.name]
+                    assert not isinstance(found, ptx.Symbol)
                     registers += found if isinstance(found, tuple) else (found,)
                 else:
                     self.scope.bindings[param.name] = ptx.Symbol(self.symbols.unique(param.name))
@@ -115,13 +136,13 @@ class BodyParser:
                     raise GrammarError(f"scopes nested more than {MAX_DEPTH} deep", position - 1)
             elif kind == "close":
                 assert self.scope.parent is not None
-                if self.scope.parent is self.module:
+                if self.scope.parent is self.module.scope:
                     break
                 self.scope = self.scope.parent
             elif kind == "registers":
                 for name in match["registers"].replace(",", " ").split():
                     variable = ptx.Variable(name, "reg", match["type"])
-                    self._declare_register(variable, None, match.start("registers"))
+                    self.scope.declare_registers(variable, None, match.start("registers"))
             else:
                 position = self._declaration(Tokens(text, position))
         self._resolve_branches()
@@ -132,31 +153,17 @@ class BodyParser:
 
     def _at(self, offset: int) -> ptx.PositionAttr:
         self.count += 1
-        return at_statement(self.line_of(offset), self.count)
+        return at_statement(self.module.line_of(offset), self.count)
 
     def _symbol(self, name: str) -> str:
         """A name for a local symbol that hides neither another nor one of the module's."""
         unique = self.symbols.unique(name)
-        while unique in self.module.bindings:
+        while unique in self.module.scope.bindings:
             unique = self.symbols.unique(name)
         return unique
 
-    def _declare_register(
-        self, variable: ptx.Variable, count: int | None, offset: int
-    ) -> Register | tuple[Register, ...]:
-        register_type = ptx.REGISTER_TYPES.get(ptx.TYPE_BITS.get(variable.type, 0))
-        if register_type is None or variable.dims:
-            what = "an array" if variable.dims else f"of type .{variable.type}"
-            raise GrammarError(f"a register cannot be {what}", offset)
-        if count is not None:
-            self.scope.ranges[variable.name] = (count, register_type, variable.vector)
-            return ()
-        if variable.name in self.scope.bindings:
-            raise GrammarError(f"'{variable.name}' is already declared", offset)
-        return self.scope.declare_register(variable.name, register_type, variable.vector)
-
     def _declaration(self, tokens: Tokens) -> int:
-        if not tokens.token.startswith("."):
+        if not declarations.starts_directive(tokens):
             if ";" not in self.text[tokens.start :]:
                 cause = "the file ends inside a function, as if truncated"
                 raise GrammarError(cause, min(tokens.start, len(self.text) - 1))
@@ -164,34 +171,43 @@ class BodyParser:
         if tokens.token in (".entry", ".func", ".visible", ".version"):
             tokens.fail(f"'{tokens.token}' inside a function; a '}}' is missing before it")
         if not (declarations.starts_variable(tokens) or tokens.token in declarations.LINKAGES):
-            self.body.statements.append(ptx.DirectiveOp.of(declarations.directive(tokens)))
+            note = declarations.directive(tokens, self.module.newer)
+            self.body.statements.append(ptx.DirectiveOp.of(note))
             return tokens.consumed
-        for declared, count, offset in declarations.variables(tokens):
-            if declared.space == "reg":
-                self._declare_register(declared, count, offset)
-                continue
-            for variable in declarations.expanded(declared, count, offset):
-                name = self._symbol(variable.name)
-                self.scope.bindings[variable.name] = ptx.Symbol(name)
-                self.body.statements.append(ptx.VarOp(replace(variable, name=name)))
+        for variable, count, offset in declarations.variables(tokens, "", self.module.newer):
+            if variable.space == "reg":
+                self.scope.declare_registers(variable, count, offset)
+            else:
+                self.scope.declare(variable.name, count, partial(self._variable, variable), offset)
         return tokens.consumed
+
+    def _variable(self, variable: ptx.Variable, name: str) -> ptx.Symbol:
+        name = self._symbol(name)
+        self.body.statements.append(ptx.VarOp(replace(variable, name=name)))
+        return ptx.Symbol(name)
 
     def _label(self, name: str, offset: int, end: int) -> int:
         if name in self.scope.labels:
             raise GrammarError(f"the label '{name}' is already defined", offset)
         tokens = Tokens(self.text, end)
-        if tokens.token == ".branchtargets":
-            targets = declarations.directive(tokens).args
-            self.tables[name] = _expand_targets([str(t) for t in targets if t != ","], offset)
+        if tokens.accept(".branchtargets"):
+            self.scope.tables[name] = self._counted(_branch_targets(tokens), offset)
             return tokens.consumed
         unique = self._symbol(name)
         if tokens.token in (".callprototype", ".calltargets"):
             self.scope.bindings[name] = ptx.Symbol(unique)
-            self.body.statements.append(ptx.DirectiveOp.of(declarations.directive(tokens, unique)))
+            note = declarations.directive(tokens, self.module.newer, unique)
+            self.body.statements.append(ptx.DirectiveOp.of(note))
             return tokens.consumed
         self.scope.labels[name] = unique
         self.body.statements.append(ptx.LabelOp.of(unique, self._at(offset)))
         return end
+
+    def _counted(self, targets: list[str], offset: int) -> list[str]:
+        self.module.edges += len(targets)
+        if self.module.edges > MAX_TARGETS:
+            raise GrammarError(f"the branch tables have more than {MAX_TARGETS} labels", offset)
+        return targets
 
     def _register(self, name: str, offset: int, predicate: bool) -> Register:
         found = self.scope.lookup(name)
@@ -205,7 +221,7 @@ class BodyParser:
         negated, guard_name, mnemonic, operands = match.group(3, 4, 5, 6)
         at = self._at(match.start(2))
         guard = self._register(guard_name, match.start(4), True) if guard_name else None
-        if mnemonic.startswith(("bra", "brx")) and mnemonic[3:4] in ("", ".", " "):
+        if mnemonic.startswith(("bra", "brx")) and mnemonic[3:4].strip() in ("", "."):
             self._branch(match, guard, at)
             return
 
@@ -223,17 +239,17 @@ class BodyParser:
                 parts[index] = "\1" * len(found)
             elif isinstance(found, ptx.Symbol):
                 parts[index] = f"\2{found.name}"
-            elif not SPECIAL_REGISTER.fullmatch(parts[index], 1):
+            elif parts[index][0] != "%" or not SPECIAL_REGISTER.fullmatch(parts[index], 1):
                 shareable = False
         when = not negated if guard else None
         key = (mnemonic, when, *parts)
-        known = self.forms.get(key)
+        known = self.module.forms.get(key)
         if known is None:
             known = self._form(match, when, registers)
             # These forms also depend on which registers are the same one, or on the function.
             tied = known[0].rule.destination in (Destination.TIED, Destination.UNKNOWN)
             if shareable and not tied and known[0].opcode != "ret":
-                self.forms[key] = known
+                self.module.forms[key] = known
 
         form = known[0]
         reads = [registers[slot] for slot in known[1]]
@@ -249,12 +265,12 @@ class BodyParser:
 
     def _form(
         self, match: re.Match[str], when: bool | None, registers: list[Register]
-    ) -> tuple[Form, tuple[int, ...], tuple[int, ...]]:
+    ) -> _KnownForm:
         """Parses the operands in full. Registers are counted in the order of the text."""
         mnemonic = "".join(match["mnemonic"].split())
         opcode, *modifiers = mnemonic.split(".")
         rule = rule_for(opcode, tuple(modifiers))
-        slots = iter(range(len(registers)))
+        slots = itertools.count()
 
         def resolve(tokens: Tokens) -> Operand:
             offset, name = tokens.start, tokens.name()
@@ -272,16 +288,18 @@ class BodyParser:
                 return found
             if name[0] != "%":
                 if rule.destination is not Destination.UNKNOWN:
-                    self.unresolved.append((name, self.scope, offset))
+                    self.module.unresolved.setdefault((name, self.scope), offset)
                 return ptx.Symbol(name)
             special = name[1:] + (tokens.advance() if suffix in _COMPONENTS else "")
             # A newer PTX may have more special registers, but none is named like a compiler's.
-            plausible = self.newer_than_known and len(name.rstrip("0123456789")) > 4
+            plausible = self.module.newer and len(name.rstrip("0123456789")) > 4
             if not SPECIAL_REGISTER.fullmatch(special) and not (plausible and opcode == "mov"):
                 raise GrammarError(f"undeclared register '{name}'", offset)
             return ptx.Special(special)
 
         args = OperandParser(self.text, *match.span(6), resolve, opcode == "call").operands()
+        if next(slots) != len(registers):
+            raise GrammarError("cannot tell the operands apart", match.start(6))
         reads: list[int] = []
         writes: list[int] = []
         ties: dict[Register, Operand] = {}
@@ -325,10 +343,13 @@ class BodyParser:
         offset, target = tokens.start, tokens.name()
         if tokens.token:
             tokens.expected("';'")
-        if index and target not in self.tables:
+        targets = self.scope.table(target) if index else [target]
+        if not targets:
             raise GrammarError(f"there is no .branchtargets named '{target}' above", offset)
         flags = ["uni"] * (".uni" in match["mnemonic"]) + ["not"] * bool(match["negated"])
-        branch = Branch(self.tables[target] if index else [target], flags, guard, index, at)
+        branch = Branch(
+            self._counted(targets, offset) if index else targets, flags, guard, index, at
+        )
         self.branches.append((branch, self.scope, offset))
         self.body.statements.append(branch)
 
@@ -346,11 +367,17 @@ def _components(vector: tuple[Register, ...], suffix: str | None) -> tuple[Regis
     return vector if index is None else vector[index : index + 1]
 
 
-def _expand_targets(words: list[str], offset: int) -> list[str]:
+def _branch_targets(tokens: Tokens) -> list[str]:
     """`L<3>` stands for L0, L1 and L2."""
     targets: list[str] = []
-    for name, count in re.findall(r"([^\s<>]+)(?: < (\d{1,5}) >)?", " ".join(words)):
-        targets += [f"{name}{index}" for index in range(int(count))] if count else [name]
-    if not targets:
-        raise GrammarError(".branchtargets needs a label", offset)
+    while not targets or tokens.accept(","):
+        name = tokens.name()
+        if not tokens.accept("<"):
+            targets.append(name)
+            continue
+        if not 0 < (count := tokens.literal_integer()) <= MAX_TARGETS - len(targets):
+            tokens.fail(f"a branch table must have from 1 to {MAX_TARGETS} labels")
+        tokens.expect(">")
+        targets += [f"{name}{index}" for index in range(count)]
+    tokens.expect(";")
     return targets

@@ -1,16 +1,19 @@
 """Variables, parameter lists and directives (ISA 5.4, 11)."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ..dialects.ptx import TYPE_BITS, Directive, Float, Variable
-from ..dialects.ptx.grammar import GrammarError, Tokens, is_name
+from ..dialects.ptx.grammar import GrammarError, Tokens, is_symbol
 from ..dialects.ptx.operands import spell_constant
-from ..dialects.ptx.types import STATE_SPACES
+from ..dialects.ptx.types import STATE_SPACES, storage_bits
 from ..dialects.records import Plain
 
 LINKAGES = (".visible", ".extern", ".weak", ".common")
 _OPAQUE_TYPES = ("texref", "samplerref", "surfref")
+_STATEMENTS = ("pragma", "alias", "callprototype", "calltargets", "branchtargets")
+_DECIMALS = re.compile(r"\{((?:\s*+(?:-?[1-9]\d{0,17}+|0)\s*+(?:,(?!\s*\})|(?=\})))++)\}", re.ASCII)
 
 
 def starts_variable(tokens: Tokens) -> bool:
@@ -28,7 +31,8 @@ def attribute(tokens: Tokens) -> str:
     return "".join(words)
 
 
-def _qualifiers(tokens: Tokens, linkage: str) -> Variable:
+def _qualifiers(tokens: Tokens, linkage: str, newer: bool) -> Variable:
+    """In a PTX `newer` than we know, an unknown word is kept; otherwise it is a mistake."""
     start = tokens.start
     found = Variable("", "", "", linkage=linkage)
     while tokens.token.startswith("."):
@@ -44,12 +48,18 @@ def _qualifiers(tokens: Tokens, linkage: str) -> Variable:
             found = replace(found, **{"pointer" if found.pointer else "space": word})
         elif word in ("v2", "v4", "v8"):
             found = replace(found, vector=int(word[1]))
-        elif word in TYPE_BITS or word in _OPAQUE_TYPES:
+        elif word in TYPE_BITS or word in _OPAQUE_TYPES or (newer and storage_bits(word)):
             found = replace(found, type=word)
         elif f".{word}" in LINKAGES:
             found = replace(found, linkage=word)
+        elif newer and word.isidentifier():
+            found = replace(found, qualifiers=(*found.qualifiers, word))
         else:
             raise GrammarError(f"unknown type or qualifier '.{word}'", at)
+    if found.qualifiers and not found.type:
+        found = replace(found, type=found.qualifiers[-1], qualifiers=found.qualifiers[:-1])
+    if not tokens.token:
+        tokens.expected("the rest of the declaration")
     if not (found.space and found.type):
         raise GrammarError("a declaration needs a state space and a type", start)
     return found
@@ -58,7 +68,10 @@ def _qualifiers(tokens: Tokens, linkage: str) -> Variable:
 def _dims(tokens: Tokens) -> tuple[int, ...]:
     dims: list[int] = []
     while tokens.accept("["):
-        dims.append(-1 if tokens.token == "]" else tokens.integer())
+        start, unknown = tokens.start, tokens.token == "]"
+        dims.append(-1 if unknown else tokens.integer())
+        if dims[-1] < 0 and not unknown:
+            raise GrammarError("the length of an array cannot be negative", start)
         tokens.expect("]")
     return tuple(dims)
 
@@ -72,9 +85,13 @@ def _address(tokens: Tokens) -> str:
 
 
 def _initial_value(tokens: Tokens) -> Plain:
+    if table := _DECIMALS.match(tokens.text, tokens.start):
+        # Compilers write tables of millions of bytes.
+        tokens.skip_to(table.end())
+        return tuple(map(int, table[1].split(",")))
     if tokens.accept("{"):
         return tokens.separated(lambda: _initial_value(tokens), "}")
-    if is_name(tokens.token) and tokens.token != "WARP_SZ":
+    if is_symbol(tokens.token):
         address = _address(tokens)
         return f"{address} = {tokens.advance()}" if tokens.accept("=") else address
     value = tokens.constant()
@@ -82,14 +99,16 @@ def _initial_value(tokens: Tokens) -> Plain:
         return spell_constant(value)
     if not tokens.accept("("):
         return value
-    masked = _address(tokens) if is_name(tokens.token) else tokens.integer()
+    masked = _address(tokens) if is_symbol(tokens.token) else tokens.integer()
     tokens.expect(")")
     return f"0x{value % (1 << 64):X}({masked})"
 
 
-def variables(tokens: Tokens, linkage: str = "") -> Iterator[tuple[Variable, int | None, int]]:
+def variables(
+    tokens: Tokens, linkage: str, newer: bool
+) -> Iterator[tuple[Variable, int | None, int]]:
     """Each name of a declaration, its count if it is a range such as `%r<9>`, and its place."""
-    common = _qualifiers(tokens, linkage)
+    common = _qualifiers(tokens, linkage, newer)
     while True:
         start, name, count = tokens.start, tokens.name(), None
         if tokens.accept("<"):
@@ -103,18 +122,9 @@ def variables(tokens: Tokens, linkage: str = "") -> Iterator[tuple[Variable, int
             return
 
 
-def expanded(variable: Variable, count: int | None, start: int) -> list[Variable]:
-    """A range of variables in memory, one by one."""
-    if count is None:
-        return [variable]
-    if count > 1 << 16:
-        raise GrammarError(f"a range of more than {1 << 16} variables must be in .reg space", start)
-    return [replace(variable, name=f"{variable.name}{index}") for index in range(count)]
-
-
-def parameters(tokens: Tokens) -> tuple[Variable, ...]:
+def parameters(tokens: Tokens, newer: bool) -> tuple[Variable, ...]:
     def parameter() -> Variable:
-        return replace(_qualifiers(tokens, ""), name=tokens.name(), dims=_dims(tokens))
+        return replace(_qualifiers(tokens, "", newer), name=tokens.name(), dims=_dims(tokens))
 
     return tokens.separated(parameter, ")") if tokens.accept("(") else ()
 
@@ -132,8 +142,8 @@ def function_directives(tokens: Tokens) -> tuple[tuple[int | str, ...], ...]:
     ):
         name = tokens.advance()[1:]
         args: list[int | str] = []
-        while tokens.token[:1].isdecimal() or tokens.token[:1] == '"':
-            args.append(tokens.advance() if tokens.token[0] == '"' else tokens.literal_integer())
+        while (word := tokens.token)[:1].isdecimal() or word[:1] == '"' or is_symbol(word):
+            args.append(tokens.literal_integer() if word[0].isdecimal() else tokens.advance())
             tokens.accept(",")
         if name == "pragma":
             tokens.expect(";")
@@ -149,7 +159,7 @@ def _section_rows(tokens: Tokens) -> tuple[tuple[int | str, ...], ...]:
     rows: list[tuple[int | str, ...]] = []
     tokens.expect("{")
     while not tokens.accept("}"):
-        if tokens.token not in (".b8", ".b16", ".b32", ".b64"):
+        if not tokens.token.startswith(".b"):
             rows.append((f"{tokens.name()}:",))
             tokens.expect(":")
             continue
@@ -167,7 +177,30 @@ def _section_rows(tokens: Tokens) -> tuple[tuple[int | str, ...], ...]:
     return tuple(rows)
 
 
-def directive(tokens: Tokens, label: str = "") -> Directive:
+def _free_form(tokens: Tokens, name: str) -> Directive:
+    """Ends at a semicolon, or at the end of a line outside brackets and after no comma."""
+    args: list[int | str] = []
+    depth = 0
+    while (
+        depth > 0
+        or args[-1:] == [","]
+        or tokens.token == "{"
+        or (tokens.token not in (";", "}", "") and not tokens.starts_line())
+    ):
+        depth += (tokens.token in ("{", "(")) - (tokens.token in ("}", ")"))
+        args.append(_word(tokens))
+    return Directive(name, tuple(args), bare=not tokens.accept(";"))
+
+
+def starts_directive(tokens: Tokens) -> bool:
+    return tokens.token[:1] == "." or tokens.text.startswith("@@DWARF", tokens.start)
+
+
+def directive(tokens: Tokens, newer: bool, label: str = "") -> Directive:
+    if tokens.text.startswith("@@DWARF", start := tokens.start):
+        end = tokens.text.index("\n", start)
+        tokens.skip_to(end)
+        return Directive("DWARF", (tokens.text[start + 7 : end].strip(),), bare=True)
     name = tokens.advance()[1:]
     if name == "section":
         return Directive(name, (tokens.advance(),), rows=_section_rows(tokens))
@@ -181,6 +214,10 @@ def directive(tokens: Tokens, label: str = "") -> Directive:
         ):
             args.append(_word(tokens))
         return Directive(name, tuple(args))
+    if name not in _STATEMENTS:
+        if name not in ("target", "address_size") and not (newer and name.isidentifier()):
+            raise GrammarError(f"unknown or misplaced directive '.{name}'", start)
+        return _free_form(tokens, name)
     while not tokens.accept(";"):
         if tokens.token in ("{", "}", ""):
             tokens.expected(f"';' after .{name}")

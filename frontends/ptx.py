@@ -1,7 +1,8 @@
 """PTX modules to the ptx dialect."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import IO
 
 from xdsl.context import Context
@@ -14,8 +15,7 @@ from ..dialects.bulk import collector_paused, keep_until_exit
 from ..dialects.diagnostics import PtxError, set_source_file, without_traceback
 from ..dialects.ptx.grammar import GrammarError, Tokens
 from . import declarations, source
-from .body import BodyParser
-from .scopes import Names, Scope
+from .body import Body, BodyParser, ModuleState
 from .ssa import build_region
 
 NEWEST_KNOWN = (9, 0)
@@ -36,16 +36,16 @@ class _Lines:
 class _ModuleParser:
     def __init__(self, tokens: Tokens, line_of: _Lines):
         self.tokens = tokens
-        self.line_of = line_of
-        self.scope = Scope(None, Names())
-        self.forms: dict[object, tuple[ptx.Form, tuple[int, ...], tuple[int, ...]]] = {}
-        self.unresolved: list[tuple[str, Scope, int]] = []
         self.header = self._header()
+        newer = tuple(map(int, self.header.version.split("."))) > NEWEST_KNOWN
+        self.state = ModuleState(line_of, newer)
+        self.ops: list[Operation] = []
+        self.has_registers = False
 
     def _header(self) -> ptx.Header:
         tokens = self.tokens
         tokens.expect(".version")
-        if not re.fullmatch(r"\d{1,3}\.\d{1,3}", tokens.token):
+        if not re.fullmatch(r"[0-9]{1,3}\.[0-9]{1,3}", tokens.token):
             tokens.expected("a version such as 8.5")
         version = tokens.advance()
         tokens.expect(".target")
@@ -56,48 +56,72 @@ class _ModuleParser:
         return ptx.Header(version, tuple(target), size)
 
     def parse(self) -> ptx.ModuleOp:
-        ops: list[Operation] = []
-        while (tokens := self.tokens).token not in ("", ".version"):
+        tokens, scope, newer = self.tokens, self.state.scope, self.state.newer
+        while tokens.token not in ("", ".version"):
             linkage = tokens.advance()[1:] if tokens.token in declarations.LINKAGES else ""
             if tokens.token in (".entry", ".func"):
-                ops.append(self._function(linkage))
+                self.ops.append(self._function(linkage))
             elif linkage or declarations.starts_variable(tokens) or tokens.token == ".align":
-                for declared, count, offset in declarations.variables(tokens, linkage):
-                    if declared.space == "reg":
-                        raise GrammarError("registers outside a function are not supported", offset)
-                    for variable in declarations.expanded(declared, count, offset):
-                        self.scope.bindings[variable.name] = ptx.Symbol(variable.name)
-                        ops.append(ptx.VarOp(variable))
-            elif tokens.token.startswith("."):
-                ops.append(ptx.DirectiveOp.of(declarations.directive(tokens)))
+                for variable, count, offset in declarations.variables(tokens, linkage, newer):
+                    if variable.space == "reg":
+                        scope.declare_registers(variable, count, offset)
+                        self.has_registers = True
+                    else:
+                        scope.declare(
+                            variable.name, count, partial(self._variable, variable), offset
+                        )
+            elif declarations.starts_directive(tokens):
+                self.ops.append(ptx.DirectiveOp.of(declarations.directive(tokens, newer)))
             elif not (tokens.accept(";") or tokens.accept("\0")):
                 tokens.expected("a directive, a variable or a function")
-        for name, scope, offset in self.unresolved:
-            if name not in self.scope.bindings and not scope.label(name):
+        for (name, inner), offset in self.state.unresolved.items():
+            if not isinstance(scope.lookup(name), ptx.Symbol) and not inner.label(name):
                 raise GrammarError(f"undeclared register or variable '{name}'", offset)
-        return ptx.ModuleOp(self.header, Region(Block(ops)))
+        return ptx.ModuleOp(self.header, Region(Block(self.ops)))
+
+    def _variable(self, variable: ptx.Variable, name: str) -> ptx.Symbol:
+        # A member of a range exists only once it is named, which an address in here may do.
+        for mentioned in re.findall(r"[A-Za-z_$%][\w$]*", str(variable.initialiser)):
+            self.state.scope.lookup(mentioned)
+        self.ops.append(ptx.VarOp(replace(variable, name=name)))
+        return ptx.Symbol(name)
 
     def _function(self, linkage: str) -> ptx.FuncOp:
-        tokens = self.tokens
-        at = ptx.PositionAttr(ptx.Position(self.line_of(tokens.start)))
+        tokens, state = self.tokens, self.state
+        start = tokens.start
+        at = ptx.PositionAttr(ptx.Position(state.line_of(start)))
         kind = tokens.advance()[1:]
         attribute = declarations.attribute(tokens) if tokens.accept(".attribute") else ""
-        returns = declarations.parameters(tokens)
+        returns = declarations.parameters(tokens, state.newer)
         name = tokens.name()
-        params = declarations.parameters(tokens)
+        params = declarations.parameters(tokens, state.newer)
         directives = declarations.function_directives(tokens)
-        self.scope.bindings[name] = ptx.Symbol(name)
+        state.scope.bindings[name] = ptx.Symbol(name)
         region = Region()
         if tokens.token == "{":
-            newer = tuple(map(int, self.header.version.split("."))) > NEWEST_KNOWN
-            parser = BodyParser(tokens.text, self.line_of, self.scope, self.forms, newer)
-            self.tokens = Tokens(tokens.text, parser.parse(tokens.end, params, returns))
-            self.unresolved += parser.unresolved
+            parser = BodyParser(tokens.text, state)
+            tokens.skip_to(parser.parse(tokens.end, params, returns))
+            # Each kernel starts afresh, so its share of the module's registers is its own.
+            if self.has_registers and kind != "entry" and self._uses_module_register(parser.body):
+                cause = "registers declared outside functions are supported only in kernels"
+                raise GrammarError(f"{cause}, and '{name}' is a .func", start)
             region = build_region(parser.body)
         elif not tokens.accept(";") and not tokens.token.startswith("."):
             tokens.expected("a function body or ';'")
         signature = ptx.Signature(name, kind, linkage, attribute, directives)
         return ptx.FuncOp(signature, params, returns, region, at)
+
+    def _uses_module_register(self, body: Body) -> bool:
+        outer = {
+            register
+            for binding in self.state.scope.bindings.values()
+            for register in (binding if isinstance(binding, tuple) else (binding,))
+        }
+        return any(
+            not outer.isdisjoint(s.registers)
+            for s in body.statements
+            if not isinstance(s, Operation)
+        )
 
 
 def lift(text: str, name: str = "<input>") -> builtin.ModuleOp:
@@ -108,9 +132,7 @@ def lift(text: str, name: str = "<input>") -> builtin.ModuleOp:
         with collector_paused():
             tokens, line_of = Tokens(source.code(text)), _Lines(text)
             while tokens.token:
-                parser = _ModuleParser(tokens, line_of)
-                modules.append(parser.parse())
-                tokens = parser.tokens
+                modules.append(_ModuleParser(tokens, line_of).parse())
     except GrammarError as error:
         line = text.count("\n", 0, error.offset) + 1
         column = error.offset - text.rfind("\n", 0, error.offset)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from xdsl.ir import Attribute
 
-from ..dialects.ptx import CARRY, Symbol, hint_for
+from ..dialects.ptx import REGISTER_TYPES, Symbol, Variable, hint_for
+from ..dialects.ptx.grammar import GrammarError
+from ..dialects.ptx.types import storage_bits
 
 MAX_DEPTH = 256
 """Of braces within a function."""
@@ -44,19 +47,34 @@ class Scope:
         self.registers = registers
         self.bindings: dict[str, Binding] = {}
         self.labels: dict[str, str] = {}
-        self.ranges: dict[str, tuple[int, Attribute, int]] = {}
-        """`%r<100>` as count, type and vector length. A member is made when first named."""
+        self.tables: dict[str, list[str]] = {}
+        """The labels of each `.branchtargets`."""
+        self.ranges: dict[str, tuple[int, Callable[[str], Binding]]] = {}
+        """`%r<100>` as its count and what makes a member, which happens when it is first named."""
 
-    def declare_register(
-        self, name: str, register_type: Attribute, vector: int
-    ) -> Register | tuple[Register, ...]:
-        hint = self.registers.unique(hint_for(name))
-        if vector == 1:
-            declared = Register(hint, register_type)
+    def declare(
+        self, name: str, count: int | None, make: Callable[[str], Binding], offset: int
+    ) -> None:
+        if count is not None:
+            self.ranges[name] = (count, make)
+        elif isinstance(self.bindings.get(name), Register | tuple):
+            raise GrammarError(f"'{name}' is already declared", offset)
         else:
-            declared = tuple(Register(f"{hint}.{x}", register_type) for x in "xyzwstuv"[:vector])
-        self.bindings[name] = declared
-        return declared
+            self.bindings[name] = make(name)
+
+    def declare_registers(self, variable: Variable, count: int | None, offset: int) -> None:
+        register_type = REGISTER_TYPES.get(storage_bits(variable.type))
+        if register_type is None or variable.dims:
+            what = "an array" if variable.dims else f"of type .{variable.type}"
+            raise GrammarError(f"a register cannot be {what}", offset)
+
+        def make(name: str) -> Binding:
+            hint = self.registers.unique(hint_for(name))
+            if variable.vector == 1:
+                return Register(hint, register_type)
+            return tuple(Register(f"{hint}.{x}", register_type) for x in variable.components)
+
+        self.declare(variable.name, count, make, offset)
 
     def lookup(self, name: str) -> Binding | None:
         scope: Scope | None = self
@@ -65,19 +83,24 @@ class Scope:
                 return found
             if scope.ranges:
                 for split in range(max(len(name.rstrip("0123456789")), len(name) - 12), len(name)):
-                    count, register_type, vector = scope.ranges.get(name[:split], _NO_RANGE)
-                    if (index := int(name[split:])) < count:
+                    count, make = scope.ranges.get(name[:split], (0, None))
+                    if make and (index := int(name[split:])) < count:
+                        # ptxas takes `%r01` for `%r1`.
                         plain = f"{name[:split]}{index}"
-                        known = scope.bindings.get(plain)
-                        return known or scope.declare_register(plain, register_type, vector)
+                        if plain not in scope.bindings:
+                            scope.bindings[plain] = make(plain)
+                        return scope.bindings[plain]
             scope = scope.parent
         return None
+
+    def table(self, name: str) -> list[str] | None:
+        scope: Scope | None = self
+        while scope is not None and name not in scope.tables:
+            scope = scope.parent
+        return scope and scope.tables[name]
 
     def label(self, name: str) -> str | None:
         scope: Scope | None = self
         while scope is not None and name not in scope.labels:
             scope = scope.parent
         return scope and scope.labels[name]
-
-
-_NO_RANGE = (0, CARRY, 1)

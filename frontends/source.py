@@ -7,15 +7,20 @@ from ..dialects.diagnostics import PtxError
 from ..dialects.ptx.grammar import GrammarError
 
 MAX_BYTES = 64 << 20
+MAX_STATEMENTS = 1_000_000
+"""Each takes about 2 KB as IR."""
 
-_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*(?:.*?\*/)?|#[ \t]*(?:line|\d)[^\n]*', re.S)
-_BANNER = re.compile(r"^(?:Fatbin \w+ code:|member \S+:)[ \t]*$(?:\n(?:=+|\w+(?: \w+)? ?=.*|compressed|has debug info|[ \t]*)$)*", re.M)  # fmt: skip # noqa: E501
+_COMMENT = re.compile(
+    r'"(?:[^"\\\n]|\\[^\n])*+"?|//[^\n]*|/\*(?:.*?\*/)?|#[ \t]*(?:line|\d)[^\n]*', re.DOTALL
+)
+_BANNER = re.compile(
+    r"^(?:Fatbin \w+ code:|member \S.*:|cuobjdump \w+ *:).*(?:\n(?![ \t]*[./]).*)*+", re.MULTILINE
+)
 _BINARIES = {
     "\x7fELF": "a cubin or another ELF binary; `cuobjdump -ptx` extracts any PTX in it",
     "P\ufffdU\ufffd": "a fatbin; `cuobjdump -ptx` extracts its PTX",
-    "\ufffd\ufffd/\0": "UTF-16; save it as UTF-8",
 }
-_CUDA = re.compile(r"^\s*#\s*(include|define|pragma)\b|\b__(global|device)__\b", re.M)
+_CUDA = re.compile(r"#[ \t]*(include|define|pragma)\b|\b__(global|device)__\b")
 
 
 def read(stream: IO[bytes], name: str) -> str:
@@ -41,6 +46,12 @@ def normalised(text: str) -> str:
     return text.rstrip("\0\x1a \t\n") + "\n"
 
 
+def _statements(text: str) -> int:
+    """Instructions, declarations, labels and `.loc` lines, counted before any is built."""
+    labels = text.count(":") - 2 * text.count("::")
+    return text.count(";") + labels + text.count(".loc") - text.count(".local")
+
+
 def code(text: str) -> str:
     """`text` with blanks for comments and cuobjdump's banners."""
     if len(text) > MAX_BYTES:
@@ -50,7 +61,7 @@ def code(text: str) -> str:
             raise GrammarError(f"this is not PTX text but {what}", 0)
     if "\0" in text[:8]:
         raise GrammarError("this is not PTX text but binary or UTF-16; PTX is UTF-8", 0)
-    dumped = "Fatbin " in text
+    dumped = "Fatbin " in text or text.startswith("cuobjdump ")
     if dumped:
         text = _BANNER.sub(lambda match: _blank(match[0]), text)
     text = _COMMENT.sub(_without_comment, text)
@@ -61,4 +72,6 @@ def code(text: str) -> str:
         if _CUDA.search(text, 0, 1 << 16) and ".version" not in text:
             raise GrammarError("this is CUDA source, not PTX; compile it with `nvcc -ptx`", start)
         raise GrammarError("PTX must begin with .version", start)
+    if _statements(text) > MAX_STATEMENTS:
+        raise GrammarError(f"more than the limit of {MAX_STATEMENTS:,} statements", start)
     return text

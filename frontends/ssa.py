@@ -69,6 +69,22 @@ def _is_dead_tail(runs: list[_Run], starts: dict[str, int]) -> bool:
     return not entered and not any(isinstance(s, Instruction) for s in runs[-1].statements)
 
 
+def _rescue_declarations(runs: list[_Run], tree: Dominators) -> None:
+    """Moves them up from blocks that nothing reaches, and that `dce` would delete."""
+
+    def declares(statement: Statement) -> bool:
+        labelled = isinstance(statement, ptx.DirectiveOp) and statement.directive.data.label
+        return bool(labelled) or isinstance(statement, ptx.VarOp)
+
+    reached = runs[0]
+    for index, run in enumerate(runs):
+        if tree.reachable(index):
+            reached = run
+        else:
+            reached.statements += filter(declares, run.statements)
+            run.statements = [s for s in run.statements if not declares(s)]
+
+
 def _place_arguments(runs: list[_Run], tree: Dominators, inputs: list[Register]) -> None:
     written: dict[Register, list[int]] = defaultdict(list)
     exposed: dict[Register, list[int]] = defaultdict(list)
@@ -128,6 +144,7 @@ def _place_arguments(runs: list[_Run], tree: Dominators, inputs: list[Register])
 def build_region(body: Body) -> Region:
     runs = _split(body.statements)
     tree = Dominators([run.successors for run in runs])
+    _rescue_declarations(runs, tree)
     _place_arguments(runs, tree, body.inputs)
     runs[0].arguments = body.inputs
     blocks = [Block(arg_types=[register.type for register in run.arguments]) for run in runs]

@@ -23,12 +23,12 @@ from .position import NOWHERE, at_statement, spell_position
 from .table import rule_for
 from .types import CARRY, REGISTER_TYPES
 
-_VALUE = re.compile(r"%([\w$.-]*[\w$-](?:#\d+)?)")
+_VALUE = re.compile(r"%([\w$.-]*[\w$-](?:#\d{1,9})?)")
 _LINE = re.compile(
     r"""(?:\ ?<(?P<modifiers>[\w.:]*)>)?
     (?P<body>(?:(?!\ at\ \d|\ attributes\ |\ loc\()[^:/\r\n])*)
     (?::(?P<types>(?:[ \t]*,?[ \t]*(?:i\d+|!ptx\.carry))+))?
-    (?:[ \t]*at\ (?P<line>\d+):(?P<statement>\d+))?""",
+    (?:[ \t]*at\ (?P<line>\d{1,18}):(?P<statement>\d{1,18}))?""",
     re.VERBOSE,
 )
 _BODY = re.compile(
@@ -136,7 +136,8 @@ def _read_form(
             raise GrammarError(f"{name} is not the type of a register", 0)
         result_types.append(_TYPES[name])
     parts = _BODY.fullmatch(skeleton)
-    assert parts is not None
+    if parts is None:
+        raise GrammarError("expected operands", 0)
     places: list[int] = []
     tied: dict[str, int] = {}
     seen = 0
@@ -185,7 +186,7 @@ def parse_instruction(cls: type[_Op], parser: Parser) -> _Op:
     at = at_statement(int(source_line), int(statement)) if statement else NOWHERE
     operands = [lookup_value(parser, parts[2 * place + 1]) for place in places]
     op = bulk.create(cls, operands, result_types, {"form": form.attribute, "at": at})
-    parser._resume_from(line.end())  # pyright: ignore[reportPrivateUsage]
+    bulk.resume_at(parser, line.end())
     if text.startswith(" attributes ", line.end()):
         parser.parse_keyword("attributes")
         op.attributes |= parser.parse_optional_attr_dict()

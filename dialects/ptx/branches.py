@@ -76,6 +76,8 @@ class TerminatorOp(Operation, metaclass=NoVirtualSubclasses):
             raise invalid(self, f"it needs {self.targets} successors")
         expected = [arg.type for block in self._successors for arg in block.args]
         given = [value.type for value in self._operands]
+        if self.targets is None and not self._successors:
+            raise invalid(self, "it needs a successor")
         if len(given) < self.selects or given[self.selects :] != expected:
             raise invalid(self, "its operands do not match its successors' arguments")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from xdsl.irdl import irdl_attr_definition
 
 from ..records import Plain, RecordAttr
-from .types import TYPE_BITS
+from .types import storage_bits
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,12 @@ class Variable:
     a float (`0f3F800000`, `0d…`), an address (`x+4`, `generic(x)+4`, `0xFF00(x+4)`) or a sampler's
     setting (`filter_mode = nearest`).
     """
+    qualifiers: tuple[str, ...] = ()
+    """Those of a newer PTX than we know."""
 
     @property
     def element_bytes(self) -> int:
-        return max(TYPE_BITS.get(self.type, 64) // 8, 1) * self.vector
+        return max((storage_bits(self.type) or 64) // 8, 1) * self.vector
 
     @property
     def alignment(self) -> int:
@@ -50,13 +52,17 @@ class Variable:
         return self.element_bytes * math.prod(given if dim < 0 else dim for dim in self.dims)
 
     @property
+    def components(self) -> str:
+        return "xyzwstuv"[: self.vector]
+
+    @property
     def registers(self) -> tuple[str, ...]:
         """The scalar registers of a `.reg` parameter."""
         if self.space != "reg":
             return ()
         if self.vector == 1:
             return (self.name,)
-        return tuple(f"{self.name}.{component}" for component in "xyzw"[: self.vector])
+        return tuple(f"{self.name}.{component}" for component in self.components)
 
 
 @irdl_attr_definition
@@ -113,6 +119,8 @@ class Directive:
     """Of a `.callprototype` or `.calltargets`."""
     rows: tuple[tuple[int | str, ...], ...] = ()
     """The contents of a `.section`: `("name:",)` or `("b8", 1, 2)`."""
+    bare: bool = False
+    """Ends without a semicolon, as `.loc`, `.file` and `.section` always do."""
 
 
 @irdl_attr_definition

@@ -11,9 +11,10 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from .grammar import GrammarError, OperandParser, Tokens
+from .grammar import GrammarError, OperandParser, Tokens, is_name
 from .operands import (
     Address,
+    Element,
     Group,
     In,
     Leaf,
@@ -139,6 +140,9 @@ class Form:
             return f"'{self.opcode}' takes at least {rule.least_operands} operands, found {found}"
         if rule.reads_carry != self.implicit and self.opcode != "ret":
             return f"'{self.mnemonic}' {'reads' if rule.reads_carry else 'takes no'} carry flag"
+        for kind, count in ((In, self.reads), (Out, self.writes)):
+            if any(isinstance(leaf, kind) and leaf.index >= count for leaf in self.leaves):
+                return "its operands and results must be numbered from 0 without gaps"
         if rule.destination is Destination.UNKNOWN:
             return None
         read = self.args[self.has_destination :]
@@ -165,7 +169,7 @@ def has_destination(rule: Rule, args: tuple[Operand, ...]) -> bool:
         return False
     if rule.destination is Destination.RETURNED:
         return isinstance(args[0], Group)
-    return not isinstance(args[0], Address)
+    return not isinstance(args[0], Address | Element)
 
 
 def _is_writable(operand: Operand, rule: Rule) -> bool:
@@ -208,9 +212,9 @@ def parse_in_dialect(text: str, call: bool) -> tuple[Operand, ...]:
     """The inverse of `spell_in_dialect` for a list of operands."""
 
     def resolve(tokens: Tokens) -> Operand:
-        name = tokens.name()
+        name = tokens.advance() if is_name(tokens.token) else tokens.expected("a name")
         if name[0] in "%#":
-            if not name[1:].isdecimal():
+            if not name[1:].isdecimal() or len(name) > 9:
                 tokens.fail(f"invalid operand '{name}'")
             return (In if name[0] == "%" else Out)(int(name[1:]))
         if name[0] == "@":
@@ -220,7 +224,7 @@ def parse_in_dialect(text: str, call: bool) -> tuple[Operand, ...]:
     return OperandParser(text, 0, len(text), resolve, call).operands()
 
 
-_GENERIC = re.compile(r"(@!?)?([\w.:]+) ?(.*?)(?: with (\d+))?")
+_GENERIC = re.compile(r"(@!?)?([\w.:]+) ?(.*?)(?: with (\d{1,9}))?")
 
 
 @irdl_attr_definition

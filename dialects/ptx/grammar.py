@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+import string
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
@@ -15,6 +16,7 @@ from .operands import (
     Not,
     Offset,
     Operand,
+    Out,
     Pair,
     Selected,
     Sink,
@@ -29,11 +31,13 @@ _TOKEN = re.compile(
     r"""\s*(
         0[fF][0-9a-fA-F]{8}\b | 0[dD][0-9a-fA-F]{16}\b | 0[xX][0-9a-fA-F]+U? | 0[bB][01]+U?
       | (?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)? | \d+[eE][-+]?\d+ | \d+U?
-      | \.[A-Za-z_]\w*(?:::\w+)* | [A-Za-z_$\#@][\w$]* | %[\w$]+ | "(?:[^"\\\n]|\\.)*"
+      | \.[A-Za-z_]\w*(?:::\w+)* | [A-Za-z_$\#@][\w$]* | %[\w$]+ | "(?:[^"\\\n]|\\.)*+"
       | << | >> | <= | >= | == | != | && | \|\| | \S | \Z
     )""",
     re.VERBOSE | re.ASCII,
 )
+_LETTERS = frozenset(string.ascii_letters)
+_SIGILS = frozenset("_$%#@")
 _MASK = (1 << 64) - 1
 _PRECEDENCE = {
     symbol: level
@@ -47,7 +51,7 @@ _COMPARISONS = {
     "==": operator.eq, "!=": operator.ne,
 }  # fmt: skip
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_BITWISE = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
+_BITWISE = {"&": int.__and__, "|": int.__or__, "^": int.__xor__}
 _Item = TypeVar("_Item")
 
 
@@ -68,7 +72,13 @@ def _wrap(value: int, unsigned: bool) -> int:
 
 
 def is_name(token: str) -> bool:
-    return token[:1].isalpha() or (token[:1] in ("_", "$", "%", "#", "@") and len(token) > 1)
+    first = token[:1]
+    return first in _LETTERS or (first in _SIGILS and len(token) > 1)
+
+
+def is_symbol(token: str) -> bool:
+    """A name that is not a constant."""
+    return is_name(token) and token != "WARP_SZ"
 
 
 class Tokens:
@@ -90,6 +100,13 @@ class Tokens:
         self.start, self.end = match.span(1)
         return taken
 
+    def skip_to(self, offset: int) -> None:
+        self.end = offset
+        self.advance()
+
+    def starts_line(self) -> bool:
+        return "\n" in self.text[self.consumed : self.start]
+
     def accept(self, token: str) -> bool:
         if self.token != token:
             return False
@@ -110,7 +127,8 @@ class Tokens:
         raise GrammarError(message, self.start)
 
     def name(self) -> str:
-        if not is_name(self.token) and self.token != "_":
+        """As PTX spells them; `#` and `@` begin names only in the dialect."""
+        if not (is_name(self.token) or self.token == "_") or self.token[0] in "#@":
             self.expected("a name")
         return self.advance()
 
@@ -280,12 +298,12 @@ class OperandParser(Tokens):
             return Sink()
         if self.token in ("!", "-"):
             following = Tokens(self.text, self.end, self.limit).token
-            if is_name(following) and following != "WARP_SZ":
+            if is_symbol(following):
                 return (Not if self.advance() == "!" else Negated)(self.nested(self._single))
-        if not is_name(self.token) or self.token == "WARP_SZ":
+        if not is_symbol(self.token):
             return self.constant()
         named = self.resolve(self)
-        if self.accept("="):
+        if isinstance(named, Out) and self.accept("="):
             named = Tied(self.resolve(self), named)
         if self.accept("["):
             named = Element(named, self.nested(self._single))
@@ -295,6 +313,6 @@ class OperandParser(Tokens):
         return self._selected(named)
 
     def _selected(self, operand: Operand) -> Operand:
-        if self.token.startswith(".") and self.start == self.consumed:
+        if self.token[:1] == "." and self.token[1:].isidentifier() and self.start == self.consumed:
             return Selected(operand, self.advance()[1:])
         return operand

@@ -127,10 +127,10 @@ class InstructionOp(Operation, metaclass=NoVirtualSubclasses):
         # xDSL's general checks concern only ops with successors or regions, or that end a block.
         if self._successors or self.regions:
             raise invalid(self, "an instruction has no successors or regions")
+        if ErasedSSAValue in map(type, self._operands):
+            raise invalid(self, "it uses an erased value")
         if self._next_op is None and self.parent is not None:
             super().verify(verify_nested_ops)
-        elif ErasedSSAValue in map(type, self._operands):
-            raise invalid(self, "it uses an erased value")
         else:
             self.verify_()
 

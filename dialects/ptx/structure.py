@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import ArrayAttr, StringAttr
@@ -19,8 +20,9 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
 from ..bulk import collector_paused
-from ..diagnostics import PtxError, source_file
+from ..diagnostics import PtxError, parse_errors_without_traceback, source_file
 from ..dominance import Dominators
+from .branches import TerminatorOp
 from .declarations import (
     Directive,
     DirectiveAttr,
@@ -61,9 +63,20 @@ class ModuleOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> ModuleOp:
-        header = HeaderAttr.parse_parameter(parser)
-        with collector_paused():
-            body = parser.parse_region()
+        start, pending = parser.pos, set(parser.forward_ssa_references)
+        with parse_errors_without_traceback(), collector_paused():
+            try:
+                header = HeaderAttr.parse_parameter(parser)
+                body = parser.parse_region()
+            except RecursionError:
+                parser.raise_error("nested too deeply")
+            for name in parser.forward_ssa_references:
+                if name not in pending:
+                    use = re.compile(rf"%{re.escape(name)}(?![\w$.-])")
+                    found = use.search(parser.lexer.input.content, start)
+                    parser.raise_error(f"%{name} is never defined", found and found.start())
+            if body.first_block is not body.last_block:
+                parser.raise_error("a ptx.module has a single block", start)
         return cls(header, body if body.first_block else Region(Block()))
 
     def print(self, printer: Printer) -> None:
@@ -139,6 +152,12 @@ class FuncOp(IRDLOperation):
         for block in self.body.blocks:
             yield from block.ops
 
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        # Before xDSL finds the same, and answers with a traceback.
+        if not all(isinstance(block.last_op, TerminatorOp) for block in self.body.blocks):
+            raise invalid(self, "each block must end in a branch or ptx.end")
+        super().verify(verify_nested_ops)
+
     def verify_(self) -> None:
         if not isinstance(self.parent_op(), ModuleOp | None):
             raise invalid(self, "it must stand in a ptx.module")
@@ -148,8 +167,6 @@ class FuncOp(IRDLOperation):
         if len(blocks[0].args) != sum(len(param.registers) for param in self.params):
             raise invalid(self, "the first block's arguments must be the .reg parameters")
         index = {block: number for number, block in enumerate(blocks)}
-        if any(block.last_op is None for block in blocks):
-            raise invalid(self, "a block is empty")
         tree = Dominators([[index[s] for s in b.last_op.successors] for b in blocks if b.last_op])
         if tree.predecessors[0]:
             raise invalid(self, "the first block cannot be a branch target")

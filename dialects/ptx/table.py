@@ -1,7 +1,8 @@
 """
 What each opcode reads, writes and affects. Parser, verifier, emitter and emulator share this table.
 
-In PTX only the first operand is ever a destination, and every other register is read.
+Only the first operand is a destination, and every other register is read. The one exception,
+`tcgen05.ld.red`, is taken to read and write all its registers.
 """
 
 import re
@@ -85,6 +86,7 @@ _ROWS: tuple[tuple[str, Destination, Effect, int], ...] = (
     ("stmatrix wmma.store", _NONE, _WRITE | _LANES, 2),
     ("wgmma.mma_async", Destination.TIED, _READ | _LANES | _ORDER, 4),
     ("wgmma.fence wgmma.commit_group wgmma.wait_group", _NONE, _LANES | _ORDER, 0),
+    ("tcgen05.red", Destination.UNKNOWN, _ORDERED | _LANES, 3),
     ("tcgen05.ld", _FIRST, _ORDERED | _LANES, 2),
     ("tcgen05.mma tcgen05.st tcgen05.cp tcgen05.shift tcgen05.commit", _NONE, _ORDERED, 1),
     ("tcgen05.alloc tcgen05.dealloc tcgen05.relinquish_alloc_permit", _NONE, _ORDERED | _LANES, 0),
@@ -102,10 +104,10 @@ _ROWS: tuple[tuple[str, Destination, Effect, int], ...] = (
 )
 
 _RULES: dict[str, list[tuple[str, Rule]]] = {}
-for _names, *_fields in _ROWS:
+for _names, _destination, _effects, _least in _ROWS:
     for _name in _names.split():
         _opcode, _, _word = _name.partition(".")
-        _RULES.setdefault(_opcode, []).append((_word, Rule(*_fields)))  # pyright: ignore[reportArgumentType]
+        _RULES.setdefault(_opcode, []).append((_word, Rule(_destination, _effects, _least)))
 
 OPCODES = tuple(_RULES)
 
@@ -134,10 +136,9 @@ SPECIAL_REGISTER = re.compile(
     r"|envreg\d\d?|globaltimer(_lo|_hi)?|reserved_smem_offset_\w+|(total|aggr|dynamic)_smem_size"
     r"|current_graph_exec"
 )
+_VOLATILE = ("clock", "pm", "globaltimer", "warpid", "smid")
 
 
 def is_volatile_register(name: str) -> bool:
     """Whether two reads of this special register may differ."""
-    return name.startswith(("clock", "pm", "globaltimer", "warpid", "smid")) or not (
-        SPECIAL_REGISTER.fullmatch(name)
-    )
+    return name.startswith(_VOLATILE) or not SPECIAL_REGISTER.fullmatch(name)

@@ -1,7 +1,9 @@
 """
 A register is its width: PTX lets a `.bN` register stand wherever one of N bits may, so values have
-the builtin types i1 (a predicate), i8, i16, i32, i64 and i128, and instructions give them meaning.
+the builtin types i1 (a predicate), i8, i16, i32, i64 and so on, and instructions give them meaning.
 """
+
+import re
 
 from xdsl.dialects.builtin import IntegerType, i1, i8, i16, i32, i64, i128
 from xdsl.ir import Attribute, ParametrizedAttribute, SSAValue, TypeAttribute
@@ -17,7 +19,8 @@ class CarryType(ParametrizedAttribute, TypeAttribute):
 
 CARRY = CarryType()
 
-REGISTER_TYPES: dict[int, IntegerType] = {1: i1, 8: i8, 16: i16, 32: i32, 64: i64, 128: i128}
+REGISTER_TYPES = {t.bitwidth: t for t in (i1, i8, i16, i32, i64, i128, IntegerType(256))}
+"""PTX 9.0 stops at 128 bits."""
 
 TYPE_BITS: dict[str, int] = {
     "pred": 1,
@@ -35,6 +38,14 @@ TYPE_BITS: dict[str, int] = {
 """The room that each PTX type takes."""
 
 STATE_SPACES = frozenset(("reg", "sreg", "const", "global", "local", "param", "shared", "tex"))
+
+
+def storage_bits(ptx_type: str) -> int:
+    """`TYPE_BITS`, and for a type newer than those, what its spelling says; zero for no type."""
+    if ptx_type in TYPE_BITS:
+        return TYPE_BITS[ptx_type]
+    spelling = re.fullmatch(r"(?:[bsuf]|[bt]f)(\d{1,3})(?:x(\d\d?))?", ptx_type, re.ASCII)
+    return int(spelling[1]) * int(spelling[2] or 1) if spelling else 0
 
 
 def is_float(ptx_type: str) -> bool:
