@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import closing
@@ -70,8 +71,11 @@ def _attempt(job: Callable[[Path], T], path: Path) -> T | PtxError:
     except Exception as error:
         if sys.flags.dev_mode:
             raise
+        # Not its text: spelling a piece of IR in it can take longer than the job.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        fault = f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}"
         advice = "run this file alone with PYTHONDEVMODE=1 for a traceback"
-        return PtxError(f"a fault in xdsl-ptx itself: {error!r}; {advice}", str(path))
+        return PtxError(f"a fault in xdsl-ptx itself: {fault}; {advice}", str(path))
 
 
 def _outcomes(job: Callable[[Path], T], files: Sequence[Path]) -> Generator[T | PtxError]:

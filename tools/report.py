@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,10 +21,12 @@ from ..dialects import ptx
 from ..dialects.bulk import collector_paused
 from ..dialects.diagnostics import PtxError
 from ..frontends.ptx import lift
+from ..passes.recognise_phases import raise_function
 from .batch import Batch
 from .check import findings
 from .cli import BAD_INPUT
 from .common import dimensions, load, lowered, read_text, write_atomically
+from .plugins import installed_activations
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +35,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--block", type=dimensions, metavar="X,Y,Z", help="the block's size")
     parser.add_argument(
         "--format", choices=SUFFIXES, help="by default that of the output's suffix, or else text"
+    )
+    parser.add_argument(
+        "--brief", action="store_true", help="only findings, phases, GEMMs and idioms"
     )
     parser.add_argument("--unfold", action="store_true", help="give each repeat its own row")
     parser.add_argument(
@@ -67,9 +72,15 @@ def _chosen(module: ModuleOp, entry: str | None) -> list[ptx.FuncOp]:
 def describe_module(
     module: ModuleOp, entry: str | None = None, block: Shape | None = None
 ) -> tuple[Kernel, ...]:
+    kernels: list[Kernel] = []
+    activations = installed_activations()
     with collector_paused():
-        memories = (KernelMemory(function, block) for function in _chosen(module, entry))
-        return tuple(describe(memory, findings(memory)) for memory in memories)
+        copies = dict(zip(ptx.functions_in(module), ptx.functions_in(module.clone()), strict=True))
+        for function in _chosen(module, entry):
+            memory = KernelMemory(function, block)
+            reading = raise_function(copies[function], block, activations)
+            kernels.append(describe(memory, reading, findings(memory, reading)))
+    return tuple(kernels)
 
 
 class _Described(NamedTuple):
@@ -87,30 +98,30 @@ def _describe_file(entry: str | None, block: Shape | None, form: str, path: Path
     return _Described(kernels, source if kernels else None)
 
 
-def _rendered(files: Iterable[_Described], form: str, folded: bool) -> bytes:
-    files = list(files)
-    whole = Report(schema=1, kernels=tuple(kernel for file in files for kernel in file.kernels))
-    sources = {file.kernels[0].file: file.source for file in files if file.source is not None}
-    return render(whole, form, folded, sources).encode(errors="replace")
-
-
 def run(args: argparse.Namespace) -> int:
     output: str | None = args.output
     suffix = Path(output or "").suffix.lower()
     form = args.format or next((f for f in SUFFIXES if SUFFIXES[f] == suffix), "text")
+
+    def rendered(*files: _Described) -> str:
+        whole = Report(schema=1, kernels=tuple(k for file in files for k in file.kernels))
+        sources = {file.kernels[0].file: file.source for file in files if file.source is not None}
+        text = render(whole, form, folded=not args.unfold, brief=args.brief, sources=sources)
+        return text.encode(errors="replace").decode()  # A file's name need not be UTF-8.
+
     batch = Batch(partial(_describe_file, args.entry, args.block, form), args.inputs)
     if output is None and form in ("text", "markdown"):
         for number, (_, file) in enumerate(batch):
-            write_atomically(None, b"\n" * bool(number) + _rendered([file], form, not args.unfold))
+            write_atomically(None, "\n" * bool(number and file.kernels) + rendered(file))
     elif output is not None and (output.endswith(("/", os.sep)) or Path(output).is_dir()):
         targets = _targets(batch.files, Path(output), SUFFIXES[form])
         for path, file in batch:
-            write_atomically(targets[path], _rendered([file], form, not args.unfold))
+            write_atomically(targets[path], rendered(file))
     else:
         if output is not None and Path(output).resolve() in map(Path.resolve, batch.files):
             raise PtxError("the report would overwrite this input", output)
         if files := [file for _, file in batch]:
-            write_atomically(output, _rendered(files, form, not args.unfold))
+            write_atomically(output, rendered(*files))
     return BAD_INPUT if batch.failures else 0
 
 

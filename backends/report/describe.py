@@ -13,10 +13,12 @@ from ...analyses.descriptors import descriptor_operands
 from ...analyses.memory.describe import describe_memory
 from ...analyses.memory.facts import MemoryFacts
 from ...analyses.memory.kernel import KernelMemory
+from ...analyses.reading import Reading
 from ...dialects import ptx
 from ...dialects.diagnostics import source_file
 from ...dialects.fragments import Role, fragment
 from .descriptor import (
+    Coverage,
     Gemm,
     Grid,
     Instruction,
@@ -30,7 +32,8 @@ from .descriptor import (
 )
 
 
-def describe(kernel: KernelMemory, findings: Sequence[Finding]) -> Kernel:
+def describe(kernel: KernelMemory, reading: Reading, findings: Sequence[Finding]) -> Kernel:
+    """`reading` comes from raising a copy of the function."""
     function = kernel.function
     memory = describe_memory(kernel)
     statements = list(filter(phases.is_statement, function.operations()))
@@ -65,6 +68,10 @@ def describe(kernel: KernelMemory, findings: Sequence[Finding]) -> Kernel:
             for run, operands in zip(runs, memory.phases, strict=True)
         ),
         gemms=_gemms(kernel.gemms, runs, memory),
+        idioms=reading.idioms,
+        near_misses=reading.near_misses,
+        epilogues=reading.epilogues,
+        coverage=Coverage(reading.floating, reading.raised, reading.unraised),
         findings=tuple(findings),
         loops=memory.loops,
         parameters=memory.parameters,

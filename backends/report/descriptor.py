@@ -8,6 +8,7 @@ from typing import Literal
 
 from ...analyses.checks.finding import Finding
 from ...analyses.memory import facts
+from ...analyses.reading import Epilogue, FoundIdiom, NearMiss
 
 Span = tuple[int, int]
 Scope = Literal["warp", "warpgroup"]
@@ -117,6 +118,17 @@ class Gemm:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """How much of a kernel's arithmetic `recognise-phases` raises."""
+
+    floating: int
+    """The floating-point and shuffle instructions, multiplies included."""
+    raised: int
+    unraised: tuple[Span, ...]
+    """The lines of the others."""
+
+
+@dataclass(frozen=True)
 class Kernel:
     """A kernel, or a function that multiplies."""
 
@@ -133,6 +145,11 @@ class Kernel:
     """What comes before the first phase."""
     phases: tuple[Phase, ...]
     gemms: tuple[Gemm, ...]
+    idioms: tuple[FoundIdiom, ...]
+    near_misses: tuple[NearMiss, ...]
+    epilogues: tuple[Epilogue, ...]
+    """Text calls the first E1."""
+    coverage: Coverage
     findings: tuple[Finding, ...]
     loops: tuple[facts.LoopFacts, ...]
     parameters: tuple[facts.ParameterField, ...]
@@ -140,13 +157,14 @@ class Kernel:
     writes: tuple[facts.Write, ...]
     shared_variables: tuple[facts.SharedVariable, ...]
     shared_regions: tuple[facts.SharedRegion, ...]
+    """Text calls the first S1."""
     copies: tuple[facts.Copy, ...]
     barriers: tuple[facts.Barrier, ...]
     descriptors: tuple[facts.Descriptor, ...]
     unresolved: tuple[facts.Unresolved, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Report:
     """What `xdsl-ptx report --format json` writes."""
 

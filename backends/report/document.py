@@ -61,7 +61,11 @@ def plain(text: Text) -> str:
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) or [""]
+    """A clause that fits on a line is not broken."""
+    clauses = text.split("; ")
+    kept = "; ".join(c.replace(" ", "\0") if len(c) < width else c for c in clauses)
+    lines = textwrap.wrap(kept, width, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines] or [""]
 
 
 def _text_table(table: Table) -> Iterator[str]:

@@ -16,7 +16,7 @@ _HUES = 4
 
 
 def _grid(grid: Grid) -> Element:
-    size = max(2, min(8, 240 // max(grid.a_fragments, grid.b_fragments)))
+    size = max(2, min(7, 240 // max(grid.a_fragments, grid.b_fragments)))
     width, height = grid.b_fragments * size + 1, grid.a_fragments * size + 1
     side = size - 1
     cells = "".join(f"M{b * size + 1},{a * size + 1}h{side}v{side}h-{side}z" for a, b in grid.cells)

@@ -1,5 +1,6 @@
 """Saying a repeated thing once."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,6 +22,12 @@ class Folder:
     def all(self, items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
         """Wherever they stand, in the order of their first appearance."""
         return grouped(items, key) if self.enabled else [[item] for item in items]
+
+    def many(self, items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+        """As `all`, but two or three alike stay apart: they are more likely to be Q, K and V."""
+        items = list(items)
+        counts = Counter(map(key, items))
+        return self.all(items, lambda item: key(item) if counts[key(item)] > 3 else object())
 
     def runs(self, items: Sequence[T], key: Callable[[T], Hashable]) -> list[list[T]]:
         """Adjacent repeats of a pattern, by their place in it: `ababac` gives `aaa bb c`."""

@@ -1,105 +1,18 @@
-"""The dataflow graph: GEMMs, the epilogues between them, and the memory that they go through."""
+"""The dataflow graph as SVG."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from itertools import pairwise
 from xml.etree.ElementTree import Element
 
-from . import words
+from .dataflow import Dataflow, Node
 from .descriptor import Kernel
-from .folding import Folder, series, span
+from .folding import Folder
 from .graph_layout import Box, lay_out
 from .markup import Linker, shortened, svg, tag
-from .memory import region_groups
-from .multiplies import gemm_groups, shape, sources_of, structure, together, types
 
 _WIDEST = 240
 _TITLE_HEIGHT, _NOTE_HEIGHT = 25, 13
-
-
-@dataclass(eq=False)
-class Node:
-    style: str
-    title: str
-    lines: Sequence[int]
-    notes: list[str] = field(default_factory=list[str])
-
-
-class Dataflow:
-    def __init__(self, kernel: Kernel, fold: Folder):
-        self.edges: dict[tuple[Node, Node], set[str]] = defaultdict(set)
-        """The operands that each edge supplies."""
-        self.gemms: dict[int, Node] = {}
-        self.regions: dict[int, Node] = {}
-        self._add_gemms(kernel, fold)
-        self._add_memory(kernel, fold)
-        for gemm in kernel.gemms:
-            for role, source in sources_of(gemm.operands):
-                direct = [source.gemm] if source.gemm and not source.regions else []
-                self._join(self._origins(direct, source.regions), self.gemms[gemm.index], role)
-
-    @property
-    def nodes(self) -> list[Node]:
-        joined = (node for edge in self.edges for node in edge)
-        return sorted(dict.fromkeys((*self.gemms.values(), *joined)), key=lambda n: n.lines[0])
-
-    def _origins(self, gemms: Iterable[int], regions: Iterable[int]) -> list[Node]:
-        return [*(self.gemms[n] for n in gemms), *(self.regions[n] for n in regions)]
-
-    def _join(self, starts: Iterable[Node], end: Node, role: str = "") -> None:
-        for start in starts:
-            if start is not end:
-                self.edges[start, end].add(role)
-
-    def _add_gemms(self, kernel: Kernel, fold: Folder) -> None:
-        for group in gemm_groups(kernel, fold):
-            first = group[0]
-            roles: dict[str, set[str]] = defaultdict(set)
-            for role, source in sources_of(first.operands):
-                if source.direct and source.placement and source.placement.space != "shared":
-                    roles[source.placement.buffer].add(role)
-            repeats = len(group) > 1 and f"{len(group)} alike"
-            notes = [
-                words.clauses(types(first), first.loop and "per trip", separator=", "),
-                structure(first) if first.structure != "dense" else "",
-                words.clauses(repeats, together(kernel, first), separator=", "),
-                *(f"{', '.join(sorted(roles[name]))} from {name}" for name in roles),
-            ]
-            title = f"{series((gemm.index for gemm in group), 'G')} \u00b7 {shape(first)}"
-            node = Node("gemm", title, first.lines, [note for note in notes if note])
-            self.gemms.update((gemm.index, node) for gemm in group)
-
-    def _add_memory(self, kernel: Kernel, fold: Folder) -> None:
-        readers: dict[str, list[Node]] = defaultdict(list)
-        for group in region_groups(kernel, fold):
-            size = sum(region.bytes_written for region in group.values())
-            title = words.clauses(
-                f"shared {series(group, 'S')}", size and f"{size} B", separator=", "
-            )
-            node = Node("shared", title, span(region.live for region in group.values()))
-            self.regions.update(dict.fromkeys(group, node))
-            for region in group.values():
-                self._join(self._origins(region.from_gemms, ()), node)
-                for name in region.from_buffers:
-                    readers[name].append(node)
-        writers: dict[str, list[Node]] = defaultdict(list)
-        for write in kernel.writes:
-            writers[write.buffer] += self._origins(write.gemms, write.regions)
-        for node, ends in _buffers(kernel, readers):
-            for end in ends:
-                self._join([node], end)
-        for node, starts in _buffers(kernel, writers):
-            self._join(starts, node)
-
-
-def _buffers(kernel: Kernel, partners: dict[str, list[Node]]) -> Iterator[tuple[Node, list[Node]]]:
-    """Buffers that have the same partners share a node."""
-    lines = {buffer.name: buffer.lines for buffer in kernel.buffers}
-    for first, *others in Folder().all(partners, lambda name: frozenset(partners[name])):
-        notes = [f"and {words.names(others)}"] if others else []
-        where = span(lines.get(name, (0, 0)) for name in (first, *others))
-        yield Node("global", first, where, notes), partners[first]
 
 
 def _box(node: Node) -> Box:

@@ -10,6 +10,7 @@ from . import words
 from .descriptor import Kernel
 from .document import Link, Section, Table, Text
 from .folding import Folder, series, span
+from .multiplies import gemms_by_line
 from .words import clauses, known, lines_link
 
 
@@ -209,7 +210,7 @@ def _barriers(kernel: Kernel) -> Table:
 
 def _descriptors(kernel: Kernel, fold: Folder) -> Table:
     rows: list[list[Text]] = []
-    gemm_at = {step[3]: gemm.index for gemm in kernel.gemms for step in gemm.steps}
+    gemm_at = gemms_by_line(kernel)
     for group in fold.all(
         kernel.descriptors,
         lambda d: (gemm_at.get(d.line), replace(d, line=0, start=None)),

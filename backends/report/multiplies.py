@@ -10,9 +10,7 @@ from .descriptor import Gemm, Kernel, Phase, Stretch
 from .document import Link, Section, Table, Text
 from .folding import Folder, common_step, evenly, series, span
 
-_COMMONEST = 4
-_FEWEST_REPEATS = 4
-"""Fewer GEMMs of one shape are more likely to be different things, such as Q, K and V."""
+_HISTOGRAM_LETTERS = 35
 
 
 def sources_of(operands: Operands) -> Iterator[tuple[str, Source]]:
@@ -20,17 +18,24 @@ def sources_of(operands: Operands) -> Iterator[tuple[str, Source]]:
         yield from ((role, source) for source in sources)
 
 
+def gemms_by_line(kernel: Kernel) -> dict[int, int]:
+    return {line: gemm.index for gemm in kernel.gemms for *_, line in gemm.steps}
+
+
 def shape(gemm: Gemm) -> str:
     return f"{gemm.m}x{gemm.n}x{gemm.k}"
 
 
-def _histogram(stretch: Stretch | None) -> str:
+def _histogram(stretch: Stretch | None, fold: Folder) -> str:
     if stretch is None:
         return ""
     counts = Counter[str]()
     for mnemonic, count in stretch.opcodes.items():
         counts[mnemonic.partition(".")[0]] += count
-    return ", ".join(f"{count} {opcode}" for opcode, count in counts.most_common(_COMMONEST))
+    parts = [f"{count} {opcode}" for opcode, count in counts.most_common()]
+    while fold.enabled and len(parts) > 1 and len(", ".join(parts)) > _HISTOGRAM_LETTERS:
+        parts.pop()
+    return ", ".join(parts)
 
 
 def _size(stretch: Stretch | None) -> Text:
@@ -40,12 +45,14 @@ def _size(stretch: Stretch | None) -> Text:
 def phase_section(kernel: Kernel, fold: Folder) -> Section:
     def likeness(phase: Phase) -> Hashable:
         size = phase.epilogue and phase.epilogue.size
-        return phase.instruction, phase.mma, phase.grid, size, _histogram(phase.epilogue)
+        return phase.instruction, phase.mma, phase.grid, size, _histogram(phase.epilogue, fold)
 
     columns = ("phase", "statements", "lines", "mma", "A x B", "chains", "grid", "GEMM")
     table = Table((*columns, "epilogue", "its commonest opcodes"), [])
     if kernel.prologue:
-        table.rows.append(["start", *[""] * 7, _size(kernel.prologue), _histogram(kernel.prologue)])
+        table.rows.append(
+            ["start", *[""] * 7, _size(kernel.prologue), _histogram(kernel.prologue, fold)]
+        )
     groups = fold.runs(kernel.phases, likeness)
     for group in groups:
         first, grid = group[0], group[0].grid
@@ -61,7 +68,7 @@ def phase_section(kernel: Kernel, fold: Folder) -> Section:
                 grid.kind if grid else "",
                 series((gemm for phase in group for gemm in phase.gemms), "G"),
                 _size(first.epilogue),
-                _histogram(first.epilogue),
+                _histogram(first.epilogue, fold),
             ]
         )
     note = words.clauses(
@@ -94,11 +101,7 @@ def gemm_groups(kernel: Kernel, fold: Folder) -> list[list[Gemm]]:
         pattern = (gemm.structure, gemm.bandwidths, gemm.mma, gemm.instruction, gemm.loop)
         return shape(gemm), pattern, gemm.siblings, sources, frozenset(readers[gemm.index])
 
-    groups: list[list[Gemm]] = []
-    for group in fold.all(kernel.gemms, likeness):
-        repeats = len(group) >= _FEWEST_REPEATS or group[0].siblings
-        groups += [group] if repeats else [[gemm] for gemm in group]
-    return sorted(groups, key=lambda group: group[0].index)
+    return fold.many(kernel.gemms, likeness)
 
 
 def structure(gemm: Gemm) -> str:

@@ -3,6 +3,7 @@
 from . import words
 from .descriptor import Kernel
 from .document import Chapter, Section, Table, Text
+from .epilogues import epilogue_section, idiom_section
 from .folding import Folder
 from .memory import memory_sections
 from .multiplies import gemm_section, load_section, operand_section, phase_section
@@ -15,15 +16,20 @@ _BLOCK_ORIGINS = {
 }
 
 
-def outline(kernel: Kernel, fold: Folder) -> Chapter:
+def outline(kernel: Kernel, fold: Folder, brief: bool) -> Chapter:
     sections = [
         _finding_section(kernel),
         phase_section(kernel, fold),
         gemm_section(kernel, fold),
-        operand_section(kernel, fold),
-        load_section(kernel, fold),
-        *memory_sections(kernel, fold),
+        idiom_section(kernel, fold),
     ]
+    if not brief:
+        sections += [
+            epilogue_section(kernel, fold),
+            operand_section(kernel, fold),
+            load_section(kernel, fold),
+            *memory_sections(kernel, fold),
+        ]
     return Chapter(kernel.name, _summary(kernel), [s for s in sections if s.blocks])
 
 

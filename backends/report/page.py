@@ -2,25 +2,28 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from .descriptor import Kernel, Report
-from .document import Table, Text, pieces, plain
+from .descriptor import Kernel
+from .document import Chapter, Table, Text, pieces, plain
 from .figures import fragment_grids, shared_maps, weight_maps
 from .folding import Folder
 from .graph import graph
 from .markup import Child, Linker, shortened, tag
-from .outline import outline
 
 _CHUNK_LINES = 200
 
 
-def as_html(report: Report, fold: Folder, sources: Mapping[str | None, str]) -> str:
+def as_html(
+    kernels: Sequence[Kernel],
+    chapters: Sequence[Chapter],
+    fold: Folder,
+    sources: Mapping[str | None, str],
+) -> str:
     """`sources` has the PTX of the kernels' files; lines of other files are not links."""
     listing = {file: number for number, file in enumerate(sources)}
-    kernels = report.kernels
     script, style = (
         Path(__file__).with_name(name).read_text("utf-8") for name in ("page.js", "page.css")
     )
@@ -38,18 +41,17 @@ def as_html(report: Report, fold: Folder, sources: Mapping[str | None, str]) -> 
         tag("a", shortened(k.name, 48), href=f"#k{n}", title=k.file or "")
         for n, k in enumerate(kernels)
     )
-    main = tag(
-        "main",
-        tag("nav", *index) if len(kernels) > 1 else None,
-        *(_article(k, f"k{n}", fold, Linker(listing.get(k.file))) for n, k in enumerate(kernels)),
+    articles = (
+        _article(kernel, chapter, f"k{number}", fold, Linker(listing.get(kernel.file)))
+        for number, (kernel, chapter) in enumerate(zip(kernels, chapters, strict=True))
     )
+    main = tag("main", tag("nav", *index) if len(kernels) > 1 else None, *articles)
     panes = (_listing(listing[file], file or "PTX", text) for file, text in sources.items())
     page = tag("html", head, tag("body", main, *panes, tag("script", script)), lang="en")
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
 
 
-def _article(kernel: Kernel, anchor: str, fold: Folder, link: Linker) -> Element:
-    chapter = outline(kernel, fold)
+def _article(kernel: Kernel, chapter: Chapter, anchor: str, fold: Folder, link: Linker) -> Element:
     sections = {"Overview": list(_overview(kernel, fold, link))}
     sections |= {s.title: [_block(block, link) for block in s.blocks] for s in chapter.sections}
     titles = {f"{anchor}-{n}": title for n, title in enumerate(sections) if sections[title]}

@@ -14,12 +14,18 @@ SUFFIXES = {"text": ".txt", "markdown": ".md", "json": ".json", "html": ".html"}
 
 
 def render(
-    report: Report, form: str, folded: bool = True, sources: Mapping[str | None, str] | None = None
+    report: Report,
+    form: str,
+    *,
+    folded: bool = True,
+    brief: bool = False,
+    sources: Mapping[str | None, str] | None = None,
 ) -> str:
-    """`sources` has the PTX of each kernel's file, for the page to show."""
+    """`sources` has the PTX of each kernel's file, for the page to show. JSON is always whole."""
     if form == "json":
-        return json.dumps(asdict(report), allow_nan=False) + "\n"
+        return json.dumps(asdict(report)) + "\n"
+    fold = Folder(folded)
+    chapters = [outline(kernel, fold, brief) for kernel in report.kernels]
     if form == "html":
-        return as_html(report, Folder(folded), sources or {})
-    chapters = [outline(kernel, Folder(folded)) for kernel in report.kernels]
+        return as_html(report.kernels, chapters, fold, sources or {})
     return as_markdown(chapters) if form == "markdown" else as_text(chapters)

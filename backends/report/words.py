@@ -31,8 +31,9 @@ def percent(share: float | None) -> str:
 
 def listed(words: Iterable[str], most: int = _MOST_LISTED) -> str:
     words = list(words)
-    rest = [f"and {len(words) - most} more"] if len(words) > most + 1 else words[most:]
-    return ", ".join([*words[:most], *rest])
+    if len(words) <= most + 1:
+        return ", ".join(words)
+    return f"{', '.join(words[:most])} and {len(words) - most} more"
 
 
 def names(found: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """What reports say of the examples, and the command's files and errors."""
 
 import json
+import re
 import runpy
 import shutil
 from importlib.resources import files
@@ -9,7 +10,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 import xdsl_ptx
+from xdsl_ptx.backends.report.dataflow import Dataflow
 from xdsl_ptx.backends.report.descriptor import Report
+from xdsl_ptx.backends.report.folding import Folder
 from xdsl_ptx.backends.report.render import render
 from xdsl_ptx.tools.common import load
 from xdsl_ptx.tools.report import describe_module, report
@@ -128,9 +131,55 @@ def test_enc4_text(enc4):
     assert max(map(len, text.replace(str(ROOT), "").split("\n"))) <= 120
 
 
+def test_enc4_idioms_and_epilogues(enc4):
+    text = render(enc4, "text")
+    idioms = " ".join(rows(text, "Idioms"))
+    assert re.findall(r"\b([a-z_]+(?: x\d+)?) \d+-\d+", idioms.partition("Raised")[0]) == [
+        "rms_norm",
+        "softmax",
+        "rms_norm",
+        "clamped_cubic x20",
+        "softmax",
+        "sigmoid",
+    ]
+    assert "rows of 96" in idioms and "not exp" in idioms and "epsilon: 0.0001220703125" in idioms
+    coverage = enc4.kernels[0].coverage
+    assert f"Raised: {coverage.raised} of {coverage.floating} floating-point" in idioms
+    assert all(str(first) in idioms for first, _ in coverage.unraised)
+    epilogues = " ".join(rows(text, "Epilogues"))
+    for words in ("64x96 f16 from G3", "0.92724609375", "64x96 e4m3 to A of G4", "A of G6,8-26"):
+        assert words in epilogues
+    brief = render(enc4, "text", brief=True)
+    assert text.startswith(brief) and "Idioms" in brief and "Epilogues" not in brief
+
+
+def test_enc4_dataflow(enc4):
+    edges = Dataflow(enc4.kernels[0], Folder()).edges
+    found = {(a.title.split()[0], b.title.split()[0], *sorted(r)) for (a, b), r in edges.items()}
+    assert found >= {
+        ("G1", "G3", "A", "B"),
+        ("G3", "softmax", ""),
+        ("softmax", "G4", "A"),
+        ("G2", "G4", "B"),
+        ("G4", "shared", ""),
+        ("shared", "G5", "A"),
+        ("rms", "G6,8-26", "A"),
+        ("G6,8-26", "clamped", ""),
+        ("G7", "G28", "A"),
+    }
+    assert not {("G3", "G4"), ("G2", "softmax")} & {edge[:2] for edge in found}
+
+
+def test_a_near_miss_is_explained_and_not_named(command):
+    path = SMALL.with_name("cu_miss_other_row.ptx")
+    assert "another row's sum" in " ".join(rows(command(path), "Idioms"))
+    (kernel,) = report(path.read_text())["kernels"]
+    assert (kernel["idioms"], [miss["kind"] for miss in kernel["near_misses"]]) == ([], ["softmax"])
+
+
 def test_unfolded_has_a_row_for_each(enc4):
     text = render(enc4, "text", folded=False)
-    assert [row.split()[0] for row in rows(text, "Phases")[2:-1]] == [str(n) for n in range(1, 63)]
+    assert re.findall(r"(?m)^  (\d+) .* (?:full|banded) ", text) == [str(n) for n in range(1, 63)]
     assert sum(row.startswith("G") for row in rows(text, "GEMMs")[1:]) == 28
 
 
