@@ -16,10 +16,10 @@ from . import blocks
 
 def isolate(kernel: ptx.FuncOp, selections: Sequence[Selection]) -> list[Interface]:
     """Each interface is what it would be if its cut were the only one."""
-    if raised := next((op for op in kernel.operations() if not op.name.startswith("ptx.")), None):
-        raise ptx.error_at(
-            raised, f"cannot cut a kernel with '{raised.name}'; run lower-tiles first"
-        )
+    for op in kernel.operations():
+        if not op.name.startswith("ptx."):
+            advice = "; run lower-tiles first" * op.name.startswith("tile.")
+            raise ptx.error_at(op, f"cannot cut a kernel with '{op.name}'{advice}")
     statements = Statements(kernel)
     spans = [statements.span(selection) for selection in selections]
     ordered = sorted(zip(spans, selections, strict=True), key=lambda pair: pair[0])
