@@ -29,6 +29,7 @@ test-splices: install ## cut out and splice back every phase of enc4 (minutes)
 	$(BIN)/python test/splice/every_phase.py
 
 benchmarks: install ## run the benchmarks that need no GPU
+	$(BIN)/python benchmarks/compile_time.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/emulator.py
 

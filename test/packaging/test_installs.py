@@ -5,6 +5,7 @@ They fetch the dependencies with pip. A missing Python is a skip, but a failure 
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,11 +17,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 MISH = ROOT / "test" / "kernels" / "ptx" / "tl_unnamed_mish.ptx"
-ENVIRONMENT = {
-    name: value
-    for name, value in os.environ.items()
-    if name not in ("PYTHONPATH", "VIRTUAL_ENV", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-}
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not re.match("PYTHON|VIRTUAL_ENV|GIT_", k)}
 
 
 def run(*command, cwd):
@@ -38,7 +35,7 @@ def find_python(version):
     selected = {**ENVIRONMENT, "PYENV_VERSION": version}
     for folder in [Path(sys.executable).parent, *os.get_exec_path()]:
         if python := shutil.which(f"python{version}", path=folder):
-            command = [python, "-c", "import ensurepip, sys; print(sys.executable)"]
+            command = [python, "-c", "import sys; print(sys.executable)"]
             done = subprocess.run(command, env=selected, capture_output=True, text=True)
             if done.returncode == 0:
                 return done.stdout.strip()
@@ -80,7 +77,9 @@ class Install:
         return run(self.folder / "venv" / "bin" / program, *arguments, cwd=self.folder)
 
     def add(self, *requirements):
-        self("pip", "install", "--no-compile", "--disable-pip-version-check", *requirements)
+        # Seeding each environment with a pip of its own, and compiling everything, is slow.
+        pip = [sys.executable, "-m", "pip", "--python", "venv", "--disable-pip-version-check"]
+        run(*pip, "install", "--no-compile", *requirements, cwd=self.folder)
 
     def idioms(self, path):
         (kernel,) = json.loads(self("xdsl-ptx", "report", path, "--format", "json"))["kernels"]
@@ -94,7 +93,7 @@ def installs(snapshot, wheel, tmp_path_factory):
     def install(way, version):
         if (way, version) not in made:
             python, new = find_python(version), Install(tmp_path_factory.mktemp(way))
-            run(python, "-m", "venv", "venv", cwd=new.folder)
+            run(python, "-m", "venv", "--without-pip", "venv", cwd=new.folder)
             new.add(wheel if way == "wheel" else f"git+{snapshot.as_uri()}")
             new("xdsl-ptx", "examples", "examples")
             made[way, version] = new
