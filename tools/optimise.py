@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..backends.ptx import emit
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
-from ..passes.retarget_wgmma import Decision, Numerics, Options, block_shape, retarget
+from ..passes.retarget_wgmma import Decision, Numerics, Options, Outcome, block_shape, retarget
 from ..runtime.compare import compare
 from ..runtime.launch_file import read_launch
 from .common import dimensions, load, write_atomically
@@ -38,8 +38,7 @@ class Optimised:
         return any(decision.retargeted for decision in self.decisions)
 
     def __str__(self) -> str:
-        lines = [f"G{number} {decision}" for number, decision in enumerate(self.decisions, 1)]
-        lines += [f"assumes: {assumption}" for assumption in self.assumptions]
+        lines = Outcome([*self.decisions], [*self.assumptions]).account()
         if self.prepared_bytes:
             lines.append(
                 f"prepare: pass both kernels a buffer of {self.prepared_bytes} bytes as one more,"

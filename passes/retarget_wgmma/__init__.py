@@ -7,9 +7,11 @@
     transposition           turns a product round where the warps share A instead
     staging, plan, planner  lay B out in shared memory, stage by stage
     pipeline, feeds         emit the copies and multiplies, overlapped
+    contraction             keeps the products that ptxas fuses with sums the same
     rolling                 rolls repeated stages up into a loop
 """
 
+import sys
 from dataclasses import dataclass
 from typing import Literal
 
@@ -44,6 +46,8 @@ class RetargetWgmmaPass(ModulePass):
     shared_bytes: int | None = None
     force: bool = False
     prepare: bool = False
+    explain: bool = False
+    """Print what became of each GEMM to standard error."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with without_traceback():
@@ -51,4 +55,6 @@ class RetargetWgmmaPass(ModulePass):
             options = Options(block, self.numerics, self.shared_bytes, self.force, self.prepare)
             for function in ptx.functions_in(op):
                 if function.is_entry:
-                    retarget(function, options)
+                    outcome = retarget(function, options)
+                    if self.explain:
+                        print(f"{function.symbol}:", *outcome.account(), sep="\n", file=sys.stderr)

@@ -15,6 +15,8 @@ from .resources import Reservation
 from .staging import Stage
 from .threads import ThreadValues
 
+_TRY_WAIT = "mbarrier.try_wait.parity.shared.b64"
+
 
 class Feed:
     """
@@ -103,9 +105,6 @@ class BulkFeed(Feed):
     def publish(self, stage: Stage, state: list[SSAValue]) -> None:
         self.build.value(_TRY_WAIT, 1, self._mbarrier, state[2])
         self.synchronise()
-
-
-_TRY_WAIT = "mbarrier.try_wait.parity.shared.b64"
 
 
 def spin_on_waits(function: ptx.FuncOp, mbarriers: set[str]) -> None:

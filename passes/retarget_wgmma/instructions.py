@@ -37,13 +37,6 @@ def repeat_with(
     return build.emit(op.mnemonic, *args, guard=rename(op.guard), when=bool(op.form.guard), old=old)
 
 
-def may_fuse(op: Operation | None) -> bool:
-    """Whether this is a product that ptxas is free to contract with a sum."""
-    if not isinstance(op, ptx.InstructionOp) or op.opcode != "mul":
-        return False
-    return ptx.is_float(op.types[-1]) and not {"rn", "rz", "rm", "rp"} & {*op.modifiers}
-
-
 def widen(build: ptx.Builder, word: ptx.Operand, element: str) -> list[SSAValue]:
     """Four fp8 values as two pairs of f16."""
     halves = build.values("mov.b32", 16, 2, word)

@@ -24,9 +24,6 @@ class Options:
     """Rewrite whatever is legal, even where it would not pay."""
     prepare: bool = False
     """Add a kernel that lays the weights out once, and a parameter for where it puts them."""
-    pin: int = 1
-    regenerate: bool = True
-    stage_bytes: int = 20480
 
 
 def block_shape(sizes: int | Sequence[int]) -> Shape:
@@ -73,3 +70,7 @@ class Outcome:
     @property
     def changed(self) -> bool:
         return any(decision.retargeted for decision in self.decisions)
+
+    def account(self) -> list[str]:
+        lines = [f"G{number} {decision}" for number, decision in enumerate(self.decisions, 1)]
+        return lines + [f"assumes: {assumption}" for assumption in self.assumptions]

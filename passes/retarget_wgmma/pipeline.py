@@ -20,6 +20,8 @@ from .instructions import as_register, is_zero, widen
 from .panels import Chain
 from .plan import Plan, Round
 
+_EARLY_SEEDS = 24
+
 
 class _Reordering:
     """Hands a stretch's ops to a builder, each after what it depends on."""
@@ -83,6 +85,7 @@ class Pipeline:
         self.feed = make_feed()
         self.build = self.feed.build
         self.order = _Reordering(plan, self.build, self._wait_for)
+        self.rounds = {stage: list(plan.rounds(stage)) for stage in plan.stages}
         self.flights: deque[_Flight] = deque()
         self._sums: dict[Operation, Sequence[ptx.Operand]] = {}
         """The accumulator of each chain, under its first multiply."""
@@ -92,7 +95,7 @@ class Pipeline:
     def rewrite(self) -> list[Operation]:
         """Returns the barriers between the stages."""
         plan, feed, order, stretch = self.plan, self.feed, self.order, self.plan.stretch
-        rounds = {stage: list(plan.rounds(stage)) for stage in plan.stages}
+        rounds = self.rounds
         # While a round runs, the warp does what comes before the next one in the original.
         horizons = [round.last_position(stretch) for ours in rounds.values() for round in ours]
         ahead = iter([*horizons[1:], horizons[-1]])
@@ -107,7 +110,9 @@ class Pipeline:
 
         for stage, following in zip_longest(plan.stages, plan.stages[1:]):
             slot, resolve = feed.slot(state[0]), order.resolve
-            if following is None and plan.looks_ahead:
+            if following is not None:
+                self._load_seeds(rounds[following])
+            elif plan.looks_ahead:
                 following = plan.stages[0]
                 resolve = trips.in_next_trip(self.build, {*stretch.ops}, stretch.block, resolve)
             state = feed.advance(state)
@@ -144,12 +149,23 @@ class Pipeline:
         preheader.add_ops([*feed.build.ops, ptx.BraOp.to((loop, [*preheader.args, *state]))])
         return [loop.insert_arg(value.type, len(loop.args)) for value in state]
 
-    def _pin(self, round: Round, level: int) -> None:
+    def _load_seeds(self, rounds: list[Round]) -> None:
+        """A bias that starts an accumulator is loaded a stage early, or its wgmma would wait."""
+        starting = (round for round in rounds if not round.tile.widened and not round.steps[0])
+        seeds = {x: None for round in starting for chain in round.chains for x in chain[0].c}
+        makers = [(x, x.op) for x in seeds if isinstance(x, OpResult)]
+        loaded = [
+            x for x, op in makers if isinstance(op, ptx.LdOp) and op not in self.plan.stretch.late
+        ]
+        if len(loaded) <= _EARLY_SEEDS:
+            self.order.need(loaded)
+
+    def _pin(self, round: Round) -> None:
         """
-        ptxas moves nothing across `pmevent`. Left alone, it puts off adding the partial sums until
-        they spill, and then serialises every wgmma.
+        ptxas moves nothing across `pmevent`. Left alone, it undoes the overlap, and puts off adding
+        the partial sums until they spill, and then serialises every wgmma.
         """
-        if round.tile.widened and self.plan.options.pin & level:
+        if round.tile.widened and sum(map(len, self.rounds.values())) > 2:
             self.build.emit("pmevent", 0)
 
     def _descriptor(self, round: Round, slot: SSAValue, step: int, part: int = 0) -> SSAValue:
@@ -177,7 +193,7 @@ class Pipeline:
             [self._descriptor(round, slot, step, part) for part in range(round.tile.parts)]
             for step in round.steps
         ]
-        self._pin(round, 1)
+        self._pin(round)
         build.emit("wgmma.fence.sync.aligned")
         results: list[Sequence[SSAValue]] = []
         for a_parts, b_parts in zip(parts, descriptors, strict=True):
@@ -187,7 +203,7 @@ class Pipeline:
                 results.append(seeds)
                 seeds = None
         build.emit("wgmma.commit_group.sync.aligned")
-        self._pin(round, 2)
+        self._pin(round)
         if seeds is not None:
             self._sums.update(zip((c[0] for c in round.chains), round.split(seeds), strict=True))
         self.flights.append(_Flight(round, results))
@@ -233,7 +249,7 @@ class Pipeline:
     def _land(self, keep: int) -> None:
         """Waits until only the latest `keep` rounds are in flight."""
         if len(self.flights) > keep:
-            self._pin(self.flights[0].round, 4)
+            self._pin(self.flights[0].round)
             self.build.emit("wgmma.wait_group.sync.aligned", keep)
         while len(self.flights) > keep:
             flight = self.flights.popleft()
@@ -252,10 +268,10 @@ class Pipeline:
                     self.order.left.difference_update(chain)
 
     def _replace(self, old: SSAValue, new: SSAValue) -> None:
-        users = [use.operation for use in old.uses]
-        halved = any(isinstance(op, ptx.MovOp) and len(op.results) > 1 for op in users)
-        if halved and isinstance(new.owner, ptx.WgmmaOp) and new.owner.types[0] == "f16":
-            # ptxas serialises every wgmma if halves of one accumulator find their way into another.
+        tied = isinstance(new.owner, ptx.WgmmaOp) and new.owner.types[0] == "f16"
+        if tied and any(_shuffles_halves(use.operation) for use in old.uses):
+            # ptxas 13.0 follows such halves into the next accumulator, and then serialises every
+            # wgmma, or drops some. It does not see through this sum.
             minus_zeros = self.build.value("mov.b32", 32, 0x80008000)
             new = self.build.value("add.rn.f16x2", 32, new, minus_zeros)
         old.name_hint = None
@@ -267,3 +283,8 @@ def _is_one_accumulator(seeds: Sequence[ptx.Operand]) -> bool:
     first = seeds[0].op if isinstance(seeds[0], OpResult) else None
     whole = isinstance(first, ptx.WgmmaOp) and tuple(first.results) == tuple(seeds)
     return whole and all(isinstance(x, SSAValue) and x.has_one_use() for x in seeds)
+
+
+def _shuffles_halves(op: Operation) -> bool:
+    unpacks = isinstance(op, ptx.MovOp) and len(op.results) > 1
+    return unpacks or op.name in ("ptx.movmatrix", "ptx.prmt")

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .options import Options
 from .panels import Chain, Panel, evenly
 from .resources import SLOT_ALIGNMENT
 from .staging import Stage, Tile
@@ -60,7 +59,6 @@ class Plan:
     stages: list[Stage]
     looks_ahead: bool
     """Whether the stretch is a loop in which each trip fetches the first stage of the next."""
-    options: Options
     partial_registers: int
     """How many may hold the partial sums of widened tiles."""
 

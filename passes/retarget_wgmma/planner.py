@@ -101,7 +101,7 @@ class Planner:
 
         teams, loop = agreement.teams, self.addresses.flow.loop_of(stretch.block)
         room = self.resources.room_for(teams) // 2 // SLOT_ALIGNMENT * SLOT_ALIGNMENT
-        most_bytes = min(room, self.options.stage_bytes)
+        most_bytes = min(room, _STAGE_BYTES)
         tiles = [tile for panel in panels for tile in self._tiles(panel, most_bytes)]
         if loop is None and sum(tile.size + SLOT_ALIGNMENT for tile in tiles) <= 2 * most_bytes:
             most_bytes *= 2  # One stage takes the room of both slots.
@@ -122,7 +122,6 @@ class Planner:
             panels,
             stages,
             looks_ahead,
-            self.options,
             profit.partial_registers(threads),
         )
         repeats = loop is not None and (not looks_ahead or loop.parent is not None)

@@ -15,6 +15,7 @@ from ...dialects.bulk import collector_paused
 from ..lower_tiles import lower_function
 from ..recognise_phases import raise_function
 from .companion import Share, make_companion, share_out
+from .contraction import bring_together, keep_apart
 from .decisions import assumptions, decide, describe
 from .feeds import BulkFeed, Feed, spin_on_waits
 from .flatten import flatten_branches
@@ -78,6 +79,8 @@ def _check_kernel(function: ptx.FuncOp, block: Shape) -> None:
     if int("".join(filter(str.isdecimal, target)) or 0) > 90:
         raise Refusal(f"the kernel is for {target}, which has no wgmma")
     for op in function.operations():
+        if op.dialect_name() != "ptx":
+            raise Refusal(f"the effects of '{op.name}' are unknown")
         if isinstance(op, ptx.WgmmaOp):
             raise Refusal("the kernel uses wgmma already")
         if isinstance(op, ptx.InstructionOp) and op.effects == ptx.Effect.ANY:
@@ -91,7 +94,8 @@ def _tidy(function: ptx.FuncOp) -> None:
 
 def _rewrite(function: ptx.FuncOp, options: Options, transposing: bool) -> Outcome | None:
     """None if a product was transposed and then could not be retargeted after all."""
-    if options.regenerate and outgrows_instruction_cache(function):
+    keep_apart(function)
+    if outgrows_instruction_cache(function):
         # Regenerated epilogues are shorter. In a small kernel that gains nothing.
         raise_function(function, options.block)
         lower_function(function)
@@ -139,6 +143,8 @@ def _apply(planner: Planner, plans: list[Plan], shares: dict[Plan, Share]) -> No
             feed = partial(BulkFeed, *common, shares[plan], mbarriers[plan])
         barriers.append(Pipeline(plan, feed).rewrite())
     resources.declare(block)
+    remove_unused(function)
+    bring_together(function)
     remove_unused(function)
     for cuts in barriers:
         roll_up(cuts)

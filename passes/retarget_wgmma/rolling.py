@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ...dialects import ptx
-from .instructions import fresh_args, may_fuse, repeat_with
+from .instructions import fresh_args, repeat_with
 
 _LONGEST_PERIOD = 6
 _LEAST_SAVING = 500
@@ -131,7 +131,7 @@ def _step(before: Body, after: Body) -> _Step | None:
                 fits = old is before[source[1]].results[new.index]
             else:
                 fits = initial.setdefault(new, old) is old and old.owner not in makers
-                fits = fits and not may_fuse(new.op) and new.type != ptx.CARRY
+                fits = fits and new.type != ptx.CARRY
             if not fits:
                 return None
             sources.append(source)

@@ -110,14 +110,6 @@ class Sources:
         self.stretch = stretch
         self.memory = memory
         self._loaded: dict[Operation, bool] = {}
-        self._late: set[Operation] = set()
-        """What can be worked out only after a multiply or a write of the stretch."""
-        for op in stretch.ops:
-            own = isinstance(op, ptx.MatrixOp) or (
-                isinstance(op, ptx.InstructionOp) and _writes(op)
-            )
-            if own or not self._late.isdisjoint(stretch.predecessors(op)):
-                self._late.add(op)
 
     def recipe(self, fragment: Sequence[ptx.Operand], agreement: Agreement) -> Recipe:
         recipe = Recipe()
@@ -132,7 +124,7 @@ class Sources:
             if (write := self.memory.writer_between(load, self.stretch)) is not None:
                 raise Refusal(f"line {write.op.line} may write B meanwhile")
         needed = (*recipe.given, *(address.base for address in addresses))
-        if any(isinstance(x, OpResult) and x.op in self._late for x in needed):
+        if any(isinstance(x, OpResult) and x.op in self.stretch.late for x in needed):
             raise Refusal("B's address depends on an earlier multiply or store")
         return recipe
 

@@ -28,6 +28,16 @@ class Stretch:
     def multiplies(self) -> list[ptx.MmaOp]:
         return [op for op in self.ops if isinstance(op, ptx.MmaOp)]
 
+    @cached_property
+    def late(self) -> set[Operation]:
+        """The multiplies and writes, and all that has to follow one."""
+        late: set[Operation] = set()
+        for op in self.ops:
+            writes = isinstance(op, ptx.InstructionOp) and ptx.Effect.WRITE in op.effects
+            if writes or isinstance(op, ptx.MatrixOp) or not late.isdisjoint(self.predecessors(op)):
+                late.add(op)
+        return late
+
     @property
     def is_whole_block(self) -> bool:
         return not any(map(_is_boundary, list(self.block.ops)[:-1]))

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from .gemm_kernels import LAYOUTS, Gemm
-
 from xdsl_ptx import emit, launch, lift
 from xdsl_ptx.runtime.compare import compare
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.tools.optimise import optimise
+
+from .gemm_kernels import LAYOUTS, Gemm
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TYPES = [
@@ -65,8 +65,8 @@ def random_gemm(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(len(TYPES) * len(LAYOUTS)))
-def test_every_type_and_layout_keeps_its_bits(seed):
+@pytest.mark.parametrize("seed", range(21))
+def test_all_types_and_layouts_keep_their_bits(seed):
     check_exact(random_gemm(seed))
 
 

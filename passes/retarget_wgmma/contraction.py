@@ -1,0 +1,94 @@
+"""
+Keeps ptxas's choice of which products to fuse with sums, since an fma rounds differently.
+
+It fuses a `mul` without a rounding modifier if only such sums use it, and all of them lie in its
+basic block. For ptxas a guarded instruction, `membar` and `pmevent` also end a block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ...analyses.control_flow import ControlFlow, terminator
+from ...dialects import ptx
+from .instructions import repeat
+
+
+def _is_unrounded(op: Operation, *opcodes: str) -> bool:
+    if not isinstance(op, ptx.InstructionOp) or op.opcode not in opcodes or not op.types:
+        return False
+    return ptx.is_float(op.types[-1]) and not {"rn", "rz", "rm", "rp"} & {*op.modifiers}
+
+
+def may_fuse(op: Operation) -> bool:
+    return _is_unrounded(op, "mul") and isinstance(op, ptx.InstructionOp) and op.guard is None
+
+
+def _passes_on(op: Operation) -> bool:
+    return isinstance(op, ptx.InstructionOp) and op.opcode in ("mov", "neg") and op.guard is None
+
+
+def _consumers(op: Operation) -> Iterator[Operation]:
+    for user in (use.operation for result in op.results for use in result.uses):
+        yield from _consumers(user) if _passes_on(user) else (user,)
+
+
+def _ends_block(op: ptx.InstructionOp) -> bool:
+    fence = op.opcode == "membar" or (op.opcode == "fence" and "proxy" not in op.modifiers)
+    return op.guard is not None or fence or op.opcode == "pmevent"
+
+
+def _number_blocks(
+    function: ptx.FuncOp, is_end: Callable[[ptx.InstructionOp], bool]
+) -> dict[Operation, int]:
+    flow, numbers, count = ControlFlow(function), dict[Operation, int](), 0
+    for block in flow.order:
+        before = [terminator(x) for x in flow.predecessors(block)]
+        count += 1
+        number = numbers[before[0]] if len(before) == 1 == len(before[0].successors) else count
+        for op in block.ops:
+            if isinstance(op, ptx.InstructionOp) and is_end(op):
+                numbers[op], number, count = count + 1, count + 2, count + 2
+            else:
+                numbers[op] = number
+    return numbers
+
+
+def keep_apart(function: ptx.FuncOp) -> None:
+    """Before a rewrite: products that are out of their sums' reach get a rounding modifier."""
+    numbers = _number_blocks(function, _ends_block)
+    for op in list(filter(may_fuse, numbers)):
+        sums = [user for user in _consumers(op) if _is_unrounded(user, "add", "sub")]
+        if any(numbers.get(user, numbers[op]) != numbers[op] for user in sums):
+            assert isinstance(op, ptx.InstructionOp)
+            mnemonic = ".".join(("mul", "rn", *op.modifiers))
+            op.properties["form"] = replace(op.form, mnemonic=mnemonic).attribute
+
+
+def bring_together(function: ptx.FuncOp) -> None:
+    """After it: the other products are repeated just before any sum that they are parted from."""
+    # Blocks are yet to be cut at barriers and waits.
+    numbers = _number_blocks(function, lambda op: _ends_block(op) or ptx.Effect.ORDER in op.effects)
+    parted: dict[Operation, None] = {}
+    fused: set[Operation] = set()
+    for op in filter(may_fuse, numbers):
+        sums = list(_consumers(op))
+        if all(_is_unrounded(user, "add", "sub") for user in sums):
+            fused.add(op)
+            parted.update((user, None) for user in sums if numbers.get(user) != numbers[op])
+
+    def renewed(value: SSAValue, build: ptx.Builder) -> SSAValue:
+        if not isinstance(value, OpResult) or not (value.op in fused or _passes_on(value.op)):
+            return value
+        operands = [x if value.op in fused else renewed(x, build) for x in value.op.operands]
+        same = value.op not in fused and operands == list(value.op.operands)
+        return value if same else repeat(build, value.op, operands).results[value.index]
+
+    for op in parted:
+        assert op.parent is not None
+        build = ptx.Builder()
+        op.operands = [renewed(x, build) for x in op.operands]
+        op.parent.insert_ops_before(build.ops, op)
