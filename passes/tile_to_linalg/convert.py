@@ -6,39 +6,37 @@ from dataclasses import dataclass
 from itertools import count
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import SymbolOpInterface
+from xdsl.utils.hints import isa
 
 from ...analyses.addresses import Addresses
 from ...analyses.cuts import Selection
-from ...analyses.phases import find_phases
 from ...dialects import ptx, tile
 from ...dialects.bulk import collector_paused
 from ...dialects.diagnostics import PtxError, source_file, without_traceback
-from ..recognise_phases import raise_function
 from .function import Export, export_region
 from .regions import find_regions
 
 
 def _statements_of_phases(function: ptx.FuncOp, selection: Selection) -> tuple[int, float]:
-    if any(isinstance(op, tile.TileOp) for op in function.operations()):
-        raise PtxError(
-            "a raised kernel no longer has its phases: leave out recognise-phases, or choose"
-            " statements or lines",
-            source_file(function),
-        )
-    phases = find_phases(function)
-    if selection.last > len(phases):
-        message = f"cannot export {selection}: '{function.symbol}' has {len(phases)} phases"
+    """A product belongs to the phase of its first multiply."""
+    starts = sorted(
+        (ptx.position(op).statement, phase.value.data)
+        for op in function.operations()
+        if isinstance(op, tile.ProductOp) and isa(phase := op.attributes.get("phase"), IntegerAttr)
+    )
+    chosen = [start for start, phase in starts if selection.first <= phase <= selection.last]
+    if not chosen:
+        numbers = ", ".join(map(str, dict.fromkeys(phase for _, phase in starts)))
+        found = f"they begin in phases {numbers}" if starts else "it has none"
+        message = f"no raised GEMM of '{function.symbol}' begins in {selection}: {found}"
         raise PtxError(message, source_file(function))
-    first, last = phases[selection.first - 1], phases[selection.last - 1]
-    if not selection.epilogue:
-        return first.first.statement, last.last.statement
-    following = phases[selection.last :]
-    return first.first.statement, following[0].first.statement - 1 if following else math.inf
+    following = min((start for start, _ in starts if start > chosen[-1]), default=math.inf)
+    return chosen[0], following - 1 if selection.epilogue else chosen[-1]
 
 
 def _range(function: ptx.FuncOp, selection: Selection | None) -> Callable[[Operation], bool]:
@@ -55,10 +53,10 @@ def _range(function: ptx.FuncOp, selection: Selection | None) -> Callable[[Opera
 def export_function(
     function: ptx.FuncOp, selection: Selection | None, taken: set[str]
 ) -> list[Export]:
-    """Raises the function if it is not raised yet. The names of the exports join those `taken`."""
-    in_range = _range(function, selection)
-    raise_function(function)
-    regions = find_regions(function, in_range)
+    """The names of the exports join those `taken`."""
+    regions = find_regions(function, _range(function, selection))
+    if not regions:
+        return []
     stem = f"{function.symbol}_{selection.identifier}" if selection else function.symbol
 
     def names() -> Iterator[str]:
@@ -106,8 +104,8 @@ class ConvertTileToLinalgPass(ModulePass):
             taken = {name for module in modules for name in _symbols_beside(module)}
             exports = {f: export_function(f, selection, taken) for f in functions}
             if not any(exports.values()):
-                place = f"in {selection}" if selection else "in this input"
-                message = f"nothing to export: no arithmetic is recognised {place}"
+                place = f"in {selection}" if selection else "here; has recognise-phases run?"
+                message = f"nothing to export: there is no raised arithmetic {place}"
                 raise PtxError(message, source_file(modules[0]))
             for function, found in exports.items():
                 made = [export.function for export in found]

@@ -23,8 +23,8 @@ from ...analyses.addresses import Addresses
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW, Digit, Layout, bits_of, fit_digits
 from .regions import cast_from, ungrouped
-from .scalars import NotExportable, Scalar, scalar_type
-from .tensors import Indices, Operand, Shape, Tensors, element_of
+from .scalars import NotExportable, Scalar, element_of, scalar_type
+from .tensors import Indices, Operand, Shape, Tensors
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,8 @@ from .elements import Elements, Frame, Held, Port
 from .products import export_product
 from .reductions import export_reduction
 from .regions import Computing, Region, origins
-from .scalars import NotExportable, Scalar, Scalars, scalar_type
-from .tensors import Operand, element_of
+from .scalars import NotExportable, Scalar, Scalars, element_of, scalar_type
+from .tensors import Operand
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from ...dialects import tile
 from ...dialects.fragments import Role
 from ...dialects.tile import SharedType
 from .elements import Elements, Frame, Held
-from .scalars import NotExportable, Scalars, scalar_type
-from .tensors import Indices, Operand, element_of, shape_of, whole
+from .scalars import NotExportable, Scalars, element_of, scalar_type
+from .tensors import Indices, Operand, shape_of, whole
 
 
 def export_product(elements: Elements, op: tile.ProductOp) -> None:
@@ -23,8 +23,8 @@ def export_product(elements: Elements, op: tile.ProductOp) -> None:
     wide = builtin.f32 if result == builtin.f16 else result
 
     factors: dict[Role, SSAValue] = {"a": op.a, "b": op.b}
-    tiles = {role: elements.of(value) for role, value in factors.items() if tile.is_tile(value)}
-    frames = {role: elements.frame(tile.layout_of(factors[role])) for role in tiles}
+    tiles: dict[Role, Held] = {r: elements.of(x) for r, x in factors.items() if tile.is_tile(x)}
+    frames: dict[Role, Frame] = {r: elements.frame(tile.layout_of(factors[r])) for r in tiles}
     if len(tiles) == 2 and not op.product.data.cells:
         frames = _with_plain_k(tiles, frames)
     matrices: list[SSAValue] = []

@@ -9,6 +9,8 @@ from xdsl.dialects import arith, builtin
 from xdsl.dialects import math as math_dialect
 from xdsl.dialects.builtin import AnyFloat, FloatAttr, IntegerAttr, IntegerType
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.hints import isa
+from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.ptx import TYPE_BITS
 from ...dialects.tile.formula import Constant, Formula, Input, Operator, Step, operator
@@ -101,9 +103,11 @@ def scalar_type(element: str) -> Scalar:
     return IntegerType(TYPE_BITS[element])
 
 
-def _type_of(value: SSAValue) -> Scalar:
-    assert isinstance(value.type, Scalar)
-    return value.type
+def element_of(value: SSAValue) -> Scalar:
+    """The type of a scalar, or of a tensor's elements."""
+    kind = get_element_type_or_self(value.type)
+    assert isa(kind, Scalar)
+    return kind
 
 
 class Scalars:
@@ -136,7 +140,7 @@ class Scalars:
 
     def read_as(self, value: SSAValue, kind: Scalar) -> SSAValue:
         """The same bits; the low ones, of an integer in a wider register."""
-        if _type_of(value).bitwidth > kind.bitwidth:
+        if element_of(value).bitwidth > kind.bitwidth:
             value = self.add(arith.TruncIOp(value, IntegerType(kind.bitwidth)))
         return value if value.type == kind else self.add(arith.BitcastOp(value, kind))
 
@@ -144,7 +148,7 @@ class Scalars:
         """A float as the nearest of another type, or an integer at another width."""
         if value.type == kind:
             return value
-        have = _type_of(value).bitwidth
+        have = element_of(value).bitwidth
         if isinstance(kind, IntegerType):
             extend = arith.ExtSIOp if signed else arith.ExtUIOp
             return self.add((extend if have < kind.bitwidth else arith.TruncIOp)(value, kind))
@@ -187,7 +191,7 @@ class Scalars:
             value = self._integer(kind, modifiers, args)
         if value is None or modifiers:
             raise NotExportable(f"'{step.mnemonic}' has no equivalent in arith and math")
-        if _type_of(value).bitwidth < step.width:
+        if element_of(value).bitwidth < step.width:
             return self.resized(value, IntegerType(step.width), kind.result[0] == "s")
         return value
 
@@ -206,8 +210,8 @@ class Scalars:
                 sizes = [self.add(math_dialect.AbsFOp(arg)) for arg in args]
             value = reduce(lambda a, b: self.add(build(a, b)), sizes)
             if _take(modifiers, "xorsign"):
-                bits = (self.read_as(arg, IntegerType(result.bitwidth)) for arg in args)
-                sign = self.read_as(self.add(arith.XOrIOp(*bits)), result)
+                a, b = (self.read_as(arg, IntegerType(result.bitwidth)) for arg in args)
+                sign = self.read_as(self.add(arith.XOrIOp(a, b)), result)
                 value = self.add(math_dialect.CopySignOp(value, sign))
             return value
         if modifiers & _DIRECTED:
@@ -216,7 +220,7 @@ class Scalars:
         return self._rounded(self._limited(value, modifiers), result, modifiers)
 
     def _limited(self, value: SSAValue, modifiers: set[str]) -> SSAValue:
-        kind = _type_of(value)
+        kind = element_of(value)
         if _take(modifiers, "relu"):
             value = self.add(arith.MaximumfOp(value, self.number(0, kind)))
         if _take(modifiers, "sat"):
@@ -225,16 +229,16 @@ class Scalars:
         return value
 
     def _clamped(self, value: SSAValue, low: float, high: float) -> SSAValue:
-        value = self.add(arith.MaximumfOp(value, self.number(low, _type_of(value))))
-        return self.add(arith.MinimumfOp(value, self.number(high, _type_of(value))))
+        value = self.add(arith.MaximumfOp(value, self.number(low, element_of(value))))
+        return self.add(arith.MinimumfOp(value, self.number(high, element_of(value))))
 
     def _rounded(self, wide: SSAValue, kind: AnyFloat, modifiers: set[str]) -> SSAValue:
         """A directed rounding is the nearest number, moved by one if that is on the wrong side."""
         nearest = self.resized(wide, kind)
-        if kind.bitwidth >= _type_of(wide).bitwidth or not (mode := _take(modifiers, *_DIRECTED)):
+        if kind.bitwidth >= element_of(wide).bitwidth or not (mode := _take(modifiers, *_DIRECTED)):
             return nearest
         integer = IntegerType(kind.bitwidth)
-        bits, back = self.read_as(nearest, integer), self.resized(nearest, _type_of(wide))
+        bits, back = self.read_as(nearest, integer), self.resized(nearest, element_of(wide))
         inward, outward = self.number(-1, integer), self.number(1, integer)
         if mode == "rz":
             sizes = [self.add(math_dialect.AbsFOp(value)) for value in (back, wide)]
@@ -325,7 +329,7 @@ class Scalars:
 
     def _shifted(self, value: SSAValue, amount: SSAValue, left: bool, signed: bool) -> SSAValue:
         """PTX shifts everything out, where `arith` leaves the result undefined."""
-        kind = _type_of(value)
+        kind = element_of(value)
         most = self.number(kind.bitwidth - 1, builtin.i32)
         build = arith.ShLIOp if left else arith.ShRSIOp if signed else arith.ShRUIOp
         value = self.add(build(value, self.resized(self.add(arith.MinUIOp(amount, most)), kind)))
@@ -337,7 +341,7 @@ class Scalars:
         _, shift, mask = step.args
         if not isinstance(shift, Constant) or not isinstance(mask, Constant):
             return None
-        kind, right = _type_of(args[0]), shift.bits >> 31
+        kind, right = element_of(args[0]), shift.bits >> 31
         amount = self.number((1 << 32) - shift.bits if right else shift.bits, kind)
         moved = self.add((arith.ShRUIOp if right else arith.ShLIOp)(args[0], amount))
         return self.add(arith.AndIOp(moved, self.number(mask.bits, kind)))

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
-from operator import mul
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +16,7 @@ from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.utils.hints import isa
 
 from ...dialects.layout import fit_digits
-from .scalars import Scalar, Scalars
+from .scalars import Scalar, Scalars, element_of
 
 Indices: TypeAlias = NDArray[np.int64]
 """Positions in a tensor, counted in row-major order."""
@@ -34,12 +33,6 @@ class Operand(NamedTuple):
 
 def shape_of(value: SSAValue) -> Shape:
     return value.type.get_shape() if isa(value.type, TensorType) else ()
-
-
-def element_of(value: SSAValue) -> Scalar:
-    kind = value.type.element_type if isa(value.type, TensorType) else value.type
-    assert isinstance(kind, Scalar)
-    return kind
 
 
 def whole(value: SSAValue) -> Operand:
@@ -220,8 +213,8 @@ def _digits(offsets: Indices) -> list[tuple[int, int]] | None:
 
 def _groups(coarse: Shape, fine: Shape) -> ArrayAttr[ArrayAttr[IntegerAttr]] | None:
     """The axes of `fine` that make up each axis of `coarse`, if it is so divided."""
-    products, ends = list(accumulate(fine, mul)), [0]
-    for product in accumulate(coarse, mul):
+    products, ends = [math.prod(fine[: n + 1]) for n in range(len(fine))], [0]
+    for product in (math.prod(coarse[: n + 1]) for n in range(len(coarse))):
         if product not in products[ends[-1] :]:
             return None
         ends.append(products.index(product, ends[-1]) + 1)

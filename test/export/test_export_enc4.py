@@ -10,8 +10,8 @@ import pytest
 import xdsl_ptx
 from xdsl.context import Context
 from xdsl.dialects.func import FuncOp
+from xdsl_ptx import ConvertTileToLinalgPass, RecognisePhasesPass
 from xdsl_ptx.dialects import ptx
-from xdsl_ptx.passes.tile_to_linalg import ConvertTileToLinalgPass
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.runtime.runner import Runner
 from xdsl_ptx.runtime.taps import Tap, steps_in_phases
@@ -44,8 +44,15 @@ def taps(enc4, launch):
     return {number: tap.matrices(steps) for number, (steps,) in phases.items()}
 
 
-def exported(enc4, phases: str, mlir) -> FuncOp:
+@pytest.fixture(scope="module")
+def raised(enc4):
     module = enc4.clone()
+    RecognisePhasesPass().apply(Context(), module)
+    return module
+
+
+def exported(raised, phases: str, mlir) -> FuncOp:
+    module = raised.clone()
     ConvertTileToLinalgPass(phases=phases).apply(Context(), module)
     module.verify()
     assert {op.dialect_name() for op in module.body.walk()} == {
@@ -62,8 +69,8 @@ def check(name: str, actual, expected: np.ndarray) -> None:
     assert error < TOLERANCE[name]
 
 
-def test_attention(enc4, taps, mlir):
-    function = exported(enc4, "1-12", mlir)
+def test_attention(raised, taps, mlir):
+    function = exported(raised, "1-12", mlir)
     arguments = []
     for keys in range(1, 11, 2):
         arguments += [taps[keys].a, taps[keys].b, taps[keys + 1].b]
@@ -77,9 +84,9 @@ def test_attention(enc4, taps, mlir):
     assert not names["tensor.expand_shape"]
 
 
-def test_mlp(enc4, launch, taps, mlir):
+def test_mlp(raised, launch, taps, mlir):
     """Its weights are the plain matrices of the NumPy model, not those that the lanes hold."""
-    function = exported(enc4, "21-60", mlir)
+    function = exported(raised, "21-60", mlir)
     weights, parameters = MODEL["Weights"](launch.instantiate()[1]["weights"]), []
     for chunk in [222144] + [232768 + 10304 * n for n in range(19)]:
         parameters += [weights.matrix(chunk, 160, 32), weights.vector(chunk + 5120, 32)]
@@ -92,3 +99,9 @@ def test_mlp(enc4, launch, taps, mlir):
 
     names = Counter(op.name for op in function.body.ops)
     assert (names["linalg.matmul"], names["linalg.transpose"]) == (40, 0)
+
+
+def test_the_whole_kernel_is_accepted(raised, mlir):
+    module = raised.clone()
+    ConvertTileToLinalgPass().apply(Context(), module)
+    assert mlir.tool("mlir-opt", str(module)).count("linalg.matmul") == 62

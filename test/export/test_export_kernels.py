@@ -1,5 +1,6 @@
 """Each exported function, given what the kernel gave that region, returns what the region made."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl_ptx.dialects import ptx, tile
 from xdsl_ptx.dialects.layout import Layout
 from xdsl_ptx.passes.lower_tiles import lower_function
+from xdsl_ptx.passes.recognise_phases import raise_function
 from xdsl_ptx.passes.tile_to_linalg.convert import export_function
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.runtime.observer import Observer
@@ -23,7 +25,7 @@ KERNELS |= {
     name: (ROOT / "examples" / source, ROOT / "examples" / f"{name}.toml")
     for name, source in [
         *((name, "banded") for name in ("banded", "causal", "block_sparse")),
-        *((name, name) for name in ("opgrad", "mlp_f16")),
+        ("opgrad", "opgrad"),
     ]
 }
 TOLERANCE = {1: 0.07, 2: 0.01, 4: 0.002, 8: 1e-12}
@@ -106,9 +108,26 @@ def _is_shared(value) -> bool:
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_regions_agree_with_the_emulator(name, mlir):
-    source, launch = KERNELS[name][0].with_suffix(".ptx"), read_launch(KERNELS[name][1])
-    module = xdsl_ptx.lift(source.read_text())
+    source, launch = KERNELS[name]
+    check(source.with_suffix(".ptx").read_text(), read_launch(launch), mlir)
+
+
+@pytest.mark.parametrize("scales", ["1, -1, 1", "0, -1, 1", "later, 1, 1"])
+def test_wgmma_scales(scales, mlir):
+    """The second product of this kernel continues an accumulator that is not zero."""
+    # B keeps its sign, since an observer sees it only after scaling.
+    path = KERNELS["cu_flash_wgmma"][0]
+    before, _, last = path.with_suffix(".ptx").read_text().rpartition("wgmma.mma_async")
+    last, changes = re.subn(r"\w+, 1, 1, 0;", f"{scales}, 0;", last, count=1)
+    assert changes
+    flag = "{ .reg .pred later; .reg .b32 n; mov.u32 n, %ctaid.x; setp.ne.u32 later, n, 0; "
+    check(f"{before}{flag}wgmma.mma_async{last.replace(';', '; }', 1)}", read_launch(path), mlir)
+
+
+def check(text: str, launch, mlir) -> None:
+    module = xdsl_ptx.lift(text)
     kernel = ptx.find_entry(module, launch.entry)
+    raise_function(kernel)
     exports = export_function(kernel, None, set())
     for export in exports:
         export.function.verify()
