@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -92,7 +93,7 @@ class _Described(NamedTuple):
 def _describe_file(entry: str | None, block: Shape | None, form: str, path: Path) -> _Described:
     source = read_text(path) if form == "html" and path.suffix != ".mlir" else None
     module = load(path) if source is None else lift(source, str(path))
-    kernels = describe_module(module, entry, block)
+    kernels = tuple(replace(k, file=str(path)) for k in describe_module(module, entry, block))
     if not kernels:
         print(f"{path}: note: there is no kernel or function to report", file=sys.stderr)
     return _Described(kernels, source if kernels else None)

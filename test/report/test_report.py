@@ -225,6 +225,12 @@ def test_the_python_call_equals_the_command_and_changes_nothing(command):
         report(module, block=(64, 64))
 
 
+def test_mlir_gives_the_report_of_its_ptx(command, tmp_path):
+    path = tmp_path / "k.mlir"
+    path.write_text(str(load(SMALL)))
+    assert command(path).split() == command(SMALL).replace(str(SMALL), str(path)).split()
+
+
 def test_a_folder_goes_on_past_a_bad_file(command, tmp_path):
     for name in ("a", "b"):
         (tmp_path / "in" / name).mkdir(parents=True)
