@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 from statistics import median
 
-from xdsl_ptx import emit, lift
+from xdsl_ptx import lift
 from xdsl_ptx.backends.cuda_header import RETURNS_SHARED
 from xdsl_ptx.runtime import cuda
 from xdsl_ptx.runtime.launch_file import read_launch
@@ -46,7 +46,7 @@ def build(folder: Path) -> None:
         "regenerated_21_60": Splice(phases="21-60", regenerate=True),
     }
     shared_bytes = {"original": 0, "raised_and_lowered": 0}
-    (folder / "original.ptx").write_text(emit(module))
+    (folder / "original.ptx").write_text(KERNEL.read_text())
     whole = folder / "raised_and_lowered.ptx"
     call("xdsl-opt", KERNEL, "-p", "recognise-phases,lower-tiles", "-t", "ptx", "-o", whole)
     for name, wanted in splices.items():
