@@ -14,6 +14,7 @@ from ...analyses.arithmetic import Derived
 from ...analyses.control_flow import incoming
 from ...analyses.expressions import Expression, Opaque, Term, Trip
 from ...dialects import ptx
+from .instructions import is_named_barrier
 from .threads import Teams
 
 _Claim: TypeAlias = tuple[Expression | Term | Block, bool]
@@ -40,6 +41,20 @@ class Agreement:
         assert op.parent is not None
         exits = self._exit_guards(takewhile(lambda other: other is not op, op.parent.ops))
         return self._prove((op.parent, False)) and all(map(self.in_all_threads, exits))
+
+    def kept_in_step(self, op: ptx.InstructionOp) -> bool:
+        """Whether no earlier barrier may hold some warps back until others have passed the op."""
+        addresses = self.addresses
+        assert op.parent is not None
+        blocks = {op.parent, *_blocks_before(addresses, op.parent)}
+        return all(
+            self.reach_together(barrier)
+            and self.in_all_threads(addresses.guard(barrier))
+            and self.in_all_threads(addresses.value(barrier.sources[0]))
+            for block in blocks
+            for barrier in block.ops
+            if is_named_barrier(barrier)
+        )
 
     def _prove(self, goal: _Claim) -> bool:
         """A claim that rests on itself round a loop holds by induction."""

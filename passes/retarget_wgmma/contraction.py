@@ -2,7 +2,8 @@
 Keeps ptxas's choice of which products to fuse with sums, since an fma rounds differently.
 
 It fuses a `mul` without a rounding modifier if only such sums use it, and all of them lie in its
-basic block. For ptxas a guarded instruction, `membar` and `pmevent` also end a block.
+basic block. For ptxas a guarded instruction, `membar` and `pmevent` also end a block. The sum
+with C that ends an emulated fp8 `mma.sync` counts too.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...analyses.control_flow import ControlFlow, terminator
 from ...dialects import ptx
-from .instructions import repeat
+from .instructions import FP8, repeat
 
 
 def _is_unrounded(op: Operation, *opcodes: str) -> bool:
@@ -31,9 +32,23 @@ def _passes_on(op: Operation) -> bool:
     return isinstance(op, ptx.InstructionOp) and op.opcode in ("mov", "neg") and op.guard is None
 
 
-def _consumers(op: Operation) -> Iterator[Operation]:
-    for user in (use.operation for result in op.results for use in result.uses):
-        yield from _consumers(user) if _passes_on(user) else (user,)
+def is_product(operand: ptx.Operand) -> bool:
+    if not isinstance(operand, OpResult):
+        return False
+    op = operand.op
+    return may_fuse(op) or (_passes_on(op) and any(map(is_product, op.operands)))
+
+
+def _consumers(op: Operation) -> Iterator[tuple[Operation, bool]]:
+    """Each, and whether it is a sum that could take the product in."""
+    for result in op.results:
+        for user in (use.operation for use in result.uses):
+            if _passes_on(user):
+                yield from _consumers(user)
+            elif isinstance(user, ptx.MmaOp) and user.multiply and user.multiply.a_type in FP8:
+                yield user, result in user.c
+            else:
+                yield user, _is_unrounded(user, "add", "sub")
 
 
 def _ends_block(op: ptx.InstructionOp) -> bool:
@@ -61,7 +76,7 @@ def keep_apart(function: ptx.FuncOp) -> None:
     """Before a rewrite: products that are out of their sums' reach get a rounding modifier."""
     numbers = _number_blocks(function, _ends_block)
     for op in list(filter(may_fuse, numbers)):
-        sums = [user for user in _consumers(op) if _is_unrounded(user, "add", "sub")]
+        sums = [user for user, is_sum in _consumers(op) if is_sum]
         if any(numbers.get(user, numbers[op]) != numbers[op] for user in sums):
             assert isinstance(op, ptx.InstructionOp)
             mnemonic = ".".join(("mul", "rn", *op.modifiers))
@@ -76,9 +91,9 @@ def bring_together(function: ptx.FuncOp) -> None:
     fused: set[Operation] = set()
     for op in filter(may_fuse, numbers):
         sums = list(_consumers(op))
-        if all(_is_unrounded(user, "add", "sub") for user in sums):
+        if all(is_sum for _, is_sum in sums):
             fused.add(op)
-            parted.update((user, None) for user in sums if numbers.get(user) != numbers[op])
+            parted.update((user, None) for user, _ in sums if numbers.get(user) != numbers[op])
 
     def renewed(value: SSAValue, build: ptx.Builder) -> SSAValue:
         if not isinstance(value, OpResult) or not (value.op in fused or _passes_on(value.op)):

@@ -18,8 +18,6 @@ from .stretches import Stretch
 _Item = TypeVar("_Item")
 Chain = list[ptx.MmaOp]
 
-FP8 = ("e4m3", "e5m2")
-
 _ROW_REGISTERS = 80
 _PANEL_REGISTERS = 128
 _SMALL_PANEL_REGISTERS = 32

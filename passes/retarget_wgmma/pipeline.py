@@ -75,7 +75,7 @@ class _Flight:
 
     round: Round
     results: list[Sequence[SSAValue]]
-    """Of each step, if they are partial sums; else of the last."""
+    """The partial sums of each step, if the tile is widened."""
 
 
 class Pipeline:
@@ -254,7 +254,8 @@ class Pipeline:
         while len(self.flights) > keep:
             flight = self.flights.popleft()
             round = flight.round
-            add = "add.rn.f16x2" if round.tile.panel.multiply.d_type == "f16" else "add.rn.f32"
+            # As in ptxas's own expansion, a product that makes C may be fused with this sum.
+            add = "add.f16x2" if round.tile.panel.multiply.d_type == "f16" else "add.f32"
             for partial in flight.results:
                 for chain, terms in zip(round.chains, round.split(partial), strict=True):
                     self._sums[chain[0]] = [

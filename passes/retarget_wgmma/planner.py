@@ -11,8 +11,9 @@ from ...analyses.addresses import Addresses
 from ...dialects import ptx
 from . import profit
 from .agreement import Agreement
+from .instructions import FP8
 from .options import Options, Refusal
-from .panels import FP8, Panel, evenly, find_panels
+from .panels import Panel, evenly, find_panels
 from .plan import INTEGERS, Plan
 from .resources import SLOT_ALIGNMENT, Resources
 from .sources import Memory, Recipe, Sources
@@ -77,12 +78,7 @@ class Planner:
                 if not all(map(agreement.lane_by_lane, op.b)):
                     sources.recipe(op.a, agreement)
                     chosen.add(op)
-        return [
-            panel
-            for panel in find_panels(stretch, chosen, fit=False)
-            if can_transpose(panel, stretch)
-            if self.options.force or profit.transposing_pays(panel, self.options.numerics)
-        ]
+        return [x for x in find_panels(stretch, chosen, fit=False) if can_transpose(x, stretch)]
 
     def _plan(self, stretch: Stretch, known_to_pay: Collection[ptx.MatrixOp]) -> Iterator[Plan]:
         sources = Sources(stretch, self.memory)
@@ -142,6 +138,8 @@ class Planner:
         found = [Agreement(self.addresses, teams) for teams in ways]
         if not (found := [agreement for agreement in found if agreement.reach_together(start)]):
             raise Refusal("the warps of a warpgroup may not reach it together")
+        if not (found := [agreement for agreement in found if agreement.kept_in_step(start)]):
+            raise Refusal("the warps of a warpgroup wait at different barriers before it")
         return found
 
     def _recipes(

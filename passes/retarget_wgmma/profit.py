@@ -1,5 +1,5 @@
 """
-Whether a legal rewrite would pay. docs/optimise.md has the measurements behind the limits.
+Whether a legal rewrite would pay. The limits come from timing GEMMs of many shapes on sm_90.
 
 Staging costs a copy and a barrier. It pays most where the original fetches B in small pieces, or
 unpacks it from fp8 in each warp; it pays least where each warp already uses one wide load often.
@@ -9,9 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xdsl.ir import SSAValue
+
 from ...dialects import ptx
+from .instructions import FP8
 from .options import Numerics, Refusal
-from .panels import FP8, Panel
+from .panels import Panel
 from .sources import Recipe
 
 
@@ -25,7 +28,7 @@ def check_panel(panel: Panel, recipe: Recipe, from_shared: bool, numerics: Numer
             raise Refusal("would not pay: B is in shared memory already, and would be copied")
         least = 16
     elif len(recipe.loads) > 1:
-        least = 2
+        least = 1 if panel.steps >= 8 else 2
     else:
         least = 4 if len(panel.rows) == 1 else 8
     if panel.columns < least:
@@ -43,7 +46,9 @@ def transposing_pays(panel: Panel, numerics: Numerics) -> bool:
     """The warps' rows become wgmma's columns, and each accumulator is transposed once or twice."""
     fp8 = panel.multiply.b_type in FP8
     rows = 2 if fp8 and numerics == "fast" else 4
-    return len(panel.rows) >= rows and panel.steps >= (4 if fp8 else 16) and len(panel.ops) >= 32
+    in_pieces = len({x.owner for x in panel.ops[0].a if isinstance(x, SSAValue)}) == 4
+    steps = 4 if fp8 or in_pieces else 16
+    return len(panel.rows) >= rows and panel.steps >= steps and len(panel.ops) >= 32
 
 
 def partial_registers(threads: int) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from ...analyses.expressions import Symbol
 from ...analyses.thread_block import Shape
 from ...dialects import ptx
+from .instructions import is_named_barrier
 from .options import Refusal
 from .sources import Memory
 from .threads import Teams
@@ -84,7 +85,7 @@ class Resources:
     def _barriers_in_use(self) -> set[int]:
         addresses, used = self.memory.addresses, {0}
         for op in self._instructions:
-            if op.opcode in ("bar", "barrier") and not {"warp", "cluster"} & {*op.modifiers}:
+            if is_named_barrier(op):
                 low, high = addresses.value(op.sources[0]).bounds
                 first, last = max(np.min(low), 0), min(np.max(high), _BARRIERS - 1)
                 used.update(range(int(first), int(last) + 1))

@@ -23,7 +23,7 @@ from .options import Options, Outcome, Refusal
 from .pipeline import Pipeline
 from .plan import Plan
 from .planner import Planner
-from .profit import outgrows_instruction_cache
+from .profit import outgrows_instruction_cache, transposing_pays
 from .resources import require_hopper
 from .rolling import roll_up
 from .tidy import remove_unused, share_values
@@ -105,9 +105,13 @@ def _rewrite(function: ptx.FuncOp, options: Options, transposing: bool) -> Outco
 
     planner = Planner(function, options)
     transposed: dict[ptx.MatrixOp, ptx.MatrixOp] = {}
+    too_small: list[ptx.MatrixOp] = []
     for stretch, panels in [(x, planner.transposable(x)) for x in planner.stretches if transposing]:
         for panel in panels:
-            transposed.update(transpose(panel, stretch))
+            if options.force or transposing_pays(panel, options.numerics):
+                transposed.update(transpose(panel, stretch))
+            else:
+                too_small += panel.ops
     if transposed:
         _tidy(function)
         planner = Planner(function, options)
@@ -118,8 +122,10 @@ def _rewrite(function: ptx.FuncOp, options: Options, transposing: bool) -> Outco
     if any(new not in done for new in transposed.values() if new.parent):
         return None
     done |= {old: f"transposed, {done[new]}" for old, new in transposed.items() if new in done}
+    unpaid = "would not pay: the warps share only A, and the transposed product is too small"
+    refusals = planner.refusals | dict.fromkeys(too_small, unpaid)
     otherwise = "only mma.sync is retargeted"
-    outcome = Outcome([decide(gemm, done, planner.refusals, otherwise) for gemm in gemms])
+    outcome = Outcome([decide(gemm, done, refusals, otherwise) for gemm in gemms])
     if plans:
         outcome.assumptions += assumptions(plans, planner.resources)
         outcome.prepared_bytes = max((share.end for share in shares.values()), default=0)

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from xdsl.ir import SSAValue
 
 from ...dialects import ptx
-from .instructions import as_register, is_zero
+from .contraction import is_product
+from .instructions import FP8, as_register, is_zero
 from .panels import Chain, Panel
 from .stretches import Stretch
 
@@ -21,6 +22,9 @@ _LOW_HALVES, _HIGH_HALVES = 0x5410, 0x7632
 
 def can_transpose(panel: Panel, stretch: Stretch) -> bool:
     """The new multiplies stand where the panel's last did, so nothing before may need them."""
+    seeds = (x for row in panel.rows for chain in row for x in chain[0].c)
+    if panel.multiply.a_type in FP8 and any(map(is_product, seeds)):
+        return False  # A transposition would part C's product from the sum that it is fused with.
     last = max(stretch.position[op] for op in panel.ops)
     ends = (chain[-1] for row in panel.rows for chain in row)
     users = (use.operation for op in ends for result in op.results for use in result.uses)

@@ -1,6 +1,8 @@
 """The emulator runs each kernel before and after the rewrite, and looks for races as it does."""
 
 import random
+import subprocess
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -120,3 +122,19 @@ def test_examples_keep_their_bits(name, retargeted):
     assert sum(d.retargeted == d.multiplies for d in result.decisions) == retargeted
     comparison = compare(original, lift(emit(result.module)), small)
     assert comparison.identical and not comparison.warnings, comparison
+
+
+@pytest.mark.parametrize(
+    "gemm",
+    [
+        Gemm("e4m3", "e4m3", "f32", columns=12, steps=4, chunks=3, bias=True),
+        Gemm("f16", "f16", "f16", "fragments", rows=2, sharing=1, bias=True, trips=2),
+    ],
+)
+def test_ptxas_neither_serialises_nor_spills(gemm, tmp_path):
+    text = rewritten(gemm)[1]
+    (tmp_path / "k.ptx").write_text(text)
+    ptxas = distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13/bin/ptxas")
+    command = [ptxas, "-v", "-arch=sm_90a", "k.ptx"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    assert "serialized" not in log and " 0 bytes spill stores" in log
