@@ -147,8 +147,11 @@ class _FunctionWriter:
             self.lines.append(text)
             return
         guard = f"@{'!' * (not form.guard)}{of[op.guard].name} " if op.guard else ""
-        ties = form.ties
-        self._copy(self._moves([op.results[r] for r in ties], [op.old_value(r) for r in ties]))
+        moves = self._moves([op.results[r] for r in form.ties], [*map(op.old_value, form.ties)])
+        self._copy(moves)
+        if moves and isinstance(op, ptx.WgmmaOp):
+            # The function's own fence came before these copies.
+            self.lines.append(f"\t{guard}wgmma.fence.sync.aligned;")
         if form.opcode == "ret":
             returned = zip(self.allocation.outputs, op.implicit, strict=True)
             self._copy([(to, of[value]) for to, value in returned], guard)

@@ -17,6 +17,7 @@ from xdsl.ir import Block, OpResult, SSAValue
 
 from ..analyses.control_flow import ControlFlow, terminator
 from ..analyses.liveness import Liveness
+from ..analyses.union_find import UnionFind, grouped
 from ..dialects import ptx
 from ..dialects.ptx.table import SPECIAL_REGISTER
 from ..dialects.ptx.types import storage_bits
@@ -55,6 +56,7 @@ class Allocation:
         self.outputs = self._signature_registers(function.returns)
 
         self._ties: list[tuple[SSAValue, SSAValue]] = []
+        self._accumulators: list[SSAValue] = []
         unnamed: list[SSAValue] = []
         carries: list[SSAValue] = []
         for value in self._definitions():
@@ -70,6 +72,7 @@ class Allocation:
                 unnamed.append(value)
         if unnamed:
             self._join_tied(unnamed)
+        self._join_accumulators()
         self._separate(carries)
 
     def _signature_registers(self, params: list[ptx.Variable]) -> list[Register]:
@@ -89,6 +92,8 @@ class Allocation:
                 if isinstance(op, ptx.InstructionOp):
                     for result, old in op.form.ties.items():
                         self._ties.append((op.operands[old], op.results[result]))
+                    if type(op) is ptx.WgmmaOp:
+                        self._accumulators += op.results
             for successor, values in terminator(block).edges:
                 self._ties += zip(values, successor.args, strict=True)
 
@@ -135,6 +140,24 @@ class Allocation:
                 self.of[value] = self.fresh(ptx.width(value))
                 spread(value)
 
+    def _join_accumulators(self) -> None:
+        """A result of wgmma may not be copied before the wait, whatever names it goes by."""
+        if not self._accumulators:
+            return
+        becomes: dict[SSAValue, dict[object, SSAValue]] = defaultdict(dict)
+        for old, new in self._ties:
+            becomes[old].setdefault(new.owner, new)
+        work, seen = self._accumulators.copy(), dict.fromkeys(self._accumulators)
+        webs = UnionFind[SSAValue]()
+        while work:
+            for new in becomes[old := work.pop()].values():
+                webs.join(old, new)
+                if new not in seen:
+                    seen[new] = None
+                    work.append(new)
+        for web in grouped(seen, webs.find):
+            self.of.update(dict.fromkeys(web, self.of[web[0]]))
+
     def _separate(self, carries: list[SSAValue]) -> None:
         members: dict[Register, list[SSAValue]] = defaultdict(list)
         for value, register in self.of.items():
@@ -158,14 +181,13 @@ class Allocation:
                     self.of.update(dict.fromkeys(moved, self.fresh(register.width)))
 
     def _webs(self) -> dict[SSAValue, list[SSAValue]]:
-        webs: dict[SSAValue, list[SSAValue]] = {}
-        for old, new in self._ties:
-            if self.of[old] is self.of[new]:
-                small, large = sorted((webs.setdefault(v, [v]) for v in (old, new)), key=len)
-                if small is not large:
-                    large += small
-                    webs.update(dict.fromkeys(small, large))
-        return webs
+        """For each value, all that share its register through ties."""
+        held = [(old, new) for old, new in self._ties if self.of[old] is self.of[new]]
+        sets = UnionFind[SSAValue]()
+        for tie in held:
+            sets.join(*tie)
+        webs = grouped(dict.fromkeys(value for tie in held for value in tie), sets.find)
+        return {value: web for web in webs for value in web}
 
     def _clashes(
         self, block: Block, liveness: Liveness, shared: dict[SSAValue, None]

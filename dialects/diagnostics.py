@@ -54,7 +54,7 @@ def parse_errors_without_traceback() -> Generator[None]:
         yield
     except ParseError as error:
         fatal, place = _FatalParseError(error.span, error.msg), error.span.get_location()
-        fatal.code = str(PtxError(error.msg, place.file, place.line, place.col + 1))
+        fatal.code = str(PtxError(error.msg, place.file, place.line, place.col))
         raise fatal from None
 
 

@@ -36,6 +36,9 @@ def parse_plain(parser: AttrParser) -> Plain:
         return tuple(map(int, numbers[1].split(",")))
     if (text := parser.parse_optional_str_literal()) is not None:
         return text
+    # xDSL takes a string with more than ASCII in it, such as a user's path, for bytes.
+    if (data := parser.parse_optional_bytes_literal()) is not None:
+        return data.decode(errors="replace")
     if (truth := parser.parse_optional_boolean()) is not None:
         return truth
     if (number := parser.parse_optional_integer()) is not None:

@@ -6,6 +6,8 @@ xDSL's lexer would take several times as long as all the rest of a run.
 """
 
 import re
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeVar
@@ -35,6 +37,7 @@ _BODY = re.compile(
     r"\s*(?P<args>.*?)(?:\s*\bwith (?P<implicit>[%, ]*%))?"
     r"(?:\s*\bif (?P<negated>!?)%(?: else [%, ]*%)?)?\s*"
 )
+_OPEN_STRING = re.compile(r'^(?:[^"/\n]++|/(?!/)|"(?:[^"\\\n]|\\.)*+")*+"', re.MULTILINE)
 _TYPES: dict[str, Attribute] = {str(t): t for t in (*REGISTER_TYPES.values(), CARRY)}
 _TYPE_NAMES = {id(t): name for name, t in _TYPES.items()}
 _Op = TypeVar("_Op", bound=Operation)
@@ -48,6 +51,26 @@ class _NotYetKnown(ParametrizedAttribute, TypeAttribute):
 
     def __ne__(self, other: object) -> bool:
         return False
+
+
+@contextmanager
+def checked_module_text(parser: Parser) -> Generator[None]:
+    """Around the parsing of a module: places the faults that xDSL would not, or would hang on."""
+    text, start = parser.lexer.input.content, parser.pos
+    following = text.find("ptx.module <", start)
+    end = len(text) if following < 0 else text.rfind("\n", 0, following)
+    # xDSL's lexer takes exponential time over a string that is never closed.
+    if quote := _OPEN_STRING.search(text, text.rfind("\n", 0, start) + 1, end):
+        parser.raise_error("this string is never closed", quote.end() - 1)
+    pending = set(parser.forward_ssa_references)
+    try:
+        yield
+    except RecursionError:
+        parser.raise_error("nested too deeply")
+    for name in parser.forward_ssa_references:
+        if name not in pending:
+            use = re.compile(rf"%{re.escape(name)}(?![\w$.-])").search(text, start)
+            parser.raise_error(f"%{name} is never defined", use.start() if use else start)
 
 
 def lookup_value(parser: Parser, name: str) -> SSAValue:
@@ -167,9 +190,8 @@ def _read_form(
 
 def parse_instruction(cls: type[_Op], parser: Parser) -> _Op:
     text = parser.lexer.input.content
-    start = parser.pos
     # The lexer is already one token on, which may be on the next line.
-    start = text.rindex(cls.name, 0, start) + len(cls.name)
+    start = text.rindex(cls.name, 0, parser.pos) + len(cls.name)
     line = _LINE.match(text, start)
     assert line is not None
     modifiers, body, types, source_line, statement = line.groups()

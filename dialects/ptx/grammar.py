@@ -174,10 +174,8 @@ class Tokens:
         first = self.nested(self._conditional)
         self.expect(":")
         second = self.nested(self._conditional)
-        chosen = first if condition else second
-        if isinstance(chosen, Float):
-            return chosen
-        return _wrap(chosen, isinstance(first, _Unsigned) or isinstance(second, _Unsigned))
+        # The manual converts both to a common type; ptxas does not.
+        return first if condition else second
 
     def _binary(self, lowest: int) -> int | Float:
         left = self._unary()

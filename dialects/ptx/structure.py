@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import ArrayAttr, StringAttr
@@ -22,6 +21,7 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 from ..bulk import collector_paused
 from ..diagnostics import PtxError, parse_errors_without_traceback, source_file
 from ..dominance import Dominators
+from .assembly import checked_module_text
 from .branches import TerminatorOp
 from .declarations import (
     Directive,
@@ -63,20 +63,11 @@ class ModuleOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> ModuleOp:
-        start, pending = parser.pos, set(parser.forward_ssa_references)
-        with parse_errors_without_traceback(), collector_paused():
-            try:
-                header = HeaderAttr.parse_parameter(parser)
-                body = parser.parse_region()
-            except RecursionError:
-                parser.raise_error("nested too deeply")
-            for name in parser.forward_ssa_references:
-                if name not in pending:
-                    use = re.compile(rf"%{re.escape(name)}(?![\w$.-])")
-                    found = use.search(parser.lexer.input.content, start)
-                    parser.raise_error(f"%{name} is never defined", found and found.start())
+        with parse_errors_without_traceback(), collector_paused(), checked_module_text(parser):
+            header = HeaderAttr.parse_parameter(parser)
+            body = parser.parse_region()
             if body.first_block is not body.last_block:
-                parser.raise_error("a ptx.module has a single block", start)
+                parser.raise_error("a ptx.module has a single block")
         return cls(header, body if body.first_block else Region(Block()))
 
     def print(self, printer: Printer) -> None:
