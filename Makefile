@@ -6,7 +6,7 @@ demo: .venv/.product ## lift enc4, raise it and print its report
 	mkdir -p build
 	$(BIN)/xdsl-opt examples/enc4.ptx -o build/enc4.mlir
 	$(BIN)/xdsl-opt -p recognise-phases build/enc4.mlir -o build/enc4.tile.mlir
-	$(BIN)/xdsl-ptx report examples/enc4.ptx --block 32,1,8
+	$(BIN)/xdsl-ptx report examples/enc4.ptx --block 32,1,8 --brief
 
 install: .venv/.development ## build .venv, with the tools for development
 
