@@ -144,11 +144,14 @@ class Chains:
                     continue
                 alike = _result_kind(source.multiply) == _result_kind(link.multiply)
                 if source.loop is not link.loop or not alike:
-                    link.seed = source if source.position < link.position else link.seed
+                    latest = link.seed.position if link.seed else -1
+                    link.seed = source if latest < source.position < link.position else link.seed
                 elif earlier or source.position >= link.position:
                     link.carried = True
                 elif link.previous is None or link.previous.position < source.position:
                     link.previous = source
+            if link.seed and link.previous and link.seed.position > link.previous.position:
+                link.previous = None  # A loop lies between them, though it may be skipped.
         # An accumulator that is continued twice is finished: it is the C of two other GEMMs.
         continued = Counter(link.previous for link in self.links.values())
         for link in self.links.values():

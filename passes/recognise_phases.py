@@ -30,12 +30,15 @@ def raise_function(
 ) -> Reading:
     """
     Raises what it understands, in place. The block's shape can change which idioms are named, but
-    never what the result computes. A function that has tile ops already is left alone.
+    never what the result computes. A function is left alone if it has tile ops already, or an op
+    of another dialect with a region, whose uses of values could not be followed.
     """
     floating = list(filter(is_floating, function.operations()))
     idioms: list[Idiom] = []
     epilogues: list[Epilogue] = []
-    if floating and not any(isinstance(op, tile.TileOp) for op in function.operations()):
+    if floating and not any(
+        isinstance(op, tile.TileOp) or op.regions for op in function.operations()
+    ):
         with collector_paused():
             kernel = Kernel(function, block)
             idioms = find_idioms(kernel, activations)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -51,6 +52,9 @@ GELU_ERF = Activation(
 SILU = Activation("silu", lambda x: x * _sigmoid(x), "x / (1 + exp(-x))")
 
 
+_GELU = GELU_TANH.function(X)
+
+
 def _fit(y: Samples, *basis: Samples) -> tuple[Samples, float]:
     """Least squares with a constant; the largest error, in units of the first coefficient."""
     matrix = np.stack([*basis, np.ones_like(y)], axis=1)
@@ -69,7 +73,7 @@ class _Curve:
     values: Samples
     trial: Trial
 
-    @property
+    @cached_property
     def nodes(self) -> list[Node]:
         found = cone([self.y], lambda node: node is self.x or not self.trial.depends(node)) or ()
         return [node for node in found if node is not self.x and self.trial.depends(node)]
@@ -98,6 +102,7 @@ class _Search:
     ):
         self.kernel, self.sole, self.taken = kernel, sole, taken
         self.known = [(a, a.function(X)) for a in (*extra, GELU_TANH, GELU_ERF, SILU)]
+        self._errors: dict[bytes, list[tuple[float, Activation]]] = {}
 
     def _after(self, seed: Node) -> list[Node]:
         found = [seed]
@@ -133,8 +138,9 @@ class _Search:
         return next(filter(None, map(_sign_slip, curves)), None)
 
     def _known(self, curve: _Curve) -> Idiom | None:
-        close = [(_fit(curve.values, values)[1], activation) for activation, values in self.known]
-        close = [(error, activation) for error, activation in close if error < 2e-2]
+        if (key := curve.values.tobytes()) not in self._errors:
+            self._errors[key] = [(_fit(curve.values, values)[1], a) for a, values in self.known]
+        close = [(error, activation) for error, activation in self._errors[key] if error < 2e-2]
         tolerance = curve.tolerance if close else 0.0
         found = [a for error, a in sorted(close, key=lambda entry: entry[0]) if error < tolerance]
         if GELU_TANH in found and GELU_ERF in found:
@@ -163,13 +169,16 @@ class _Search:
         values, middle = curve.values, len(X) // 2
         height = 2 * values[middle]
         ratio = values[middle + 4] / height if height else 0.0
-        # It may be the quotient of something else, where a compiler has merged in a gate.
-        others = [n for n in curve.nodes if not curve.trial.inputs.isdisjoint(n.args)]
-        if not 0 < ratio < 1 or ratio == 0.5 or others != [curve.y] * bool(height != 1):
+        if not 0 < ratio < 1 or ratio == 0.5 or not 0 < values[middle - 4] / height < 1:
             return None
         rough = math.log(ratio / (1 - ratio)) / X[middle + 4]
         scale = min((1, -1, rough), key=lambda s: abs(s - rough) + 0.02 * (s == rough))
-        if np.abs(values / height - _sigmoid(scale * X)).max() > 4 * curve.tolerance:
+        error = np.abs(values / height - _sigmoid(scale * X)).max()
+        if error > 0.05 or error > 4 * curve.tolerance:
+            return None
+        # It may be the quotient of something else, where a compiler has merged in a gate.
+        others = [n for n in curve.nodes if not curve.trial.inputs.isdisjoint(n.args)]
+        if others != [curve.y] * bool(height != 1):
             return None
         # In terms of a value further down, the scale may turn out to be log2(e).
         if abs(scale) != 1 and abs(abs(scale) - math.log(2)) < 0.02 and self.sole.chain(curve.x):
@@ -227,7 +236,7 @@ def _near_miss(curve: _Curve) -> Idiom | None:
     slope = values[0] / X[0]
     if 0 < slope < 0.5 and np.allclose(values, np.where(X < 0, slope * X, X), rtol=0.01):
         return curve.idiom("relu", "", f"negative values are scaled by {slope:.3g}, not zeroed")
-    error = float(np.abs(values - GELU_TANH.function(X)).max())
+    error = float(np.abs(values - _GELU).max())
     opcodes = {node.opcode for node in curve.nodes} if error < 0.1 else set[str]()
     if opcodes & {"ex2", "tanh"} and "lg2" not in opcodes:
         return curve.idiom("gelu_tanh", "", f"it is off by up to {error:.2g}: check its constants")
@@ -235,6 +244,8 @@ def _near_miss(curve: _Curve) -> Idiom | None:
 
 
 def _sign_slip(curve: _Curve) -> Idiom | None:
+    if not curve.values[0] < 0 < curve.values[-1] < 2:
+        return None
     away = np.abs(X) > 0.5
     if np.allclose(curve.values[away], 1 / (1 - np.exp(-X[away])), rtol=0.03, atol=1e-3):
         return curve.idiom("sigmoid", "", "its denominator is 1 - exp(-x), not 1 + exp(-x)")

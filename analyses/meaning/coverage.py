@@ -79,8 +79,6 @@ class Coverage:
         width = None if total.loops or total.rescaled or guessed else count
         if placed:
             return self._in_tile(mine, term, width)
-        if source is None:
-            return Cover(COLUMN, width)
         return self._in_memory(mine, reach[first], width)
 
     def narrower_than(self, total: Total, maximum: Total) -> Cover | None:
@@ -140,10 +138,17 @@ class Coverage:
                 )
         return None
 
+    def _is_plain(self, address: Expression) -> bool:
+        """Whether its coefficients show all the ways in which it depends on the thread."""
+        terms = (Expression.of(term) for term in address.terms if not isinstance(term, Trip))
+        return all(self.addresses.is_uniform(t, self.addresses.block.everyone) for t in terms)
+
     def _in_memory(self, mine: _Reach, group: Mask, width: int | None) -> Cover:
         """Rows that lie end to end look like one long row, so only some gaps can be told."""
         block, count = self.addresses.block, sum(map(len, mine.values()))
-        sources = {term: source for term in mine if (source := self._source(term))}
+        sources = {t: s for t in mine if (s := self._source(t)) and self._is_plain(s[0])}
+        if not sources:
+            return Cover(COLUMN, width)
         address, size = next(iter(sources.values()))
         alike, pitched = ~group, False
         for product, factor in address.symbolic.parts.items():
@@ -158,7 +163,8 @@ class Coverage:
         covered = np.unique(np.concatenate([start[mine[term]] for term, start in starts.items()]))
         others = np.setdiff1d(np.concatenate([start[alike] for start in starts.values()]), covered)
         if len(covered) == 1:
-            return Cover(ROW if pitched and count > 1 else COLUMN, width)
+            across = any(np.ptp(block.spread(f)[group]) for f in address.symbolic.parts.values())
+            return Cover(ROW if pitched and across else COLUMN, width)
         if np.diff(covered).min() > 4 * size:
             return Cover(ROW, width)
         # With a pitch that is known only at run time, what lies near is in the same row.

@@ -5,7 +5,7 @@ From a division, one looks back for the totals and forward for what is scaled.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -168,19 +168,26 @@ class Divisions:
             fault = Cover(fault=OTHER_ROW)
         return Scaled(list(alike), fault, same_registers)
 
+    @cached_property
+    def _stored(self) -> list[tuple[Node, Hashable]]:
+        """Each element that is stored, and its buffer."""
+        kernel = self.kernel
+        return [
+            (node, kernel.buffer(op))
+            for op in kernel.position
+            if isinstance(op, ptx.StOp)
+            for data in op.data
+            if isinstance(data, SSAValue)
+            for node in kernel.graph.parts(data)
+        ]
+
     def _reloaded(
         self, scalings: Sequence[Scaling], is_term: Callable[[Node], bool]
     ) -> list[Scaling]:
         """Those of what is loaded from a buffer that terms were stored to."""
         kernel = self.kernel
         loads = {s: n.value for s in scalings for n in factors(s.factor) if n.kind is Kind.LEAF}
-        buffers = {
-            kernel.buffer(op)
-            for op in (kernel.position if loads else ())
-            if isinstance(op, ptx.StOp)
-            for data in op.data
-            if isinstance(data, SSAValue) and any(map(is_term, kernel.graph.parts(data)))
-        }
+        buffers = {buffer for node, buffer in (self._stored if loads else ()) if is_term(node)}
         return [s for s, value in loads.items() if value and kernel.origin(value) in buffers]
 
     def cover(self, total: Total, division: Node, scaled: Scaled) -> Cover | None:

@@ -41,7 +41,9 @@ def number(value: float) -> str:
 
 def constants_in(nodes: Iterable[Node]) -> str:
     steps = (n for n in in_order(nodes) if n.args and ptx.is_float(n.operator.source))
-    return ", ".join(map(number, sorted({c for node in steps for c in node.constants if c == c})))
+    return ", ".join(
+        map(number, sorted({c for node in steps for c in node.constants if np.isfinite(c)}))
+    )
 
 
 def types_in(nodes: Iterable[Node]) -> str:

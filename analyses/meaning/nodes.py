@@ -25,7 +25,7 @@ class Kind(Enum):
     """A block argument after a two-way branch, read as `selp`; likewise a guarded result."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     """One element in every thread. Equal computations are one node."""
 

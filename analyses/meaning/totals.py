@@ -42,7 +42,7 @@ def is_exponential(term: Term) -> bool:
     return any(factor.opcode in ("ex2", "bits") for factor in term)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Total:
     terms: dict[Term, Counts] = field(default_factory=dict[Term, Counts])
     sort: tuple[int, ...] | None = None

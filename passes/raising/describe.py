@@ -149,6 +149,10 @@ def _port(name: str, value: SSAValue, end: object, role: str) -> Port:
     if isinstance(end, tile.FromRegistersOp):
         end = end.registers[0].owner
         kind = "load" if isinstance(end, ptx.MemoryOp) else kind
+    elif isinstance(end, tile.ToRegistersOp):
+        users = (use.operation for register in end.registers for use in register.uses)
+        if stores := [user for user in users if isinstance(user, ptx.StOp)]:
+            kind, end = "store", min(stores, key=ptx.position)
     line = ptx.position(end).line if isinstance(end, Operation) else 0
     role = role or "d" * (kind == "gemm")
     if not tile.is_tile(value):

@@ -16,7 +16,7 @@ from ...dialects.layout import COLUMN, ROW, Coordinate, Digit, Layout, bits_of
 from ...dialects.tile.formula import Constant, Formula, Input, Step, Term
 from ...dialects.tile.movement import MATRIX_8X8
 from .plan import Family, Plan, free_lanes, may_swap
-from .shapes import fitted, grids, narrowed, unshaped
+from .shapes import fitted, grids, narrowed, unshaped, without_false_copies
 from .tiles import Demand, Tiles
 
 _DEEPEST = 40
@@ -98,7 +98,8 @@ class Families:
                 for pairs in grouped(zip(members, column, strict=True), lambda p: home[p[1]][0]):
                     layout = tile.layout_of(home[pairs[0][1]][0])
                     located = [(node, layout.element_offsets[home[arg][1]]) for node, arg in pairs]
-                    parts += grids(layout.lanes, located)
+                    varying = self.tiles.variation.of_all(node for node, _ in pairs)
+                    parts += grids(without_false_copies(layout, varying), located)
                 return parts
         return [(members, unshaped(len(members)))]
 

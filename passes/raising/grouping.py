@@ -63,6 +63,7 @@ class Grouping:
 
     def fuse(self, run: list[Operation]) -> None:
         """A map joins its users if they all end up in one formula. Packs stay apart."""
+        inside = set(run)
         root: dict[Operation, Operation] = {}
         members: dict[Operation, list[tile.MapOp]] = {}
         for op in reversed(run):
@@ -85,7 +86,7 @@ class Grouping:
             elif (widths := _conversion(maps[0])) and widths[0] != widths[1]:
                 op, kind = maps[0], tile.PackOp if widths[0] > widths[1] else tile.UnpackOp
                 user = op.result.get_user_of_unique_use()
-                ops = [op, user] if isinstance(user, tile.RelayoutOp) and user in run else [op]
+                ops = [op, user] if isinstance(user, tile.RelayoutOp) and user in inside else [op]
                 self._replace(ops, kind.of(op.inputs, ops[-1].result_types, op.formula.data))
 
     def name_idioms(self, run: list[Operation]) -> None:

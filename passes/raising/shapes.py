@@ -58,3 +58,12 @@ def narrowed(lanes: Sequence[Digit], axis: int, equal: int, run: int = 1) -> tup
             digits.append(Digit(2, axis, run))
             run *= 2
     return tuple(digits)
+
+
+def without_false_copies(layout: Layout, varying: int) -> tuple[Digit, ...]:
+    """Its lanes, with columns of their own for those that it says are copies but may differ."""
+    digits, stride = bits_of(layout.lanes), layout.shape[COLUMN]
+    for bit, digit in enumerate(digits):
+        if not digit.stride and varying >> bit & 1:
+            digits[bit], stride = Digit(2, COLUMN, stride), 2 * stride
+    return tuple(digits)

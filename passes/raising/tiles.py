@@ -108,11 +108,16 @@ class Tiles:
         spots = [(n.value, n.offset) for n in nodes if n.kind is Kind.LEAF and n.value is not None]
         if len(spots) == len(nodes) and (found := self._load(spots, wanted)):
             return found
+        needed_at = self.builder.at
+        if (first := next((node.op for node in nodes if node.op), None)) is not None:
+            self.builder.at = ptx.PositionAttr(ptx.position(first))
         pieces = [self._piece(node, max(node.width, 32)) for node in nodes]
         sizes = [ptx.width(p.source) for p in pieces if isinstance(p.source, SSAValue)]
         width = min(*sizes, max(wanted.bits, 32), 64) if sizes else wanted.bits
         width = width if len(nodes) * wanted.bits % width == 0 else wanted.bits
-        return self.make(tile.FromRegistersOp, self.packer.registers(pieces, width), wanted)
+        found = self.make(tile.FromRegistersOp, self.packer.registers(pieces, width), wanted)
+        self.builder.at = needed_at
+        return found
 
     def of_registers(self, registers: Sequence[ptx.Operand | None], wanted: tile.Tile) -> SSAValue:
         """None stands for a register that nothing will read."""
@@ -144,9 +149,7 @@ class Tiles:
             digits = tuple(digit for digit in layout.elements if digit.axis != axis)
             firsts = ((r, 0) if axis == COLUMN else (0, c) for r, c in layout.element_offsets)
             if digits != layout.elements and list(map(at.get, firsts)) == list(nodes):
-                varying = 0
-                for node in set(nodes):
-                    varying |= self.variation.of(node)
+                varying = self.variation.of_all(set(nodes))
                 narrow = Layout(narrowed(layout.lanes, axis, ~varying), digits)
                 return [at[offset] for offset in narrow.element_offsets], narrow
         return None

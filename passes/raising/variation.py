@@ -1,7 +1,12 @@
 """Between which lanes an element may differ."""
 
-from xdsl.ir import SSAValue
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
+from xdsl.ir import BlockArgument, SSAValue
+
+from ...analyses.control_flow import incoming
 from ...analyses.meaning.kernel import Kernel
 from ...analyses.meaning.nodes import Kind, Node
 from ...dialects import ptx
@@ -22,7 +27,12 @@ class Variation:
             self._known[node] = self._work_out(node, depth) if depth < _DEEPEST else ANY
         return self._known[node]
 
+    def of_all(self, nodes: Iterable[Node]) -> int:
+        return reduce(or_, map(self.of, nodes))
+
     def _work_out(self, node: Node, depth: int) -> int:
+        if node.kind is Kind.LEAF and isinstance(node.value, BlockArgument):
+            return self._of_argument(node, node.value, depth)
         if node.kind is Kind.LEAF and node.value is not None:
             return self._of_register(node.value)
         fold = self.kernel.folds.get(node)
@@ -30,6 +40,18 @@ class Variation:
         for arg in fold.inputs if fold else node.args:
             mask |= self.of(arg, depth + 1) if mask != ANY else 0
         return mask & ~fold.lanes if fold else mask
+
+    def _of_argument(self, node: Node, argument: BlockArgument, depth: int) -> int:
+        """A running maximum is as uniform as what goes into it; a branch may be any lane's own."""
+        loop = self.kernel.flow.loop_of(argument.block)
+        if loop is None or loop.header is not argument.block or depth > _DEEPEST // 2:
+            return ANY
+        known, self._known, mask = self._known, {node: 0}, 0
+        for _, passed in incoming(argument):
+            source = self.kernel.graph.element(passed, node.offset, node.width)
+            mask |= self.of(source, depth + _DEEPEST // 4)
+        self._known = known
+        return mask
 
     def _of_register(self, value: SSAValue) -> int:
         op, addresses = value.owner, self.kernel.addresses
