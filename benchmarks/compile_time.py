@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -24,7 +25,7 @@ STATEMENTS = 20_000
 MAX_GROWTH, MAX_GIGABYTES = 12, 1.5
 
 
-def measure(commands: list[list[object]], repeat: int) -> list[tuple[float, float]]:
+def measure(commands: Sequence[Sequence[object]], repeat: int) -> list[tuple[float, float]]:
     """Seconds and peak gigabytes of each command. They take turns, so all meet the same load."""
     runs: list[list[tuple[float, float]]] = [[] for _ in commands]
     for _ in range(repeat):
@@ -50,7 +51,7 @@ def enc4(folder: Path, repeat: int) -> bool:
         "-p recognise-phases enc4.ptx": (2.5, [*RECOGNISE, ENC4]),
         "-p recognise-phases enc4.mlir": (3.5, [*RECOGNISE, lifted]),
     }
-    commands: list[list[object]] = [[PTXAS, "-arch=sm_89", ENC4, "-o", folder / "enc4.cubin"]]
+    commands: list[Sequence[object]] = [[PTXAS, "-arch=sm_89", ENC4, "-o", folder / "enc4.cubin"]]
     commands += [[XDSL_OPT, *arguments] for _, arguments in cases.values()]
     (unit, _), *results = measure(commands, repeat)
     print(f"T, ptxas -arch=sm_89 enc4.ptx: {unit:.2f} s")

@@ -26,8 +26,8 @@ _NAME = r"(?:[A-Za-z][\w$]*+|[_$%][\w$]++)"
 _STATEMENT = re.compile(
     rf"""\s*(?:
         (?P<label>{_NAME})\s*:(?!:)
-      | (?P<instruction>(?:@\s*(?P<negated>!?)\s*(?P<guard>{_NAME})\s*)?
-        (?P<mnemonic>[A-Za-z_]\w*(?:\s*\.\w+(?:::\w+)*)*+)(?P<operands>[^;]*+));
+      | (?P<instruction>(?:@\s*+(?P<negated>!?)\s*+(?P<guard>{_NAME})\s*)?
+        (?P<mnemonic>[A-Za-z_]\w*+(?:\s*+\.\w+(?:::\w+)*)*+)(?P<operands>[^;]*+));
       | (?P<open>\{{) | (?P<close>\}})
       | \.reg\s*\.(?P<type>\w+)\s+(?P<registers>{_NAME}(?:\s*,\s*{_NAME})*)\s*;
       | (?P<other>)

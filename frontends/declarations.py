@@ -12,12 +12,13 @@ from ..dialects.records import Plain
 
 LINKAGES = (".visible", ".extern", ".weak", ".common")
 _OPAQUE_TYPES = ("texref", "samplerref", "surfref")
-_STATEMENTS = ("pragma", "alias", "callprototype", "calltargets", "branchtargets")
+_STATEMENTS = ("pragma", "alias", "callprototype", "calltargets")
 _DECIMALS = re.compile(r"\{((?:\s*+(?:-?[1-9]\d{0,17}+|0)\s*+(?:,(?!\s*\})|(?=\})))++)\}", re.ASCII)
 
 
 def starts_variable(tokens: Tokens) -> bool:
-    return tokens.token[:1] == "." and tokens.token[1:].partition("::")[0] in STATE_SPACES
+    word = tokens.token[1:].partition("::")[0]
+    return tokens.token[:1] == "." and (word in STATE_SPACES or word == "align")
 
 
 def attribute(tokens: Tokens) -> str:
@@ -215,7 +216,7 @@ def directive(tokens: Tokens, newer: bool, label: str = "") -> Directive:
             args.append(_word(tokens))
         return Directive(name, tuple(args))
     if name not in _STATEMENTS:
-        if name not in ("target", "address_size") and not (newer and name.isidentifier()):
+        if not (newer and name.isidentifier()):
             raise GrammarError(f"unknown or misplaced directive '.{name}'", start)
         return _free_form(tokens, name)
     while not tokens.accept(";"):

@@ -61,7 +61,7 @@ class _ModuleParser:
             linkage = tokens.advance()[1:] if tokens.token in declarations.LINKAGES else ""
             if tokens.token in (".entry", ".func"):
                 self.ops.append(self._function(linkage))
-            elif linkage or declarations.starts_variable(tokens) or tokens.token == ".align":
+            elif linkage or declarations.starts_variable(tokens):
                 for variable, count, offset in declarations.variables(tokens, linkage, newer):
                     if variable.space == "reg":
                         scope.declare_registers(variable, count, offset)

@@ -8,7 +8,7 @@ from ..dialects.ptx.grammar import GrammarError
 
 MAX_BYTES = 64 << 20
 MAX_STATEMENTS = 1_000_000
-"""Each takes about 2 KB as IR."""
+"""Each takes about 3.5 KB as IR."""
 
 _COMMENT = re.compile(
     r'"(?:[^"\\\n]|\\[^\n])*+"?|//[^\n]*|/\*(?:.*?\*/)?|#[ \t]*(?:line|\d)[^\n]*', re.DOTALL

@@ -14,7 +14,6 @@ from xdsl.printer import Printer
 from .grammar import GrammarError, OperandParser, Tokens, is_name
 from .operands import (
     Address,
-    Element,
     Group,
     In,
     Leaf,
@@ -148,7 +147,9 @@ class Form:
         read = self.args[self.has_destination :]
         if any(isinstance(leaf, Out) for leaf in leaves(*read)):
             return f"'{self.mnemonic}' does not write that operand"
-        if self.has_destination and not _is_writable(self.args[0], rule):
+        # Only an op that writes memory, such as `mbarrier`, may begin with an address instead.
+        needed = rule.destination is not Destination.NONE and Effect.WRITE not in rule.effects
+        if (self.has_destination or needed) and not _is_writable(self.args[0], rule):
             return f"the destination of '{self.mnemonic}' must be a register"
         if rule.effects & (Effect.READ | Effect.WRITE) and self.opcode in _ADDRESSED:
             place = self.args[self.has_destination]
@@ -169,7 +170,7 @@ def has_destination(rule: Rule, args: tuple[Operand, ...]) -> bool:
         return False
     if rule.destination is Destination.RETURNED:
         return isinstance(args[0], Group)
-    return not isinstance(args[0], Address | Element)
+    return not isinstance(args[0], Address)
 
 
 def _is_writable(operand: Operand, rule: Rule) -> bool:

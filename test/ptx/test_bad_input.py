@@ -75,6 +75,7 @@ BROKEN = [
     (kernel("@%r1 ret;"), "6:2", "not a predicate"),
     (kernel("mov.b32 %r1, 1\nmov.b32 %r2, 2;"), "7:1", "expected ',' or ';'"),
     (kernel("add.s32 1, %r1, %r2;"), "6:1", "must be a register"),
+    (kernel("mov.b32 [out], %r1;"), "6:1", "must be a register"),
     (kernel("add.s32 %r1, %r2;"), "6:1", "at least 3 operands"),
     (kernel("ld.u32 %r1, %r2;"), "6:1", "address in brackets"),
     (kernel("mov.b32 %r1, 1 / 0;"), "6:18", "division by zero"),
