@@ -17,7 +17,7 @@ import numpy as np
 import xdsl_ptx
 from xdsl_ptx.runtime.arguments import bytes_of
 from xdsl_ptx.runtime.launch_file import read_launch
-from xdsl_ptx.runtime.runner import Runner
+from xdsl_ptx.tools.runner import Runner
 
 KERNEL = Path(__file__).parents[1] / "examples" / "enc4.ptx"
 LIMIT = 5

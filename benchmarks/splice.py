@@ -15,8 +15,8 @@ from xdsl_ptx import lift
 from xdsl_ptx.backends.cuda_header import RETURNS_SHARED
 from xdsl_ptx.runtime import cuda
 from xdsl_ptx.runtime.launch_file import read_launch
-from xdsl_ptx.runtime.runner import same_bytes
 from xdsl_ptx.tools.cut import cut
+from xdsl_ptx.tools.runner import same_bytes
 from xdsl_ptx.tools.splicing import Splice, splice
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

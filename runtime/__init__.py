@@ -1,1 +1,1 @@
-"""The CPU emulator, the CUDA runner and comparison."""
+"""The CPU emulator, launches on a card, and launch files."""

@@ -2,10 +2,10 @@
 
 import argparse
 
-from ..runtime.compare import compare
 from ..runtime.launch_file import read_launch
 from .common import load
-from .running import add_options, runner_for
+from .comparison import compare
+from .run_options import add_options, runner_for
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

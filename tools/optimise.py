@@ -14,10 +14,10 @@ from ..backends.ptx import emit
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..passes.retarget_wgmma import Decision, Numerics, Options, Outcome, block_shape, retarget
-from ..runtime.compare import compare
 from ..runtime.launch_file import read_launch
 from .common import dimensions, load, write_atomically
-from .running import add_options, runner_for
+from .comparison import compare
+from .run_options import add_options, runner_for
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ..runtime.floats import Array
 from ..runtime.launch_file import read_launch
 from ..runtime.taps import Tap, steps_in_phases
 from .common import load, write_atomically
-from .running import add_options, positive, runner_for
+from .run_options import add_options, positive, runner_for
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from ..dialects.diagnostics import PtxError
 from .common import load, write_atomically
 from .cut import EPILOGUE, RANGES, add_kernel_arguments
-from .running import add_options, runner_for
+from .run_options import add_options, runner_for
 from .splice_check import SpliceMismatch
 from .splicing import Splice, splice
 

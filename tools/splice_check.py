@@ -12,12 +12,12 @@ from ..dialects import ptx
 from ..dialects.diagnostics import PtxError, source_file
 from ..frontends.ptx import lift
 from ..passes.splice.edits import Edit, Outcome, apply_edits
-from ..runtime.compare import compare
 from ..runtime.floats import Array
 from ..runtime.launch_file import Launch
-from ..runtime.runner import Runner
 from ..runtime.tap_dumps import Tap, read_tap, tap_buffer
+from .comparison import compare
 from .cut import copy_of_kernel, root_of
+from .runner import Runner
 
 _RESULT = "<spliced kernel>"
 _LISTED = 4

@@ -23,11 +23,11 @@ from ..runtime import tap_dumps
 from ..runtime.arguments import Dimensions
 from ..runtime.floats import Array
 from ..runtime.launch_file import read_launch
-from ..runtime.runner import Runner
 from .common import load, lowered
 from .cut import block_shape, copy_of_kernel, root_of
 from .nvcc import compile_to_ptx
 from .recipe import Recipe, kernel_hash
+from .runner import Runner
 from .splice_check import Trial
 
 TAP_FORMAT = 1

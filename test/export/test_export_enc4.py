@@ -13,8 +13,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl_ptx import ConvertTileToLinalgPass, RecognisePhasesPass
 from xdsl_ptx.dialects import ptx
 from xdsl_ptx.runtime.launch_file import read_launch
-from xdsl_ptx.runtime.runner import Runner
 from xdsl_ptx.runtime.taps import Tap, steps_in_phases
+from xdsl_ptx.tools.runner import Runner
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MODEL = run_path(str(EXAMPLES / "enc4_model.py"))

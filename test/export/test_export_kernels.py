@@ -17,7 +17,7 @@ from xdsl_ptx.passes.recognise_phases import raise_function
 from xdsl_ptx.passes.tile_to_linalg.convert import export_function
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.runtime.observer import Observer
-from xdsl_ptx.runtime.runner import Runner
+from xdsl_ptx.tools.runner import Runner
 
 ROOT = Path(__file__).parents[2]
 KERNELS = {path.stem: (path, path) for path in sorted(ROOT.glob("test/kernels/ptx/*.toml"))}

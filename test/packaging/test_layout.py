@@ -21,8 +21,6 @@ MAY_IMPORT = {
     "runtime": {"dialects", "analyses"},
     "tools": {"dialects", "frontends", "analyses", "passes", "backends", "runtime"},
 }
-EXCEPTIONS = {"runtime": ["runtime/runner.py: ..backends.ptx.emit"]}
-"""A card takes its kernel as text."""
 NOT_INSTALLED = {"benchmarks", "build", "docs", "examples", "test"}
 
 
@@ -63,7 +61,7 @@ def test_imports_point_one_way(layer):
         if name.startswith(".")
         and resolve_name(name, package_of(path)).split(".")[1] not in {layer, *MAY_IMPORT[layer]}
     ]
-    assert wrong == EXCEPTIONS.get(layer, [])
+    assert wrong == []
 
 
 def test_absolute_imports_are_of_declared_dependencies():

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from xdsl_ptx import emit, launch, lift
-from xdsl_ptx.runtime.compare import compare
 from xdsl_ptx.runtime.launch_file import read_launch
+from xdsl_ptx.tools.comparison import compare
 from xdsl_ptx.tools.optimise import optimise
 
 from .gemm_kernels import LAYOUTS, Gemm

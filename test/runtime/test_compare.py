@@ -8,10 +8,10 @@ import pytest
 import xdsl_ptx
 from xdsl_ptx.analyses.phases import find_phases
 from xdsl_ptx.dialects import ptx
-from xdsl_ptx.runtime.compare import compare
 from xdsl_ptx.runtime.launch_file import Launch, read_launch
-from xdsl_ptx.tools import running
+from xdsl_ptx.tools import run_options
 from xdsl_ptx.tools.cli import main
+from xdsl_ptx.tools.comparison import compare
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 KERNELS = Path(__file__).parents[1] / "kernels" / "ptx"
@@ -101,7 +101,7 @@ def test_taps_are_plain_matrices(tmp_path, kernel):
 
 def test_run_saves_outputs_and_spares_inputs(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(running, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(run_options, "_QUIET_SECONDS", 0)
     Path("k.ptx").write_text(UNARY.format("neg.f32 %x, %x"))
     Path("k.toml").write_text('grid = 1\nblock = 2\nargs = [{name="x", type="f32", file="x.npy"}]')
     np.save("x.npy", np.float32([1, 2]))

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import xdsl_ptx
 from xdsl_ptx.passes.recognise_phases import RecognisePhasesPass
-from xdsl_ptx.runtime.compare import compare
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.tools.common import context, lowered
+from xdsl_ptx.tools.comparison import compare
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from xdsl_ptx import lift
 from xdsl_ptx.runtime.launch_file import read_launch
-from xdsl_ptx.runtime.runner import Runner, same_bytes
 from xdsl_ptx.tools.cut import cut
+from xdsl_ptx.tools.runner import Runner, same_bytes
 from xdsl_ptx.tools.splicing import Splice, splice
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -13,9 +13,9 @@ from xdsl_ptx.analyses.gemms import find_gemms
 from xdsl_ptx.analyses.phases import find_phases
 from xdsl_ptx.dialects import ptx
 from xdsl_ptx.runtime.launch_file import read_launch
-from xdsl_ptx.runtime.runner import Runner
 from xdsl_ptx.runtime.taps import Tap
 from xdsl_ptx.tools.cli import main
+from xdsl_ptx.tools.runner import Runner
 
 KERNELS = Path(__file__).parents[1] / "kernels/ptx"
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")

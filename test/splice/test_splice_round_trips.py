@@ -14,8 +14,8 @@ from xdsl_ptx.dialects.bulk import collector_paused
 from xdsl_ptx.passes.splice.edits import Edit, apply_edits
 from xdsl_ptx.passes.splice.isolate import isolate
 from xdsl_ptx.passes.splice.outline import outline
-from xdsl_ptx.runtime.compare import compare
 from xdsl_ptx.runtime.launch_file import read_launch
+from xdsl_ptx.tools.comparison import compare
 from xdsl_ptx.tools.cut import cut
 
 ROOT = Path(__file__).parents[2]

@@ -8,12 +8,12 @@ from xdsl.ir import Operation
 from ..backends.ptx import emit
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
-from . import cuda
-from .arguments import bytes_of
-from .emulator import MAX_STEPS, check_kernel, emulate
-from .floats import Array
-from .launch_file import Launch
-from .observer import Observer
+from ..runtime import cuda
+from ..runtime.arguments import bytes_of
+from ..runtime.emulator import MAX_STEPS, check_kernel, emulate
+from ..runtime.floats import Array
+from ..runtime.launch_file import Launch
+from ..runtime.observer import Observer
 
 DEVICES = ("cpu", "cuda")
 

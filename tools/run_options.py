@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from ..dialects.diagnostics import PtxError
 from ..runtime.emulator import MAX_STEPS
-from ..runtime.runner import DEVICES, Runner
+from .runner import DEVICES, Runner
 
 _QUIET_SECONDS = 2.0
 

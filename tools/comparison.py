@@ -12,11 +12,11 @@ from xdsl.ir import Operation
 from ..analyses.phases import find_phases, is_multiply
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
-from .floats import Array
-from .launch_file import Launch
-from .observer import Observer, Product
+from ..runtime.floats import Array
+from ..runtime.launch_file import Launch
+from ..runtime.observer import Observer, Product
+from ..runtime.taps import TripCounter
 from .runner import Runner, same_bytes
-from .taps import TripCounter
 
 TRACED_BLOCKS = 32
 """After a difference on a card, the blocks that are emulated to find its phase."""
