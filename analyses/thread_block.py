@@ -12,6 +12,7 @@ import numpy as np
 from ..dialects import ptx
 from .closed_forms import ClosedForm, Field, fit
 from .expressions import Mask, Number, Vector
+from .limits import MAX_THREADS
 
 Shape = tuple[int, int, int]
 WARP = 32
@@ -39,7 +40,7 @@ class ThreadBlock:
         for origin in ("reqntid", "maxntid"):
             sizes = function.signature.data.directive(origin) or ()
             x, y, z = [*(size for size in sizes if isinstance(size, int)), 1, 1, 1][:3]
-            if sizes and 0 < x * y * z <= 1024:
+            if sizes and 0 < x * y * z <= MAX_THREADS:
                 # `.maxntid` limits only the product.
                 if origin == "reqntid" or y * z > 1 or not read & {"tid.y", "tid.z"} or x % WARP:
                     return ThreadBlock((x, y, z), origin)

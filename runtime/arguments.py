@@ -16,8 +16,6 @@ DTYPES: dict[str, np.dtype[Any]] = {
 } | {name: format.dtype for name, format in FORMATS.items() if format is not TF32}
 """The NumPy type of each PTX type that a buffer can hold."""
 
-MAX_SHARED_BYTES = 227 * 1024
-
 
 @dataclass(frozen=True, eq=False)
 class Image:
@@ -104,8 +102,6 @@ Resource: TypeAlias = Array | Texture | Surface | TensorMap
 Argument: TypeAlias = "Resource | np.generic | Mapping[int, Argument]"
 """A resource, a scalar passed by value, or a struct's fields by byte offset."""
 
-Dimensions: TypeAlias = int | Sequence[int]
-
 
 def array_of(resource: Resource) -> Array:
     return resource if isinstance(resource, np.ndarray) else resource.data
@@ -114,30 +110,6 @@ def array_of(resource: Resource) -> Array:
 def bytes_of(array: Array) -> Array:
     """A flat view of a contiguous array's bytes."""
     return array.reshape(-1).view(np.uint8)
-
-
-def check_launch(
-    grid: Dimensions, block: Dimensions, shared_bytes: int
-) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
-    """Grid and block as three numbers each, if an H100 would accept the launch."""
-    grid = _three("grid", grid, (2**31 - 1, 65535, 65535))
-    block = _three("block", block, (1024, 1024, 64))
-    if block[0] * block[1] * block[2] > 1024:
-        raise PtxError(f"a block has at most 1024 threads, not {' x '.join(map(str, block))}")
-    if not 0 <= shared_bytes <= MAX_SHARED_BYTES:
-        raise PtxError(f"shared_bytes is 0 to {MAX_SHARED_BYTES}, not {shared_bytes}")
-    return grid, block
-
-
-def _three(name: str, sizes: Dimensions, limits: tuple[int, int, int]) -> tuple[int, int, int]:
-    given = [int(size) for size in np.atleast_1d(sizes)]
-    if not 1 <= len(given) <= 3:
-        raise PtxError(f"{name} has one to three sizes, not {len(given)}")
-    x, y, z = [*given, 1, 1][:3]
-    for axis, size, limit in zip("xyz", (x, y, z), limits, strict=True):
-        if not 1 <= size <= limit:
-            raise PtxError(f"{name}.{axis} is 1 to {limit}, not {size}")
-    return x, y, z
 
 
 def pack_arguments(

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from ..analyses.limits import Dimensions, block_shape, check_shared_bytes, grid_shape
 from ..dialects.diagnostics import PtxError
 from .arguments import (
     Argument,
-    Dimensions,
     Image,
     Resource,
     Surface,
     TensorMap,
     Texture,
     array_of,
-    check_launch,
     pack_arguments,
 )
 from .floats import Array
@@ -39,7 +38,8 @@ def run(
     Then launch it `repeat` more times, without copying anything back, and return the
     milliseconds that each of those launches took.
     """
-    grid, block = check_launch(grid, block, shared_bytes)
+    grid, block = grid_shape(grid), block_shape(block)
+    check_shared_bytes(shared_bytes)
     with ExitStack() as cleanup:
         card = _Card(cleanup)
         function = card.load(code, entry, shared_bytes)

@@ -7,17 +7,19 @@ from functools import cache, partial
 import numpy as np
 from xdsl.ir import Operation
 
+from ..analyses.limits import Dimensions, block_shape, check_shared_bytes, grid_shape
+from ..analyses.thread_block import Shape
 from ..dialects import ptx
 from ..dialects.bulk import collector_paused
 from ..dialects.diagnostics import PtxError
-from .arguments import Argument, Dimensions, Resource, array_of, check_launch, pack_arguments
+from .arguments import Argument, Resource, array_of, pack_arguments
 from .floats import Array
 from .machine import Machine
 from .memory import Memory
 from .observer import Observer
 from .program import Program
 from .scheduler import Scheduler
-from .threads import Batch, Triple
+from .threads import Batch
 
 MAX_STEPS = 1_000_000
 BATCH_THREADS = 8192
@@ -47,7 +49,8 @@ def emulate(
     Without `check_bounds`, stray global loads give zero and stray global stores are dropped.
     """
     kernel = ptx.find_entry(module, entry)
-    grid, block = check_launch(grid, block, shared_bytes)
+    grid, block = grid_shape(grid), block_shape(block)
+    check_shared_bytes(shared_bytes)
     check_kernel(kernel, grid, block)
     memory = Memory(kernel, shared_bytes)
     named = {id(array): f"'{name}'" for name, array in (names or {}).items()}
@@ -79,7 +82,7 @@ def emulate(
             Scheduler(machine, program_of, max_steps, tick).run(kernel)
 
 
-def check_kernel(kernel: ptx.FuncOp, grid: Triple, block: Triple) -> None:
+def check_kernel(kernel: ptx.FuncOp, grid: Shape, block: Shape) -> None:
     """Refuse a launch that the kernel's directives forbid, as the driver does."""
     required, limit = _sizes(kernel, "reqntid"), _sizes(kernel, "maxntid")
     cluster = _sizes(kernel, "reqnctapercluster")
@@ -93,7 +96,7 @@ def check_kernel(kernel: ptx.FuncOp, grid: Triple, block: Triple) -> None:
         raise ptx.error_at(kernel, f"the grid {grid} is not a multiple of the cluster {cluster}")
 
 
-def _sizes(kernel: ptx.FuncOp, directive: str) -> Triple | None:
+def _sizes(kernel: ptx.FuncOp, directive: str) -> Shape | None:
     sizes = kernel.signature.data.directive(directive)
     if not sizes:
         return None

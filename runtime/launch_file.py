@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import DTYPES, Argument, Surface, TensorMap, Texture, bytes_of, check_launch
+from ..analyses.limits import block_shape, check_shared_bytes, grid_shape
+from ..analyses.thread_block import Shape
+from .arguments import DTYPES, Argument, Surface, TensorMap, Texture, bytes_of
 from .floats import FORMATS, Array, encode
 from .toml_table import Table
 
@@ -26,8 +28,8 @@ class Launch:
     """How to start a kernel, and the state of its arguments before it runs."""
 
     entry: str | None
-    grid: tuple[int, int, int]
-    block: tuple[int, int, int]
+    grid: Shape
+    block: Shape
     args: list[Argument]
     buffers: dict[str, Array]
     """The arrays inside `args`, by name."""
@@ -51,11 +53,11 @@ def read_launch(path: str | Path) -> Launch:
     grid, block = top.sizes("grid"), top.sizes("block")
     shared_bytes = top.get("shared_bytes", int, 0)
     with top.blamed("grid"):
-        grid, _ = check_launch(grid, 1, 0)
+        grid = grid_shape(grid)
     with top.blamed("block"):
-        _, block = check_launch(1, block, 0)
+        block = block_shape(block)
     with top.blamed("shared_bytes"):
-        check_launch(1, 1, shared_bytes)
+        check_shared_bytes(shared_bytes)
     reader = _ArgumentReader()
     with np.errstate(all="ignore"):
         args = [reader.read(table) for table in top.tables("args")]

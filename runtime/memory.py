@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from ..analyses.limits import MAX_SHARED_BYTES
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..dialects.records import Plain
 from . import tensor_maps
-from .arguments import MAX_SHARED_BYTES, Image, Resource, TensorMap, array_of, bytes_of
+from .arguments import Image, Resource, TensorMap, array_of, bytes_of
 from .floats import Array
 
 SEGMENT_BITS = 40

@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
+from ..analyses.thread_block import WARP, Shape
 from .floats import Array
 
-Triple = tuple[int, int, int]
-LANES = np.arange(32, dtype=np.uint32)
+LANES = np.arange(WARP, dtype=np.uint32)
 
 
 class Fault(Exception):
@@ -29,7 +29,7 @@ class Unsupported(Fault):
     """The emulator does not know what an instruction does."""
 
 
-def coordinates(linear: Array, sizes: Triple) -> tuple[Array, Array, Array]:
+def coordinates(linear: Array, sizes: Shape) -> tuple[Array, Array, Array]:
     return linear % sizes[0], linear // sizes[0] % sizes[1], linear // (sizes[0] * sizes[1])
 
 
@@ -40,9 +40,9 @@ def lane_mask(flags: Array) -> Array:
 
 @dataclass(frozen=True)
 class Batch:
-    grid: Triple
-    block: Triple
-    cluster: Triple
+    grid: Shape
+    block: Shape
+    cluster: Shape
     clusters: range
 
     @cached_property
@@ -51,7 +51,7 @@ class Batch:
         return math.prod(self.cluster)
 
     @cached_property
-    def cluster_grid(self) -> Triple:
+    def cluster_grid(self) -> Shape:
         x, y, z = (size // step for size, step in zip(self.grid, self.cluster, strict=True))
         return x, y, z
 
@@ -61,12 +61,12 @@ class Batch:
 
     @cached_property
     def warps_per_block(self) -> int:
-        return -(-math.prod(self.block) // 32)
+        return math.ceil(math.prod(self.block) / WARP)
 
     @cached_property
     def stride(self) -> int:
         """From a thread's number to that of the same thread in the next block."""
-        return 32 * self.warps_per_block
+        return WARP * self.warps_per_block
 
     @cached_property
     def size(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..analyses.cuts import Selection
-from ..analyses.thread_block import Shape
+from ..analyses.limits import Dimensions, block_shape
 from ..backends.cuda_header import cuda_header
 from ..backends.cut_report import as_text, describe
 from ..backends.ptx import emit
@@ -20,7 +20,6 @@ from ..dialects.diagnostics import PtxError
 from ..passes.splice.edits import check_name
 from ..passes.splice.isolate import isolate
 from ..passes.splice.outline import outline
-from ..runtime.arguments import Dimensions, check_launch
 from .common import dimensions, load, lowered, read_text, write_atomically
 from .recipe import kernel_hash, recipe_text
 
@@ -40,10 +39,6 @@ def copy_of_kernel(module: ModuleOp, entry: str | None) -> ptx.FuncOp:
     """In a copy of its whole module."""
     with collector_paused():
         return ptx.find_entry(lowered(module).clone(), entry)
-
-
-def block_shape(block: Dimensions | None) -> Shape | None:
-    return None if block is None else check_launch(1, block, 0)[1]
 
 
 def root_of(kernel: ptx.FuncOp) -> ModuleOp:
@@ -70,7 +65,7 @@ def cut(
     kernel = copy_of_kernel(module, entry)
     digest = kernel_hash(kernel)
     (interface,) = isolate(kernel, [selection])
-    description = describe(interface, name, block_shape(block))
+    description = describe(interface, name, None if block is None else block_shape(block))
     body = emit(outline(interface, name).module)
     if selection.unit == "lines":
         # The hash does not cover the layout of the file.

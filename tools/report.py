@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..analyses.limits import block_shape
 from ..analyses.memory.kernel import KernelMemory
 from ..analyses.phases import is_multiply
 from ..analyses.thread_block import Shape
@@ -51,11 +52,7 @@ def report(
 ) -> dict[str, Any]:
     """The JSON descriptor of PTX text or of a module, which stays unchanged, as Python data."""
     module = lift(source) if isinstance(source, str) else lowered(source)
-    try:
-        sizes = block if isinstance(block, Sequence) else [block]
-        shape = None if block is None else dimensions(",".join(map(str, sizes)))
-    except argparse.ArgumentTypeError as error:
-        raise PtxError(f"block: {error}") from None
+    shape = None if block is None else block_shape(block)
     return json.loads(
         render(Report(schema=1, kernels=describe_module(module, entry, shape)), "json")
     )

@@ -11,6 +11,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..analyses.cuts import Selection
+from ..analyses.limits import Dimensions, block_shape
 from ..backends.cuda_header import RETURNS_SHARED
 from ..backends.ptx import emit
 from ..dialects import ptx
@@ -20,11 +21,10 @@ from ..passes.splice.edits import Edit, apply_edits
 from ..passes.splice.passes import returns_through_shared
 from ..passes.splice.symbols import architecture
 from ..runtime import tap_dumps
-from ..runtime.arguments import Dimensions
 from ..runtime.floats import Array
 from ..runtime.launch_file import read_launch
 from .common import load, lowered
-from .cut import block_shape, copy_of_kernel, root_of
+from .cut import copy_of_kernel, root_of
 from .nvcc import compile_to_ptx
 from .recipe import Recipe, kernel_hash
 from .runner import Runner
@@ -78,7 +78,7 @@ def splice(
     """
     if not splices:
         raise PtxError("name a cut: --phases, --statements, --lines or --recipe")
-    module, block = lowered(module), block_shape(block)
+    module, block = lowered(module), None if block is None else block_shape(block)
     setup = None if launch is None else read_launch(launch)
     if setup is not None:
         if block not in (None, setup.block) or entry not in (None, setup.entry or entry):

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...analyses.cuts import Selection
+from ...analyses.limits import block_shape
 from ...analyses.thread_block import Shape
 from ...dialects import ptx
 from ...dialects.diagnostics import PtxError, source_file, without_traceback
@@ -30,10 +31,7 @@ class _RegionPass(ModulePass):
 
     @property
     def shape(self) -> Shape | None:
-        x, y, z, *rest = *self.block, *[1] * (3 - len(self.block))
-        if rest or min(x, y, z) < 1 or x * y * z > 1024:
-            raise PtxError("a block has up to three positive sizes, and at most 1024 threads")
-        return (x, y, z) if self.block else None
+        return block_shape(self.block) if self.block else None
 
 
 def returns_through_shared(returns: str) -> bool:

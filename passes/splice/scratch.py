@@ -8,14 +8,12 @@ from xdsl.ir import SSAValue
 from ...analyses.addresses import Addresses
 from ...analyses.cut_interface import Interface
 from ...analyses.cut_memory import dead_shared_bytes, shared_variables
+from ...analyses.limits import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
 from ...analyses.thread_block import WARP, Shape
 from ...dialects import ptx
 from .symbols import declare_before, free_prefix
 from .threads import linear_index, special
 
-STATIC_LIMIT = 48 << 10
-LIMIT = 227 << 10
-"""The most that any card gives one block."""
 _SWIZZLE_PERIOD = 1024
 """New bytes come in multiples of this, so that what lies behind them keeps its alignment."""
 
@@ -53,10 +51,10 @@ class Scratch:
         )
         total = size + sum(_rounded(variable.size, 16) for variable in shared_variables(kernel))
         self._offset = 0
-        if total > LIMIT:
+        if total > MAX_SHARED_BYTES:
             problem = f"{self.size} bytes of scratch memory do not fit in a block's shared memory"
             raise ptx.error_at(kernel, f"{problem}; return through parameters, or cut less")
-        if total <= STATIC_LIMIT:
+        if total <= MAX_STATIC_SHARED_BYTES:
             self._variable = ptx.Variable(name, "shared", "b8", (size,), align=16)
             self.note = f"the scratch memory is {size} new bytes of shared memory"
         else:
