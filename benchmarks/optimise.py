@@ -19,7 +19,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 NAMES = ("enc4", "mlp_fp8", "mlp_f16", "opgrad", "banded")
 REPEAT = 30
 
-# Every block reads the same 512 KiB, as it does its weights, and past the L1 cache.
+# Every block reads the same 512 KiB past the L1 cache, as it does its weights. Each starts
+# somewhere else, or an SM would merge the requests of its blocks.
 READER = """
 .version 8.0
 .target sm_90
@@ -27,23 +28,26 @@ READER = """
 .visible .entry read(.param .u64 data)
 {
     .reg .pred %p;
-    .reg .b32 %t, %i, %sum, %v<4>;
-    .reg .b64 %at;
-    ld.param.u64 %at, [data];
+    .reg .b32 %t, %i, %start, %row, %sum, %v<4>;
+    .reg .b64 %mine, %at;
+    ld.param.u64 %mine, [data];
     mov.u32 %t, %tid.x;
-    mad.wide.u32 %at, %t, 16, %at;
+    mad.wide.u32 %mine, %t, 16, %mine;
+    mov.u32 %start, %ctaid.x;
     mov.u32 %i, 0;
     mov.u32 %sum, 0;
 NEXT:
+    mad.lo.u32 %row, %start, 37, %i;
+    and.b32 %row, %row, 127;
+    mad.wide.u32 %at, %row, 4096, %mine;
     ld.global.cg.v4.u32 {%v0, %v1, %v2, %v3}, [%at];
     lop3.b32 %sum, %sum, %v0, %v1, 0x96;
     lop3.b32 %sum, %sum, %v2, %v3, 0x96;
-    add.u64 %at, %at, 4096;
     add.u32 %i, %i, 1;
     setp.lt.u32 %p, %i, 128;
     @%p bra NEXT;
     setp.eq.u32 %p, %sum, 1;
-    @%p st.global.u32 [%at+-4096], %sum;
+    @%p st.global.u32 [%mine], %sum;
     ret;
 }
 """

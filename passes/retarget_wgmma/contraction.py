@@ -1,9 +1,9 @@
 """
 Keeps ptxas's choice of which products to fuse with sums, since an fma rounds differently.
 
-It fuses a `mul` without a rounding modifier if only such sums use it, and all of them lie in its
-basic block. For ptxas a guarded instruction, `membar` and `pmevent` also end a block. The sum
-with C that ends an emulated fp8 `mma.sync` counts too.
+It fuses a `mul` without a rounding modifier if only such sums use it, and if they all lie in its
+basic block or a factor is constant. For ptxas a guarded access or exit, `membar` and `pmevent` also
+end a block. The sum with C that ends an emulated fp8 `mma.sync` counts too.
 """
 
 from __future__ import annotations
@@ -51,9 +51,22 @@ def _consumers(op: Operation) -> Iterator[tuple[Operation, bool]]:
                 yield user, _is_unrounded(user, "add", "sub")
 
 
+def _is_constant(operand: ptx.Operand, parameters: bool = True, depth: int = 8) -> bool:
+    """Whether ptxas needs no register for it: a number that it can fold, or a parameter."""
+    if not isinstance(operand, SSAValue):
+        return isinstance(operand, int | ptx.Float)
+    if not depth or not isinstance(op := operand.owner, ptx.InstructionOp):
+        return False
+    if isinstance(op, ptx.LdOp):
+        return parameters and op.space in ("param", "const")
+    parameters = parameters and _passes_on(op)
+    sources = ptx.leaves(*op.sources)
+    return not op.effects and all(_is_constant(x, parameters, depth - 1) for x in sources)
+
+
 def _ends_block(op: ptx.InstructionOp) -> bool:
     fence = op.opcode == "membar" or (op.opcode == "fence" and "proxy" not in op.modifiers)
-    return op.guard is not None or fence or op.opcode == "pmevent"
+    return (op.guard is not None and bool(op.effects)) or fence or op.opcode == "pmevent"
 
 
 def _number_blocks(
@@ -77,8 +90,9 @@ def keep_apart(function: ptx.FuncOp) -> None:
     numbers = _number_blocks(function, _ends_block)
     for op in list(filter(may_fuse, numbers)):
         sums = [user for user, is_sum in _consumers(op) if is_sum]
-        if any(numbers.get(user, numbers[op]) != numbers[op] for user in sums):
-            assert isinstance(op, ptx.InstructionOp)
+        assert isinstance(op, ptx.InstructionOp)
+        apart = any(numbers.get(user, numbers[op]) != numbers[op] for user in sums)
+        if apart and not any(map(_is_constant, op.sources)):
             mnemonic = ".".join(("mul", "rn", *op.modifiers))
             op.properties["form"] = replace(op.form, mnemonic=mnemonic).attribute
 

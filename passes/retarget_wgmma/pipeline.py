@@ -15,6 +15,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...dialects import ptx
 from . import trips
+from .contraction import may_fuse
 from .feeds import Feed
 from .instructions import as_register, is_zero, widen
 from .panels import Chain
@@ -270,9 +271,8 @@ class Pipeline:
 
     def _replace(self, old: SSAValue, new: SSAValue) -> None:
         tied = isinstance(new.owner, ptx.WgmmaOp) and new.owner.types[0] == "f16"
-        if tied and any(_shuffles_halves(use.operation) for use in old.uses):
-            # ptxas 13.0 follows such halves into the next accumulator, and then serialises every
-            # wgmma, or drops some. It does not see through this sum.
+        if tied and any(_mistreats_f16_accumulator(use.operation) for use in old.uses):
+            # A copy that ptxas does not see through.
             minus_zeros = self.build.value("mov.b32", 32, 0x80008000)
             new = self.build.value("add.rn.f16x2", 32, new, minus_zeros)
         old.name_hint = None
@@ -286,6 +286,10 @@ def _is_one_accumulator(seeds: Sequence[ptx.Operand]) -> bool:
     return whole and all(isinstance(x, SSAValue) and x.has_one_use() for x in seeds)
 
 
-def _shuffles_halves(op: Operation) -> bool:
+def _mistreats_f16_accumulator(op: Operation) -> bool:
+    """
+    ptxas 13.0 follows the halves of one into the next accumulator, and then serialises every wgmma
+    or drops some. Nor does it fuse a product of one with a sum, as it did before.
+    """
     unpacks = isinstance(op, ptx.MovOp) and len(op.results) > 1
-    return unpacks or op.name in ("ptx.movmatrix", "ptx.prmt")
+    return unpacks or may_fuse(op) or op.name in ("ptx.movmatrix", "ptx.prmt", "ptx.neg")
