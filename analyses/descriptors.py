@@ -12,9 +12,7 @@ from ..dialects import ptx
 from .addresses import Addresses
 from .arithmetic import Derived
 from .expressions import Expression, Given, Mask, Opaque, Symbol, Term, Vector, total
-
-_FIELD = 0x3FFF
-_SWIZZLES = (0, 128, 64, 32)
+from .shared_layouts import CHUNK, FIELD, DescriptorFields, swizzled, tile_offsets
 
 
 @dataclass(frozen=True)
@@ -41,21 +39,18 @@ class MatrixDescriptor:
         depth = multiply.k // 2 if multiply.sparse and self.role == "a" else multiply.k
         ks = np.arange(depth, dtype=np.int64)[None, :]
         slow, fast = (ks, rows * bits // 8) if self.transposed else (rows, ks * bits // 8)
-        width = self.swizzle or 16
-        across, down = self.leading, self.stride
-        if self.transposed and not self.swizzle:
-            across, down = down, across
-        return fast % width + fast // width * across + slow % 8 * width + slow // 8 * down
+        width = self.swizzle or CHUNK
+        return tile_offsets(slow, fast, self.leading, self.stride, width, self.transposed)
 
     @cached_property
     def chunks(self) -> Vector:
         """The offsets of its pieces of 16 bytes."""
         offsets = self.offsets()
-        return np.unique(offsets[offsets % 16 == 0])
+        return np.unique(offsets[offsets % CHUNK == 0])
 
     def swizzled(self, addresses: Vector) -> Vector:
         """Where the bytes with these plain addresses lie."""
-        return addresses ^ (addresses >> 3 & max(self.swizzle - 16, 0))
+        return swizzled(addresses, self.swizzle or CHUNK, self.base_offset)
 
 
 def descriptor_operands(op: ptx.WgmmaOp) -> dict[Literal["a", "b"], ptx.Operand]:
@@ -73,14 +68,15 @@ def decode(
     if high is None:
         return None
     flags = [flag for flag in op.extra[3 + 2 * ("sp" in op.modifiers) :] if isinstance(flag, int)]
+    fields = DescriptorFields.of(np.array(high, np.int64))
     return MatrixDescriptor(
         op,
         role,
         _start(word, high),
-        (high >> 16 & _FIELD) * 16,
-        (high >> 32 & _FIELD) * 16,
-        high >> 49 & 7,
-        _SWIZZLES[high >> 62 & 3],
+        int(fields.leading),
+        int(fields.stride),
+        int(fields.base_offset),
+        0 if fields.width == CHUNK else int(fields.width),
         bool(flags and flags[0 if role == "a" else -1]),
     )
 
@@ -104,7 +100,7 @@ def _start(word: Expression, high: int) -> Expression:
     def bare(term: Term, scale: int) -> Expression:
         if isinstance(term, Derived) and any(isinstance(leaf, Symbol) for leaf in term.leaves):
             first, last = term.operands[0], term.operands[-1].integer
-            kept = _FIELD * 16 // scale
+            kept = FIELD * 16 // scale
             if term.name == "and" and last is not None and last & kept == kept:
                 return unmasked(first, scale)
             if term.name == "or" and last is not None and not last & kept:

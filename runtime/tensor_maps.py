@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..analyses.shared_layouts import TENSOR_MAP_TYPES
 from .arguments import TensorMap
-from .floats import Array
 
 SIZE = 128
 LAYOUT = np.dtype(
@@ -23,7 +23,6 @@ LAYOUT = np.dtype(
 )
 """The fields and their values are those of `tensormap.replace`."""
 
-ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16")
 SWIZZLES = (0, 32, 64, 128)
 _TYPE_NUMBERS = {
     "int32": 3, "int64": 5, "float16": 6, "float32": 7, "float64": 9, "bfloat16": 10,
@@ -38,12 +37,7 @@ def encode(tensor: TensorMap, address: int) -> bytes:
     fields["box_dim"][: data.ndim] = tensor.box[::-1]
     fields["element_stride"] = 1
     fields["rank"] = data.ndim - 1
-    unsigned = ELEMENT_TYPES.index(f"u{8 * data.itemsize}")
+    unsigned = TENSOR_MAP_TYPES.index(f"u{8 * data.itemsize}")
     fields["elemtype"] = _TYPE_NUMBERS.get(data.dtype.name, unsigned)
     fields["swizzle_mode"] = SWIZZLES.index(tensor.swizzle)
     return fields.tobytes()
-
-
-def swizzled(addresses: Array, width: Array | int, phase: Array | int = 0) -> Array:
-    """Where a swizzle over rows of `width` bytes puts these shared addresses; 16 is none."""
-    return addresses ^ (((addresses >> 7) - phase) & (width // 16 - 1)) << 4

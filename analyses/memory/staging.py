@@ -12,11 +12,13 @@ from ..accesses import Access, accesses_of
 from ..addresses import Addresses
 from ..arithmetic import SHARED_ADDRESS_LIMIT, Derived
 from ..expressions import Mask, Vector
+from ..shared_layouts import TENSOR_MAP_TYPES
 from .sample_run import SampleRun
 
 _WORD = 4
-_ELEMENT_BYTES: dict[int | None, int] = dict(enumerate((1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2, 4, 4)))
-"""By the `elemtype` of `tensormap.replace`."""
+_ELEMENT_BYTES: dict[int | None, int] = {
+    number: ptx.TYPE_BITS[name] // 8 for number, name in enumerate(TENSOR_MAP_TYPES)
+}
 _REMOTE = ("multicast", "cta_group::2")
 
 

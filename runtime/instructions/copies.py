@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...analyses.shared_layouts import TENSOR_MAP_TYPES, swizzled
 from ...dialects import ptx
 from .. import tensor_maps
 from ..floats import FORMATS, Array
@@ -191,9 +192,9 @@ def _box(tensor: Any, corner: list[int]) -> tuple[str, Array, Array]:
     """The element type, and the address of each element of a box with whether it exists."""
     if tensor["rank"] + 1 != len(corner) or not tensor["global_address"]:
         raise Fault(f"the operand is not a tensor map of {len(corner)} dimensions")
-    if tensor["elemtype"] >= len(tensor_maps.ELEMENT_TYPES) or tensor["interleave_layout"]:
+    if tensor["elemtype"] >= TENSOR_MAP_TYPES.index("tf32") or tensor["interleave_layout"]:
         raise Unsupported("interleaved and tf32 tensor maps are not implemented")
-    name = tensor_maps.ELEMENT_TYPES[int(tensor["elemtype"])]
+    name = TENSOR_MAP_TYPES[int(tensor["elemtype"])]
     strides = [dtype_of(name).itemsize, *tensor["global_stride"]]
     addresses, inside = np.array([tensor["global_address"]]), np.ones(1, np.bool_)
     for axis in reversed(range(len(corner))):
@@ -211,7 +212,7 @@ def _box_in_shared(tensor: Any, start: int, size: int, element: int) -> Array:
     if start % 128 or row % _PIECE or not size:
         raise Fault("misaligned tensor copy")
     rows, within = np.divmod(np.arange(0, size, _PIECE), row)
-    return tensor_maps.swizzled(start + rows * max(row, width) + within, width or _PIECE)
+    return swizzled(start + rows * max(row, width) + within, width or _PIECE)
 
 
 @implements("cp.async.bulk.tensor")

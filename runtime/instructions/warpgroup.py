@@ -4,19 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...analyses.shared_layouts import CHUNK, DescriptorFields, swizzled, tile_offsets
 from ...dialects import ptx
 from ..floats import Array
 from ..machine import Execution
 from ..matrices import Fragment, fragment_of, unpack
 from ..memory import RANK_SHIFT
 from ..observer import Product
-from ..tensor_maps import swizzled
 from .copies import await_later
 from .decoder import Behaviour, Instruction, implements
 from .matrix import bits_reader, bits_writer, by_whole_warps, densifier, product_of
-
-_WIDTHS = np.array([16, 128, 64, 32])
-"""The bytes in a row of each swizzle mode, by the descriptor's top two bits."""
 
 
 def _shared_reader(
@@ -27,25 +24,21 @@ def _shared_reader(
     is_a = fragment.role == "a"
     across, depth = multiply.m if is_a else multiply.n, multiply.k >> (is_a and multiply.sparse)
     lines, length = (depth, across) if transposed else (across, depth)
-    line, byte = np.arange(lines)[:, None], np.arange(0, length * fragment.bits // 8, 16)
+    line, byte = np.arange(lines)[:, None], np.arange(0, length * fragment.bits // 8, CHUNK)
 
     def read(x: Execution) -> Array:
-        fields = descriptor(x).reshape(-1, 128)
-        x.threads.require(fields == fields[:, :1], "the warpgroup's descriptors differ")
-        fields = fields[:, :1, None]
-        start, leading, stride = ((fields >> at & 0x3FFF) << 4 for at in (0, 16, 32))
-        width = _WIDTHS[fields >> 62 & 3]
-        if transposed:
-            plain = width == 16
-            leading, stride = np.where(plain, stride, leading), np.where(plain, leading, stride)
-        addresses = start + line % 8 * width + line // 8 * stride
-        addresses = addresses + byte % width + byte // width * leading
-        addresses = swizzled(addresses, width, fields >> 49 & 7).reshape(-1)
+        words = descriptor(x).reshape(-1, 128)
+        x.threads.require(words == words[:, :1], "the warpgroup's descriptors differ")
+        fields = DescriptorFields.of(words[:, :1, None])
+        offsets = tile_offsets(line, byte, fields.leading, fields.stride, fields.width, transposed)
+        addresses = swizzled(fields.start + offsets, fields.width, fields.base_offset).reshape(-1)
 
         owners = x.by(x.threads[np.arange(len(addresses)) * x.threads.count // len(addresses)])
         addresses = addresses | owners.threads.rank << RANK_SHIFT
-        pieces = owners.load("shared", addresses, 16, in_flight=True, warpgroup=True)
-        await_later(owners, "wgmma", owners.shared_offsets("shared", addresses, 16), 16, False)
+        pieces = owners.load("shared", addresses, CHUNK, in_flight=True, warpgroup=True)
+        await_later(
+            owners, "wgmma", owners.shared_offsets("shared", addresses, CHUNK), CHUNK, False
+        )
         bits = unpack(pieces.view(np.uint8), fragment.bits).reshape(-1, lines, length)
         return bits.transpose(0, 2, 1) if transposed else bits
 
