@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
@@ -42,6 +42,8 @@ class Link:
     b: int
     registers: dict[Role, tuple[ptx.Operand, ...]]
     """Of A, B and C."""
+    generation: int
+    """The most multiplies that lie, one after another, behind its A or B."""
     previous: Link | None = None
     """The multiply that made C, in the same trip of the same loop."""
     seed: Link | None = None
@@ -99,7 +101,11 @@ class Chains:
         self.links: dict[Operation, Link] = {}
         if not any(isinstance(op, ptx.MatrixOp) for op in function.operations()):
             return
-        numbering = _Numbering()
+        numbering, generations = _Numbering(), dict[ptx.Operand, int]()
+
+        def generation(operands: Iterable[ptx.Operand]) -> int:
+            return max([generations.get(operand, 0) for operand in operands], default=0)
+
         for block in self.flow.order:
             for op in block.ops:
                 if isinstance(op, ptx.MatrixOp) and (multiply := op.multiply):
@@ -110,9 +116,13 @@ class Chains:
                         for x in ("a", "b")
                     )
                     loop = self.flow.loop_of(block)
-                    self.links[op] = Link(op, multiply, len(self.links), loop, a, b, registers)
+                    age = generation((*registers["a"], *registers["b"]))
+                    self.links[op] = Link(op, multiply, len(self.links), loop, a, b, registers, age)
+                    generations |= dict.fromkeys(op.results, max(age + 1, generation(op.operands)))
                 elif isinstance(op, ptx.InstructionOp):
                     numbering.visit(op)
+                    if generations and (age := generation(op.operands)):
+                        generations |= dict.fromkeys(op.results, age)
         self._connect()
 
     def _makers(self, register: ptx.Operand) -> dict[OpResult, bool]:

@@ -88,7 +88,9 @@ def _components(chains: list[Chain]) -> list[list[Chain]]:
     sets = UnionFind[Hashable]()
     for chain in chains:
         shape = chain[0].multiply
-        kind = (chain[0].loop, shape.family, shape.m, shape.n, shape.d_type)
+        # A product that is multiplied by the same weights again is not more rows of the first.
+        generation = max(link.generation for link in chain)
+        kind = (chain[0].loop, generation, shape.family, shape.m, shape.n, shape.d_type)
         sets.join(chain[0], *((kind, number) for link in chain for number in (link.a, link.b)))
     return grouped(chains, lambda chain: sets.find(chain[0]))
 

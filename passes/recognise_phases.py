@@ -30,8 +30,8 @@ def raise_function(
 ) -> Reading:
     """
     Raises what it understands, in place. The block's shape can change which idioms are named, but
-    never what the result computes. A function is left alone if it has tile ops already, or an op
-    of another dialect with a region, whose uses of values could not be followed.
+    never what the result computes. A function is left alone if it has tile ops already, or another
+    dialect's op with a region, whose uses of values could not be followed.
     """
     floating = list(filter(is_floating, function.operations()))
     idioms: list[Idiom] = []

@@ -36,7 +36,7 @@ class Activation:
 
 
 def _sigmoid(x: Samples) -> Samples:
-    return 1 / (1 + np.exp(-x))
+    return (1 + np.tanh(x / 2)) / 2
 
 
 GELU_TANH = Activation(

@@ -192,7 +192,8 @@ class Divisions:
 
     def cover(self, total: Total, division: Node, scaled: Scaled) -> Cover | None:
         users = self.addresses.block.everyone
-        users = self.addresses.threads(division.op) if division.op else users
+        if division.op and total.shared:
+            users = self.addresses.threads(division.op)
         if total.garbage is not None:
             if total.garbage[users].all():
                 self.sums.starved = True

@@ -21,7 +21,7 @@ from ..control_flow import incoming, terminator
 from ..values import block_of
 from . import bit_fields
 from .bit_fields import Field, Fields
-from .nodes import Kind, Node
+from .nodes import Kind, Node, may_swap
 
 _ARITHMETIC = frozenset(
     [
@@ -115,6 +115,8 @@ class ElementGraph:
         self, kind: Kind, width: int, mnemonic: str, args: Sequence[Node], at: tuple[SSAValue, int]
     ) -> Node:
         key = (mnemonic, width, *args) if kind is Kind.STEP else (kind.value, *at, width)
+        if len(args) > 1 and args[0].number > args[1].number and may_swap(mnemonic, width, args):
+            key = (mnemonic, width, args[1], args[0], *args[2:])
         node = self._interned.get(key)
         if node is None or not (kind is not Kind.STEP or self._is_available(node, at[0])):
             fixed = kind is Kind.STEP and all([arg.fixed for arg in args])

@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import ptx
 from ..addresses import Addresses
+from ..chains import uncopied
 from ..expressions import Given, Mask, Vector
 from ..values import pointer_in
 from .kernel import Kernel
@@ -94,12 +95,20 @@ class Exchange:
         valid = source >= bound if op.mode == "up" else source <= bound
         return self.block.numbers - lane + np.where(valid, source, lane), valid
 
+    def _holds_products(self, store: ptx.StOp, load: ptx.LdOp) -> bool:
+        """A GEMM's result on its way to other threads is no total, and is costly to follow."""
+        owners = (getattr(uncopied(data), "owner", None) for data in store.data)
+        same_buffer = self.kernel.buffer(store) == self.kernel.buffer(load)
+        return same_buffer and all(owner in self.kernel.chains.links for owner in owners)
+
     def _loaded(self, node: Node, load: ptx.LdOp) -> list[Delivery]:
         position, addresses = self.kernel.position, self.addresses
         address = addresses.value(load.address)
         wanted = self.block.spread(address.constant) + byte_offset(node, load)
-        waiting, found = addresses.threads(load).copy(), list[Delivery]()
         end = bisect(self._stores, position[load], key=position.__getitem__)
+        if not end or self._holds_products(self._stores[end - 1], load):
+            return []
+        waiting, found = addresses.threads(load).copy(), list[Delivery]()
         for store in reversed(self._stores[max(end - _LOOK_BACK, 0) : end]):
             target = addresses.value(store.address)
             if target.symbolic != address.symbolic:

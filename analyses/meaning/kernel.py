@@ -13,11 +13,8 @@ from ..thread_block import Shape
 from ..values import block_of
 from .elements import ElementGraph
 from .folds import find_folds
-from .nodes import Kind, Node
+from .nodes import COMMUTATIVE, Kind, Node
 from .places import gemm_places
-
-COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor", "fma", "mad")
-"""In their first two operands."""
 
 
 class Kernel:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -10,6 +10,9 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ptx
 from ...dialects.tile.formula import Operator, decode, operator
+
+COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor", "fma", "mad")
+"""In their first two operands."""
 
 
 class Kind(Enum):
@@ -97,6 +100,16 @@ class Node:
     def is_penalty(self) -> bool:
         """A choice between two constants, as for a mask that is added to scores."""
         return self.opcode == "selp" and self.variables == [self.args[2]] and not self.args[2].args
+
+
+def may_swap(mnemonic: str, width: int, args: Sequence[Node]) -> bool:
+    """
+    Whether the first two operands can change places with no change of bits. f64 passes on the first
+    NaN, and of two products ptxas fuses the first into a sum.
+    """
+    opcode = mnemonic.partition(".")[0]
+    products = opcode == "add" and all(arg.opcode == "mul" for arg in args)
+    return opcode in COMMUTATIVE and width < 64 and not products
 
 
 def core(node: Node) -> Node:

@@ -8,14 +8,13 @@ from xdsl.ir import Operation, SSAValue
 
 from ...analyses.meaning.folds import Fold
 from ...analyses.meaning.idiom import Idiom
-from ...analyses.meaning.kernel import COMMUTATIVE
-from ...analyses.meaning.nodes import Kind, Node
+from ...analyses.meaning.nodes import Kind, Node, may_swap
 from ...analyses.union_find import grouped
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW, Coordinate, Digit, Layout, bits_of
 from ...dialects.tile.formula import Constant, Formula, Input, Step, Term
 from ...dialects.tile.movement import MATRIX_8X8
-from .plan import Family, Plan, free_lanes, may_swap
+from .plan import Family, Plan, free_lanes
 from .shapes import fitted, grids, narrowed, unshaped, without_false_copies
 from .tiles import Demand, Tiles
 
@@ -224,7 +223,7 @@ def _order(fold: Fold, inputs: list[Node]) -> Formula:
     steps: list[Step] = []
     for node in fold.steps:
         args = list(node.args)
-        if node.opcode in COMMUTATIVE and may_swap(node):
+        if may_swap(node.mnemonic, node.width, args):
             args[:2] = sorted(args[:2], key=lambda arg: rank.get(arg, 2 * len(inputs)))
         rank[node] = min((rank[a] for a in node.variables), default=0) | (node.opcode == "bfly")
         terms[node] = len(steps)

@@ -11,8 +11,8 @@ from xdsl.ir import Operation, SSAValue
 from ...analyses.chains import Link
 from ...analyses.meaning.folds import Fold
 from ...analyses.meaning.idiom import Idiom
-from ...analyses.meaning.kernel import COMMUTATIVE, Kernel
-from ...analyses.meaning.nodes import Kind, Node
+from ...analyses.meaning.kernel import Kernel
+from ...analyses.meaning.nodes import Kind, Node, may_swap
 from ...analyses.meaning.places import Place, Places
 from ...analyses.union_find import grouped
 from ...dialects import ptx
@@ -130,7 +130,7 @@ class Plan:
                 self._kinds[node] = kernel.number(key)
                 continue
             args = list(fold.inputs if fold else node.args)
-            if not fold and node.opcode in COMMUTATIVE and may_swap(node):
+            if not fold and may_swap(node.mnemonic, node.width, args):
                 args[:2] = sorted(args[:2], key=lambda a: (a.kind is Kind.CONSTANT, self._kinds[a]))
             self.args[node] = tuple(args)
             self.ready[node] = max((self.ready[arg] for arg in args), default=-1)
@@ -229,11 +229,6 @@ class Plan:
                 elif isinstance(op := value.owner, Operation) and op in self.graph.understood:
                     self.kept.add(op)
                     values += op.operands
-
-
-def may_swap(node: Node) -> bool:
-    """f64 passes on the first NaN, and of two products ptxas fuses the first into a sum."""
-    return node.width < 64 and not all(arg.opcode == "mul" for arg in node.args[:2])
 
 
 def _fold_key(fold: Fold, kinds: list[int]) -> Hashable:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from operator import or_
 
 from xdsl.ir import BlockArgument, SSAValue
 
@@ -28,7 +27,7 @@ class Variation:
         return self._known[node]
 
     def of_all(self, nodes: Iterable[Node]) -> int:
-        return reduce(or_, map(self.of, nodes))
+        return reduce(int.__or__, map(self.of, nodes))
 
     def _work_out(self, node: Node, depth: int) -> int:
         if node.kind is Kind.LEAF and isinstance(node.value, BlockArgument):
