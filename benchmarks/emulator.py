@@ -4,9 +4,7 @@ python benchmarks/emulator.py [--card]
 """
 
 import argparse
-import importlib.metadata
 import math
-import shutil
 import subprocess
 import tempfile
 import time
@@ -17,6 +15,7 @@ import numpy as np
 import xdsl_ptx
 from xdsl_ptx.runtime.arguments import bytes_of
 from xdsl_ptx.runtime.launch_file import read_launch
+from xdsl_ptx.tools.nvcc import find_cuda_tool
 from xdsl_ptx.tools.runner import Runner
 
 KERNEL = Path(__file__).parents[1] / "examples" / "enc4.ptx"
@@ -33,8 +32,7 @@ def best_seconds(action: Callable[[], object]) -> float:
 
 
 def assemble() -> None:
-    wheel = importlib.metadata.distribution("nvidia-cuda-nvcc")
-    ptxas = shutil.which("ptxas") or wheel.locate_file("nvidia/cu13/bin/ptxas")
+    ptxas = find_cuda_tool("ptxas") or "ptxas"
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([ptxas, "-arch=sm_89", KERNEL, "-o", Path(folder, "cubin")], check=True)
 

@@ -16,6 +16,7 @@ from xdsl_ptx.backends.cuda_header import RETURNS_SHARED
 from xdsl_ptx.runtime import cuda
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.tools.cut import cut
+from xdsl_ptx.tools.nvcc import find_cuda_tool
 from xdsl_ptx.tools.runner import same_bytes
 from xdsl_ptx.tools.splicing import Splice, splice
 
@@ -25,8 +26,8 @@ ARCH, BLOCK = "-arch=sm_90", (32, 1, 8)
 ROUNDS, REPEAT = 3, 10
 
 
-def call(*command: str | Path) -> None:
-    subprocess.run(command, check=True)
+def call(tool: str, *arguments: str | Path) -> None:
+    subprocess.run([find_cuda_tool(tool) or tool, *arguments], check=True)
 
 
 def build(folder: Path) -> None:

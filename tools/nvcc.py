@@ -1,4 +1,4 @@
-"""Compiling the CUDA source of a body."""
+"""Finding NVIDIA's compiler, and compiling the CUDA source of a body."""
 
 import shutil
 import subprocess
@@ -11,11 +11,16 @@ from ..dialects.diagnostics import PtxError
 from .common import read_text
 
 
-def compile_to_ptx(source: Path, architecture: str, macros: Sequence[str], headers: Path) -> str:
+def find_cuda_tool(name: str) -> str | None:
+    """nvcc, ptxas or nvlink: on the path, or else in the wheel of the extra `nvcc`."""
     wheel = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin")
-    if (nvcc := shutil.which("nvcc") or shutil.which("nvcc", path=wheel)) is None:
+    return shutil.which(name) or shutil.which(name, path=wheel)
+
+
+def compile_to_ptx(source: Path, architecture: str, macros: Sequence[str], headers: Path) -> str:
+    if (nvcc := find_cuda_tool("nvcc")) is None:
         raise PtxError("compiling CUDA needs nvcc: pip install 'xdsl-ptx[nvcc]'", str(source))
-    source.stat()
+    source.stat()  # A missing file gets our message, not the preprocessor's.
     with tempfile.TemporaryDirectory() as folder:
         # nvcc hands its arguments to a shell, so only plain names may be among them.
         work = Path(folder)

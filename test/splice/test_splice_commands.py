@@ -15,10 +15,10 @@ from xdsl_ptx.dialects import ptx
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.runtime.taps import Tap
 from xdsl_ptx.tools.cli import main
+from xdsl_ptx.tools.nvcc import find_cuda_tool
 from xdsl_ptx.tools.runner import Runner
 
 KERNELS = Path(__file__).parents[1] / "kernels/ptx"
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
 # Every width of register goes in and comes out, and there are three ways on.
 MIXED = """
@@ -117,7 +117,6 @@ def test_json(run):
     assert found["exits"] == [{"line": 25}, {"line": None}, {"line": 27}]
 
 
-@needs_nvcc
 @pytest.mark.parametrize("options", ["", "--extern mine", "--extern mine --returns shared"])
 def test_cuda_bodies(run, options):
     command = f"splice k.ptx --recipe mine.toml --with mine.cu {options} --launch k.toml -o out.ptx"
@@ -131,8 +130,8 @@ def test_cuda_bodies(run, options):
             f"nvcc -rdc=true -cubin -arch=sm_80 {macro} mine.cu -o mine.cubin",
             "nvlink -arch=sm_80 out.o mine.cubin -o linked.cubin",
         ]
-    for step in steps:
-        subprocess.run(step.split(), check=True)
+    for tool, *arguments in map(str.split, steps):
+        subprocess.run([find_cuda_tool(tool), *arguments], check=True)
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,15 @@
 """Runs the commands of docs/tutorial.md, and looks for the output that it shows."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
 from xdsl_ptx.dialects.bulk import collector_paused
 from xdsl_ptx.tools.cli import main
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @collector_paused()
 def test_the_tutorial(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
