@@ -15,6 +15,7 @@ from ..dialects.bulk import collector_paused
 from .batch import Batch
 from .cli import BAD_INPUT
 from .common import dimensions, load
+from .plugins import installed_activations
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def findings(kernel: KernelMemory, reading: Reading | None = None) -> list[Finding]:
     """All that `check` and `report` say of a function. A reading saves finding its idioms again."""
-    return find_faults(kernel, reading.near_misses if reading else find_near_misses(kernel))
+    misses = reading.near_misses if reading else find_near_misses(kernel, installed_activations())
+    return find_faults(kernel, misses)
 
 
 @collector_paused()

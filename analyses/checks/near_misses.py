@@ -1,7 +1,8 @@
 """Code that would be a softmax, a norm or an activation but for one thing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from ..meaning.activations import Activation
 from ..meaning.idioms import find_idioms
 from ..meaning.kernel import Kernel
 from ..memory.kernel import KernelMemory
@@ -9,9 +10,11 @@ from ..reading import NearMiss
 from .finding import Finding
 
 
-def find_near_misses(kernel: KernelMemory) -> list[NearMiss]:
+def find_near_misses(
+    kernel: KernelMemory, activations: Sequence[Activation] = ()
+) -> list[NearMiss]:
     block = kernel.block.shape if kernel.block.origin == "given" else None
-    idioms = find_idioms(Kernel(kernel.function, block))
+    idioms = find_idioms(Kernel(kernel.function, block), activations)
     return [NearMiss(i.kind, i.lines, i.fault, i.partial) for i in idioms if i.fault]
 
 
