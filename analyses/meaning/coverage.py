@@ -54,7 +54,9 @@ class Coverage:
     def of(self, total: Total, users: Mask, scales_own_terms: bool) -> Cover | None:
         """None if it is no reduction along an axis at all. `users` are the threads that count."""
         distinct = {id(counts): counts for counts in total.terms.values()}.values()
-        reach, first = _reach(total), int(np.argmax(users))
+        reach = _reach(total)
+        users = users & reach.any(axis=1)  # Other warps of the block may have other jobs.
+        first = int(np.argmax(users))
         mine = {t: np.flatnonzero(c[first]) for t, c in total.terms.items() if c[first].any()}
         count = sum(map(len, mine.values()))
         if not mine:
