@@ -1,4 +1,4 @@
-"""A function's blocks as a graph: dominators, post-dominators and loops."""
+"""A function's blocks as a graph: dominators, control dependence and loops."""
 
 from __future__ import annotations
 
@@ -80,16 +80,8 @@ class ControlFlow:
         exits = [number for number, successors in enumerate(self._successors) if not successors]
         return Dominators([*self._tree.predecessors, exits], root=len(self.blocks))
 
-    def post_dominates(self, below: Block, above: Block) -> bool:
-        """Whether every path from `above` to an exit meets `below`. Guarded exits are no edges."""
-        return self._reverse_tree.dominates(self.index[below], self.index[above])
-
-    def post_dominator(self, block: Block) -> Block | None:
-        parent = self._reverse_tree.parent[self.index[block]]
-        return self.blocks[parent] if 0 <= parent < len(self.blocks) else None
-
     def controllers(self, block: Block) -> list[Block]:
-        """The blocks whose branches directly decide whether this one runs."""
+        """The blocks whose branches, not guarded exits, directly decide whether this one runs."""
         return [self.blocks[n] for n in sorted(self._reverse_tree.frontiers[self.index[block]])]
 
     @cached_property

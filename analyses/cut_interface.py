@@ -16,6 +16,7 @@ from ..dialects import ptx
 from .control_flow import ControlFlow, terminator
 from .cuts import Selection
 from .liveness import Liveness
+from .values import block_of
 
 CHEAP = 8
 """The most instructions that are repeated to save passing one value."""
@@ -39,8 +40,7 @@ class Region:
         return frozenset(self.blocks)
 
     def defines(self, value: SSAValue) -> bool:
-        owner = value.owner
-        return (owner.parent if isinstance(owner, Operation) else owner) in self.members
+        return block_of(value) in self.members
 
     def instructions(self) -> Iterator[ptx.InstructionOp]:
         return (op for b in self.blocks for op in b.ops if isinstance(op, ptx.InstructionOp))

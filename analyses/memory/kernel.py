@@ -14,7 +14,7 @@ from ..accesses import Access, find_accesses, wmma_tile
 from ..addresses import Addresses
 from ..chains import Chains
 from ..expressions import Expression, Opaque, Symbol, Vector
-from ..gemms import Gemm, Step, find_gemms
+from ..gemms import Step, find_gemms
 from ..thread_block import WARP, Shape
 from ..union_find import grouped
 from .footprints import Footprint, footprint
@@ -23,18 +23,12 @@ from .staging import Staging
 
 
 class KernelMemory:
-    def __init__(
-        self,
-        function: ptx.FuncOp,
-        block: Shape | None = None,
-        chains: Chains | None = None,
-        gemms: list[Gemm] | None = None,
-    ):
+    def __init__(self, function: ptx.FuncOp, block: Shape | None = None):
         self.function = function
         self.addresses = Addresses(function, block)
         self.block = self.addresses.block
-        self.chains = chains or Chains(function, self.addresses.flow)
-        self.gemms = find_gemms(function, self.chains) if gemms is None else gemms
+        self.chains = Chains(function, self.addresses.flow)
+        self.gemms = find_gemms(function, self.chains)
         self.steps: dict[Operation, tuple[int, Step]] = {
             step.op: (number, step)
             for number, gemm in enumerate(self.gemms, 1)
