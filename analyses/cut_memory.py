@@ -14,6 +14,7 @@ from .accesses import Access, accesses_of, find_accesses
 from .addresses import Addresses
 from .cut_interface import Region
 from .expressions import Mask, Symbol
+from .ranges import ranges_where
 
 _MAX_EPOCHS = 1000
 _FARTHEST = 1 << 31
@@ -143,7 +144,7 @@ def dead_shared_bytes(addresses: Addresses, regions: Sequence[Region]) -> list[S
     variables = [variable for variable in shared_variables(addresses.function) if variable.size]
     if not variables:
         return []
-    if addresses.block.origin not in ("given", "reqntid"):
+    if not addresses.block.is_certain:
         return None
     epochs, repeat = _epochs(addresses)
     inside = {op for region in regions for block in region.blocks for op in block.ops}
@@ -172,9 +173,5 @@ def dead_shared_bytes(addresses: Addresses, regions: Sequence[Region]) -> list[S
     dead: list[SharedBytes] = []
     for variable in variables:
         live = busy[variable.name] | (written[variable.name] & read[variable.name])
-        edges = np.flatnonzero(np.diff(np.concatenate(([True], live, [True])))).tolist()
-        dead += [
-            SharedBytes(variable, range(*span))
-            for span in zip(edges[::2], edges[1::2], strict=True)
-        ]
+        dead += [SharedBytes(variable, range(*span)) for span in ranges_where(~live)]
     return dead

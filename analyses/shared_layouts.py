@@ -14,6 +14,8 @@ _Numbers: TypeAlias = NDArray[Any]
 
 CHUNK = 16
 """The bytes that a swizzle moves together, and the width of a row without one."""
+SWIZZLE_PERIOD = 1024
+"""The bytes after which the widest swizzle repeats."""
 FIELD = 0x3FFF
 """The mask of a descriptor's start and offsets, which count in chunks."""
 _WIDTHS = np.array([CHUNK, 128, 64, 32])

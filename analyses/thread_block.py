@@ -13,6 +13,7 @@ from ..dialects import ptx
 from .closed_forms import ClosedForm, Field, fit
 from .expressions import Mask, Number, Vector
 from .limits import MAX_THREADS
+from .ranges import ranges_where, spell_numbers
 
 Shape = tuple[int, int, int]
 WARP = 32
@@ -53,6 +54,11 @@ class ThreadBlock:
         if "tid.x" not in read:
             count = 128 if any(isinstance(op, ptx.WgmmaOp) for op in function.operations()) else 32
         return ThreadBlock((count, 1, 1), "assumed")
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether every launch has this shape, and it is not a limit or a guess."""
+        return self.origin in ("given", "reqntid")
 
     @property
     def count(self) -> int:
@@ -124,9 +130,8 @@ class ThreadBlock:
 
 
 def _listed(noun: str, members: Mask) -> str:
-    edges = np.flatnonzero(np.diff(np.concatenate(([0], members, [0])))).reshape(-1, 2).tolist()
-    spans = [str(first) if end == first + 1 else f"{first}-{end - 1}" for first, end in edges]
+    spans = ranges_where(members)
     count = int(members.sum())
     if len(spans) > 8:
         return f"{count} {noun}s"
-    return f"{noun}{'s' * (count > 1)} {', '.join(spans)}"
+    return f"{noun}{'s' * (count > 1)} {spell_numbers(spans)}"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ..analyses.ranges import align
 from ..dialects import ptx
 from .barriers import AsyncGroups, Barriers, MBarrier
 from .floats import Array
@@ -25,7 +26,6 @@ from .memory import (
     Memory,
     Place,
     Region,
-    align,
     element_type,
 )
 from .observer import Access, Observer

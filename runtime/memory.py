@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..analyses.limits import MAX_SHARED_BYTES
+from ..analyses.ranges import align
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..dialects.records import Plain
@@ -44,10 +45,6 @@ _ADDRESS = re.compile(r"(?:(0x\w+)\()?(generic\()?([^()+]+)\)?(?:\+(-?\d+))?\)?"
 
 def element_type(size: int) -> np.dtype[Any]:
     return np.dtype(f"u{size}" if size <= 8 else f"V{size}")
-
-
-def align(offset: int, alignment: int) -> int:
-    return -(-offset // alignment) * alignment
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
+from ..analyses.ranges import align
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from .calls import Call
 from .floats import Array
 from .instructions.decoder import cast
 from .machine import Execution, Frame, Machine
-from .memory import LOCAL_START, align
+from .memory import LOCAL_START
 from .program import Program, Step, register_type
 from .threads import Fault, Threads, Unsupported
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..analyses.ranges import align
+from ..analyses.thread_block import WARP
 from ..dialects.diagnostics import PtxError
 from ..dialects.fragments import multiply_of
 from .floats import Array
@@ -17,7 +19,7 @@ _HEADER_WORDS = 4
 
 def tap_buffer(tap: Tap, grid: Sequence[int], block: Sequence[int]) -> Array:
     """Zeros, as the kernel needs them."""
-    threads = math.prod(grid) * -(-math.prod(block) // 32) * 32
+    threads = math.prod(grid) * align(math.prod(block), WARP)
     return np.zeros(threads * int(tap["record_bytes"]), np.uint8)
 
 
@@ -28,7 +30,7 @@ def read_tap(tap: Tap, dump: Array | bytes) -> dict[str, Array]:
     where a warp did not come.
     """
     data = np.frombuffer(dump if isinstance(dump, bytes) else dump.tobytes(), np.uint8)
-    warp_bytes = 32 * tap["record_bytes"]
+    warp_bytes = WARP * tap["record_bytes"]
     if not data.size or data.size % warp_bytes:
         raise PtxError(f"the dump has {data.size} bytes, but each warp writes {warp_bytes}")
     records = data.view(np.uint32).reshape(-1, tap["record_bytes"] // 4)

@@ -3,13 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import groupby
 from statistics import median
 
 import numpy as np
 from xdsl.ir import Operation
 
 from ..analyses.phases import find_phases, is_multiply
+from ..analyses.ranges import spell_numbers, union
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..runtime.floats import Array
@@ -222,9 +222,7 @@ def _diagnose(
         cause = "the second kernel makes no such multiply"
     else:
         cause = f"{' and '.join(operands)} already differ{'s' * (len(operands) == 1)}"
-    numbers = sorted({phase_of[op] for op, _, _ in missing})
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
-    ranges = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    ranges = spell_numbers(union((phase_of[op], phase_of[op] + 1) for op, _, _ in missing))
     return phase_of[op], (
         f"first difference in phase {phase_of[op]}{scope}: at {place}, {cause}\n"
         f"phases that differ: {ranges}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 
+from ..analyses.ranges import align
 from ..backends.ptx import emit
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError, source_file
@@ -94,7 +95,7 @@ class Trial:
             setup,
             entry=self.entry,
             args=[*setup.args, *buffers],
-            shared_bytes=-(-setup.shared_bytes // 4) * 4 + outcome.dynamic_shared_bytes,
+            shared_bytes=align(setup.shared_bytes, 4) + outcome.dynamic_shared_bytes,
         )
 
     def _taking_taps(self, result: ModuleOp, outcome: Outcome) -> ModuleOp:

@@ -75,7 +75,7 @@ def _byte_counts(kernel: KernelMemory) -> Iterator[Finding]:
         expected, copied = use.expected, use.copied
         if use.first_phase is not None and use.first_phase[0] != use.first_phase[1]:
             expected, copied = use.first_phase
-        sure = use.by_one_thread or kernel.block.origin in ("given", "reqntid")
+        sure = use.by_one_thread or kernel.block.is_certain
         severity = "error" if sure and not staging.run.guessed else "warning"
         message = (
             f"the mbarrier at {staging.name(address)} expects {expected} bytes, "

@@ -15,10 +15,11 @@ from ..control_flow import Loop, terminator
 from ..descriptors import descriptor_operands
 from ..expressions import Expression, Parameter, Register, Symbol, Trip
 from ..phases import find_phases
+from ..ranges import union
 from ..union_find import grouped
 from ..values import line_of
 from . import facts
-from .footprints import run_time_strides, union
+from .footprints import run_time_strides
 from .kernel import KernelMemory
 from .provenance import Provenance
 from .regions import SharedMemory, lines_of
@@ -240,11 +241,7 @@ def _copies(kernel: KernelMemory) -> Iterator[facts.Copy]:
             barrier = addresses.spell(addresses.value(named), source.threads)
         yield facts.Copy(
             line=op.line,
-            kind="tensor"
-            if source.kind == "tensor"
-            else "bulk"
-            if source.kind == "bulk"
-            else "cp.async",
+            kind=source.kind if source.kind in ("tensor", "bulk") else "cp.async",
             source=kernel.buffer(source),
             source_address=kernel.place(source),
             destination=kernel.buffer(destination),

@@ -9,7 +9,8 @@ Formulas are those of docs/addresses.md.
 from dataclasses import dataclass
 from typing import Literal
 
-Range = tuple[int, int]
+from ..ranges import Range
+
 Role = Literal["a", "b", "c"]
 
 

@@ -12,9 +12,10 @@ from ..accesses import Access
 from ..addresses import Addresses
 from ..arithmetic import SHARED_ADDRESS_LIMIT, Ring
 from ..closed_forms import linear
-from ..expressions import ZERO, Expression, Given, Mask, Register, Trip, Vector
+from ..expressions import ZERO, Expression, Given, Mask, Register, Trip
+from ..ranges import Range, merged
 from ..thread_block import WARP
-from .facts import Range, Stride
+from .facts import Stride
 
 MOST_POINTS = 1 << 18
 """Threads times trips. Longer loops are followed this far, and the result is not exact."""
@@ -42,21 +43,6 @@ def bits_of(ranges: Iterable[Range]) -> int:
     for start, end in spans:
         covered[start:end] = True
     return int.from_bytes(np.packbits(covered, bitorder="little").tobytes(), "little")
-
-
-def merged(starts: Vector, ends: Vector) -> tuple[Range, ...]:
-    if not starts.size:
-        return ()
-    order = np.argsort(starts)
-    starts, ends = starts[order], np.maximum.accumulate(ends[order])
-    breaks = np.flatnonzero(starts[1:] > ends[:-1])
-    firsts, lasts = starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
-    return tuple(zip(firsts.tolist(), lasts.tolist(), strict=True))
-
-
-def union(ranges: Iterable[Range]) -> tuple[Range, ...]:
-    spans = np.array(list(ranges), np.int64).reshape(-1, 2)
-    return merged(spans[:, 0], spans[:, 1])
 
 
 def footprint(addresses: Addresses, access: Access) -> Footprint:
@@ -122,13 +108,6 @@ def run_time_strides(addresses: Addresses, offset: Expression, threads: Mask) ->
             step = offset.coefficient(term)
             strides.append(Stride(str(term), step.integer or addresses.spell(step, threads)))
     return sorted(strides, key=lambda stride: stride.per)
-
-
-def spell_ranges(ranges: tuple[Range, ...]) -> str:
-    spans = [f"{start}..{end}" for start, end in ranges]
-    if len(ranges) <= 3:
-        return ", ".join(spans)
-    return f"{ranges[0][0]}..{ranges[-1][1]} in {len(ranges)} pieces"
 
 
 def spell_strides(strides: Iterable[Stride]) -> str:

@@ -13,10 +13,11 @@ from ..chains import discards_accumulator
 from ..closed_forms import fit, fit_tiles, linear
 from ..expressions import Expression, Product, Vector
 from ..formulas import multiple
+from ..ranges import Range, merged, spell_bytes
 from ..thread_block import WARP
 from ..union_find import grouped
-from .facts import Operands, Placement, Range, Role, Source, Stride
-from .footprints import merged, run_time_strides, spell_ranges, spell_strides
+from .facts import Operands, Placement, Role, Source, Stride
+from .footprints import run_time_strides, spell_strides
 from .kernel import KernelMemory
 from .operands import AXES, Loaded, Piece, Traced, loaded, tile_corners, trace
 from .origins import Step
@@ -129,7 +130,7 @@ class Provenance:
             source = replace(source, kind=kind, description=f"a {axis} table in {placement.buffer}")
         text = source.description
         if placement.ranges:
-            text += f", bytes {spell_ranges(placement.ranges)}"
+            text += f", bytes {spell_bytes(placement.ranges, 3)}"
             text += f" + {spell_strides(placement.strides)}" if placement.strides else ""
         else:
             text += f", from {placement.address}"

@@ -12,10 +12,11 @@ import numpy as np
 from ..accesses import Access
 from ..closed_forms import fit
 from ..expressions import Trip, Vector
+from ..ranges import union
 from ..thread_block import WARP
 from ..union_find import grouped
 from .facts import SharedRegion
-from .footprints import Footprint, bits_of, footprint, union
+from .footprints import Footprint, bits_of, footprint
 from .kernel import KernelMemory
 
 

@@ -18,6 +18,8 @@ from ..accesses import Access
 from ..addresses import Addresses
 from ..control_flow import terminator
 from ..expressions import Expression, Given, Mask, Opaque, Parameter, Register, Symbol, Term, Vector
+from ..ranges import align
+from ..shared_layouts import SWIZZLE_PERIOD
 from ..values import is_instruction
 
 SAMPLE = 256
@@ -40,7 +42,7 @@ class SampleRun:
         """Where each shared variable is put."""
         end = 0
         for variable in sorted(self.addresses.leaves.shared, key=lambda v: not v.size):
-            self.layout[variable.name] = start = -(-end // 1024) * 1024
+            self.layout[variable.name] = start = align(end, SWIZZLE_PERIOD)
             end = start + variable.size
 
     def _sample(self, leaf: Term) -> int | None:

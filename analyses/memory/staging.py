@@ -127,7 +127,7 @@ class Staging:
 
     def _words(self, access: Access, threads: Mask, size: int) -> Vector | None:
         block, threads = self._solved.block, threads & access.threads
-        if block.origin in ("assumed", "maxntid"):
+        if not block.is_certain:
             # Warps that a real launch may lack must not be blamed.
             threads = block.first_warp(threads)
         descriptor = access.descriptor

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from ...analyses.memory.facts import Buffer, Range
+from ...analyses.memory.facts import Buffer
+from ...analyses.ranges import Range, spell_bytes
 from . import words
 from .descriptor import Grid, Kernel
 from .folding import Folder, series, span
@@ -67,7 +68,7 @@ def _map(caption: str, axis: _Axis, height: float, parts: Sequence[Element]) -> 
 def _weight_map(buffer: Buffer, rows: dict[str, list[Load]], link: Linker) -> Element:
     used = [r for row in rows.values() for load in row for r in load.place.ranges]
     axis = _Axis([*buffer.ranges, *used])
-    whole = tag("title", f"all warps and trips: {words.byte_ranges(buffer.ranges)}")
+    whole = tag("title", f"all warps and trips: {spell_bytes(buffer.ranges)}")
     parts = [
         _label("all", 10),
         link(buffer.lines, whole, axis.marks(buffer.ranges, 1, _ROW - 4), class_="other"),
@@ -75,7 +76,7 @@ def _weight_map(buffer: Buffer, rows: dict[str, list[Load]], link: Linker) -> El
     for number, (name, row) in enumerate(rows.items(), 1):
         parts.append(_label(name, number * _ROW + 10))
         for phase, role, place in sorted(row, key=lambda load: load.role):
-            where = words.clauses(words.byte_ranges(place.ranges), words.strides(place.strides))
+            where = words.clauses(spell_bytes(place.ranges), words.strides(place.strides))
             title = tag("title", f"{role} of phase {phase.index}: {where}")
             marks = axis.marks(place.ranges, number * _ROW + 1, _ROW - 4)
             style = {"A": "hue2", "B": "hue0", "C": "hue1"}[role]
@@ -118,7 +119,7 @@ def shared_maps(kernel: Kernel, link: Linker) -> Iterator[Element]:
             parts.append(
                 link(
                     region.live,
-                    tag("title", f"{text}: bytes {words.byte_ranges(region.ranges)}"),
+                    tag("title", f"{text}: bytes {spell_bytes(region.ranges)}"),
                     axis.marks(region.ranges, top, height),
                     tag("text", label, x=start + 3, y=top + 11.5) if end - start > 20 else None,
                     class_=f"region hue{number % _HUES}",

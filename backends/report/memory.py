@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from ...analyses.memory.facts import Buffer, ParameterField, SharedRegion
+from ...analyses.ranges import spell_bytes
 from . import words
 from .descriptor import Kernel
 from .document import Link, Section, Table, Text
@@ -54,7 +55,7 @@ def _parameters(kernel: Kernel, fold: Folder) -> Table:
         first, last = group[0], group[-1]
         rows.append(
             [
-                words.byte_ranges([(first.offset, last.offset + last.size)]),
+                spell_bytes([(first.offset, last.offset + last.size)]),
                 first.use.replace("_", " "),
                 lines_link(min(field.lines, default=0) for field in group),
                 words.names(f.parameter.removeprefix(f"{kernel.name}_") for f in group),
@@ -64,8 +65,8 @@ def _parameters(kernel: Kernel, fold: Folder) -> Table:
 
 
 def _use(buffer: Buffer) -> str:
-    bounds = buffer.ranges and words.byte_ranges([(buffer.ranges[0][0], buffer.ranges[-1][1])])
-    gaps = words.listed(words.byte_ranges([gap]) for gap in buffer.gaps)
+    bounds = buffer.ranges and spell_bytes([(buffer.ranges[0][0], buffer.ranges[-1][1])])
+    gaps = words.listed(spell_bytes([gap]) for gap in buffer.gaps)
     return clauses(
         bounds and (bounds if buffer.complete else f"{bounds}, and more that is not resolved"),
         buffer.complete and buffer.ranges and (f"gaps at {gaps}" if gaps else "no gaps"),
@@ -139,7 +140,7 @@ def _regions(kernel: Kernel, fold: Folder) -> Table:
             [
                 series(group, "S"),
                 lines_link(span(other.live for other in group.values())),
-                words.byte_ranges([span(ranges)]) if ranges else "?",
+                spell_bytes([span(ranges)]) if ranges else "?",
                 clauses(
                     handover(*group.values()),
                     len(kernel.shared_variables) > 1 and f"in {region.buffer}",

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from ...analyses.memory.facts import Operands, Placement, Source
+from ...analyses.ranges import spell_bytes
 from . import words
 from .descriptor import Gemm, Kernel, Phase, Stretch
 from .document import Link, Section, Table, Text
@@ -219,7 +220,7 @@ def load_section(kernel: Kernel, fold: Folder) -> Section:
                 series(load.phase.index for load in run),
                 Link(role, span([place.lines])),
                 place.buffer,
-                words.byte_ranges(place.ranges),
+                spell_bytes(place.ranges),
                 words.inclusive(place.words) if place.words else "",
                 words.clauses(
                     step and f"{step} per phase", words.strides(place.strides), separator=", "

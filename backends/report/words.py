@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ...analyses.memory.facts import Range, Stride
+from ...analyses.memory.facts import Stride
 from ...analyses.union_find import grouped
 from .document import Link, Text
 from .folding import series, span
@@ -55,14 +55,6 @@ def lines_link(lines: Iterable[int | None]) -> Text:
     """From the least of these to the greatest."""
     found = [line for line in lines if line]
     return Link(inclusive(ends := span([found])), ends) if found else ""
-
-
-def byte_ranges(ranges: Sequence[Range]) -> str:
-    """`320..1344`, which leaves out its end."""
-    if len(ranges) > 2:
-        start, end = span(ranges)
-        return f"{start}..{end} in {len(ranges)} pieces"
-    return ", ".join(f"{start}..{end}" for start, end in ranges)
 
 
 def strides(steps: Iterable[Stride]) -> str:

@@ -87,7 +87,7 @@ def apply_edits(kernel: ptx.FuncOp, edits: Sequence[Edit], block: Shape | None =
         outcome = Outcome()
         callees = {cut: _callee(cut, edit) for cut, edit in cuts.items() if edit.replaces}
         threads = ThreadBlock.of(kernel, block)
-        shape = threads.shape if threads.origin in ("given", "reqntid") else None
+        shape = threads.shape if threads.is_certain else None
         outcome.notes += [
             f"{edit.selection}: {_regenerate(callees[cut], shape)}"
             for cut, edit in cuts.items()

@@ -1,6 +1,5 @@
 """Shared memory through which a call returns its results: word i at `4 * (count * lane + i)`."""
 
-import math
 from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
@@ -9,13 +8,12 @@ from ...analyses.addresses import Addresses
 from ...analyses.cut_interface import Interface
 from ...analyses.cut_memory import dead_shared_bytes, shared_variables
 from ...analyses.limits import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
+from ...analyses.ranges import align
+from ...analyses.shared_layouts import SWIZZLE_PERIOD
 from ...analyses.thread_block import WARP, Shape
 from ...dialects import ptx
 from .symbols import declare_before, free_prefix
 from .threads import linear_index, special
-
-_SWIZZLE_PERIOD = 1024
-"""New bytes come in multiples of this, so that what lies behind them keeps its alignment."""
 
 
 class Scratch:
@@ -34,22 +32,21 @@ class Scratch:
         self.size = 0
         for interface in interfaces:
             self._starts[interface] = self.size
-            self.size += 4 * interface.result_words * WARP * math.ceil(self._block.count / WARP)
+            self.size += 4 * interface.result_words * align(self._block.count, WARP)
         self.dynamic_bytes = 0
         """How much more dynamic shared memory a launch must give."""
 
         for dead in dead_shared_bytes(addresses, [each.region for each in interfaces]) or ():
-            self._variable, self._offset = dead.variable, _rounded(dead.extent.start, 4)
+            self._variable, self._offset = dead.variable, align(dead.extent.start, 4)
             end = self._offset + self.size
             if dead.variable.alignment % 4 == 0 and end <= dead.extent.stop:
                 where = f"bytes {self._offset} to {end - 1} of {dead.variable.name}"
                 self.note = f"the scratch memory is {where}, which are proved dead"
                 return
-        name, size = (
-            f"{free_prefix(kernel, 'scratch')}words",
-            _rounded(self.size or 1, _SWIZZLE_PERIOD),
-        )
-        total = size + sum(_rounded(variable.size, 16) for variable in shared_variables(kernel))
+        name = f"{free_prefix(kernel, 'scratch')}words"
+        # Whole periods, so that swizzled tiles behind the new bytes keep their alignment.
+        size = align(self.size or 1, SWIZZLE_PERIOD)
+        total = size + sum(align(variable.size, 16) for variable in shared_variables(kernel))
         self._offset = 0
         if total > MAX_SHARED_BYTES:
             problem = f"{self.size} bytes of scratch memory do not fit in a block's shared memory"
@@ -93,7 +90,3 @@ def generic_pointer(builder: ptx.Builder, address: SSAValue) -> SSAValue:
 def load_words(builder: ptx.Builder, address: SSAValue, count: int) -> list[SSAValue]:
     mine = builder.value("mad.lo.u32", 32, special(builder, "laneid"), 4 * count, address)
     return [builder.value("ld.shared.b32", 32, ptx.Address(mine, 4 * i)) for i in range(count)]
-
-
-def _rounded(number: int, step: int) -> int:
-    return -(-number // step) * step

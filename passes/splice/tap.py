@@ -14,6 +14,7 @@ from xdsl.ir import Block, SSAValue
 from ...analyses.control_flow import terminator
 from ...analyses.cut_interface import Interface
 from ...analyses.cut_meanings import Meanings, Port
+from ...analyses.ranges import align
 from ...analyses.union_find import grouped
 from ...dialects import ptx
 from . import blocks, convention
@@ -28,7 +29,7 @@ def add_tap(interface: Interface, meanings: Meanings, name: str, trips: int) -> 
     kernel = interface.region.function
     param = ptx.Variable(f"{free_prefix(kernel, name)}tap", "param", "u64")
     kernel.inputs = ArrayAttr([*kernel.inputs, ptx.VariableAttr(param)])
-    trip_bytes = -(-interface.result_words // 4) * 16
+    trip_bytes = align(4 * interface.result_words, 16)
     for number, block in enumerate(interface.region.exits):
         builder = ptx.Builder()
         record = _record(builder, param, HEADER_BYTES + trips * trip_bytes)

@@ -1,0 +1,49 @@
+"""Ranges of bytes or of other numbers."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .expressions import Mask, Vector
+
+Range = tuple[int, int]
+"""From a first number up to, but without, an end."""
+
+
+def align(offset: int, alignment: int) -> int:
+    """Rounded up."""
+    return -(-offset // alignment) * alignment
+
+
+def merged(starts: Vector, ends: Vector) -> tuple[Range, ...]:
+    """In order, with those that overlap or touch made one."""
+    if not starts.size:
+        return ()
+    order = np.argsort(starts)
+    starts, ends = starts[order], np.maximum.accumulate(ends[order])
+    breaks = np.flatnonzero(starts[1:] > ends[:-1])
+    firsts, lasts = starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
+    return tuple(zip(firsts.tolist(), lasts.tolist(), strict=True))
+
+
+def union(ranges: Iterable[Range]) -> tuple[Range, ...]:
+    spans = np.array(list(ranges), np.int64).reshape(-1, 2)
+    return merged(spans[:, 0], spans[:, 1])
+
+
+def ranges_where(flags: Mask) -> tuple[Range, ...]:
+    indices = np.flatnonzero(flags)
+    return merged(indices, indices + 1)
+
+
+def spell_numbers(ranges: Iterable[Range]) -> str:
+    """`1-12, 14`, with both ends."""
+    return ", ".join(str(a) if end == a + 1 else f"{a}-{end - 1}" for a, end in ranges)
+
+
+def spell_bytes(ranges: Sequence[Range], most: int = 2) -> str:
+    """`320..1344`, which leaves out its end. More than `most` are given as one."""
+    if len(ranges) <= most:
+        return ", ".join(f"{start}..{end}" for start, end in ranges)
+    starts, ends = zip(*ranges, strict=True)
+    return f"{min(starts)}..{max(ends)} in {len(ranges)} pieces"
