@@ -19,6 +19,7 @@ from ..analyses.thread_block import Shape
 from ..dialects import ptx, tile
 from ..dialects.bulk import collector_paused
 from ..dialects.diagnostics import PtxError, without_traceback
+from .raising.debug_lines import drop_unused_locations
 from .raising.describe import describe
 from .raising.grouping import Grouping, name_epilogues, runs
 from .raising.plan import Plan
@@ -44,6 +45,8 @@ def raise_function(
             idioms = find_idioms(kernel, activations)
             rewrite = Rewrite(Plan(kernel, idioms))
             rewrite.run()
+            if rewrite.removed:
+                drop_unused_locations(function)
             grouping = Grouping(rewrite.families.idiom, rewrite.families.lines)
             for run in runs(function):
                 grouping.fuse(run)

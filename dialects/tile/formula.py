@@ -29,7 +29,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ..ptx import TYPE_BITS
+from ..ptx import REGISTER_TYPES, TYPE_BITS
 
 _FORMATS = {"f16": "<e", "bf16": "<f", "f32": "<f", "tf32": "<f", "f64": "<d"}
 
@@ -217,7 +217,7 @@ class Formula:
                 elif word == ")" and len(calls) > 1:
                     mnemonic, _, width = calls.pop()[0].partition(":")
                     usual = TYPE_BITS[operator(mnemonic).result]
-                    steps.append(Step(mnemonic, tuple(args), int(width or usual)))
+                    steps.append(_checked(Step(mnemonic, tuple(args), int(width or usual))))
                     calls[-1][1].append(len(steps) - 1)
                 elif word in named or re.fullmatch(r"x\d+", word):
                     args.append(named[word] if word in named else Input(int(word[1:])))
@@ -233,6 +233,18 @@ class Formula:
 
 
 _MOST_NESTED = 48
+
+
+def _checked(step: Step) -> Step:
+    kind = operator(step.mnemonic)
+    arity = {"widen": 1, "cvt": 1, "bfly": 2, "bits": 3}.get(kind.opcode)
+    if "fma" in kind.modifiers:
+        arity = 2 if kind.opcode in AS_FMA else -1
+    if not step.args or len(step.args) != (arity or len(step.args)):
+        raise ValueError(f"'{step.mnemonic}' cannot take {len(step.args)} arguments")
+    if step.width not in REGISTER_TYPES:
+        raise ValueError(f"no register has {step.width} bits")
+    return step
 
 
 def spell_constant(bits: int, element: str) -> str:

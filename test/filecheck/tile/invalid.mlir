@@ -40,3 +40,9 @@
 // CHECK: invalid tile.gemm: B must have the layout "4r2 8c1 | 2r1" in some order
 %d = tile.gemm(%a, %b, %a) <instruction = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16">
     : !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">
+
+// -----
+
+%x = tile.splat <bits = 0> : !tile.tile<8x8xf32, "4c2 8r1 | 2c1">
+// CHECK: invalid formula: 'bits.b32' cannot take 2 arguments
+%y = tile.map(%x) <"bits.b32(x0, 5)"> : !tile.tile<8x8xf32, "4c2 8r1 | 2c1">
