@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
 
+from ..analyses.limits import block_shape
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..frontends import source
@@ -55,7 +56,7 @@ def load(path: str | Path) -> ModuleOp:
         module.verify()
     except ParseError as error:
         place = error.span.get_location()
-        raise PtxError(error.msg, str(path), place.line, place.col + 1) from None
+        raise PtxError(error.msg, str(path), place.line, place.col) from None
     except VerifyException as error:
         raise PtxError(str(error).partition("\n")[0], str(path)) from None
     except RecursionError:
@@ -70,10 +71,10 @@ def dimensions(text: str) -> tuple[int, int, int]:
     sizes = text.replace("x", ",").strip("()[] ").split(",")
     if len(sizes) > 3 or not all(size.strip().isdecimal() and int(size) for size in sizes):
         raise argparse.ArgumentTypeError(f"expected up to three positive sizes, found '{text}'")
-    x, y, z = [*map(int, sizes), 1, 1][:3]
-    if x * y * z > 1024:
-        raise argparse.ArgumentTypeError("a block has at most 1024 threads")
-    return x, y, z
+    try:
+        return block_shape([*map(int, sizes)])
+    except PtxError as error:
+        raise argparse.ArgumentTypeError(error.message) from None
 
 
 def write_atomically(path: str | Path | None, content: str | bytes) -> None:

@@ -113,5 +113,11 @@ def test_commands_read_mlir_that_holds_other_dialects(tmp_path, capsys):
     assert re.fullmatch(r".*mixed\.mlir: error: .*func\.return.*\n", capsys.readouterr().err)
 
 
+def test_a_syntax_error_in_mlir_has_its_line_and_column(tmp_path, capsys):
+    (broken := tmp_path / "broken.mlir").write_text("builtin.module {\n  ) }\n")
+    assert main(["check", str(broken)]) == 2
+    assert capsys.readouterr().err.startswith(f"{broken}:2:3: error: ")
+
+
 if __name__ == "__main__":
     PINNED.write_text("".join(f"{line}\n" for line in interface()))

@@ -28,7 +28,7 @@
       %rd16 = "ptx.add"(%rd15, %rd12) <{form = #ptx.form<"add.s64 #0, %0, %1">, at = #ptx.at<55:28>}> : (i64, i64) -> i64
       %1 = "tile.load"(%rd16) <{at = #ptx.at<56:29>, access = #tile.access<instruction = "ld.global.u32", offsets = [0, 16, 256, 272, 512, 528, 768, 784]>}> : (i64) -> !tile.tile<16x32xf16, "4r2 8c1 | 2r1 2r8 4c8">
       %2 = "tile.splat"() <{at = #ptx.at<64:36>, value = #tile.bits<bits = 0>}> : () -> !tile.tile<16x32xf32, "4c2 8r1 | 2c1 2r8 4c8">
-      %3 = "tile.gemm"(%0, %1, %2) <{at = #ptx.at<64:36>, product = #tile.product<instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32">}> : (!tile.tile<16x16xf16, "4c2 8r1 | 2c1 2c8 2r8">, !tile.tile<16x32xf16, "4r2 8c1 | 2r1 2r8 4c8">, !tile.tile<16x32xf32, "4c2 8r1 | 2c1 2r8 4c8">) -> !tile.tile<16x32xf32, "4c2 8r1 | 2c1 2r8 4c8">
+      %3 = "tile.gemm"(%0, %1, %2) <{at = #ptx.at<64:36>, product = #tile.product<instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32">}> {phase = 1 : i64} : (!tile.tile<16x16xf16, "4c2 8r1 | 2c1 2c8 2r8">, !tile.tile<16x32xf16, "4r2 8c1 | 2r1 2r8 4c8">, !tile.tile<16x32xf32, "4c2 8r1 | 2c1 2r8 4c8">) -> !tile.tile<16x32xf32, "4c2 8r1 | 2c1 2r8 4c8">
       %rd17 = "ptx.cvta"(%rd3) <{form = #ptx.form<"cvta.to.global.u64 #0, %0">, at = #ptx.at<93:58>}> : (i64) -> i64
       %rd18 = "ptx.cvta"(%rd5) <{form = #ptx.form<"cvta.to.global.u64 #0, %0">, at = #ptx.at<94:59>}> : (i64) -> i64
       %r69 = "ptx.shl"(%r61) <{form = #ptx.form<"shl.b32 #0, %0, 1">, at = #ptx.at<95:60>}> : (i32) -> i32
@@ -51,7 +51,7 @@
         "tile.yield"(%9) <{at = #ptx.at<0:0>}> : (!tile.tile<16x32xf16, "4c2 8r1 | 2c1 2r8 4c8">) -> ()
       }) : () -> !tile.tile<16x32xf16, "4c2 8r1 | 2c1 2r8 4c8">
       %11 = "tile.splat"() <{at = #ptx.at<132:88>, value = #tile.bits<bits = 0>}> : () -> !tile.tile<16x16xf32, "4c2 8r1 | 2c1 2r8 2c8">
-      %12 = "tile.gemm"(%6, %5, %11) <{at = #ptx.at<132:88>, product = #tile.product<instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32">}> : (!tile.tile<16x32xf16, "4c2 8r1 | 2c1 2r8 4c8">, !tile.tile<32x16xf16, "4r2 8c1 | 2r1 4r8 2c8">, !tile.tile<16x16xf32, "4c2 8r1 | 2c1 2r8 2c8">) -> !tile.tile<16x16xf32, "4c2 8r1 | 2c1 2r8 2c8">
+      %12 = "tile.gemm"(%6, %5, %11) <{at = #ptx.at<132:88>, product = #tile.product<instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32">}> {phase = 5 : i64} : (!tile.tile<16x32xf16, "4c2 8r1 | 2c1 2r8 4c8">, !tile.tile<32x16xf16, "4r2 8c1 | 2r1 4r8 2c8">, !tile.tile<16x16xf32, "4c2 8r1 | 2c1 2r8 2c8">) -> !tile.tile<16x16xf32, "4c2 8r1 | 2c1 2r8 2c8">
       %r72 = "ptx.or"(%r70, %r63) <{form = #ptx.form<"or.b32 #0, %0, %1">, at = #ptx.at<174:115>}> : (i32, i32) -> i32
       %r73 = "ptx.and"(%r68) <{form = #ptx.form<"and.b32 #0, %0, 112">, at = #ptx.at<179:117>}> : (i32) -> i32
       %r74 = "ptx.or"(%r72, %r73) <{form = #ptx.form<"or.b32 #0, %0, %1">, at = #ptx.at<180:118>}> : (i32, i32) -> i32

@@ -33,7 +33,7 @@ builtin.module {
       %rd16 = ptx.add<s64> %rd15, %rd12 : i64 at 55:28
       %1 = tile.load(%rd16) <instruction = "ld.global.u32", offsets = [0, 16, 256, 272, 512, 528, 768, 784]> : !tile.tile<16x32xf16, "4r2 8c1 | 2r1 2r8 4c8"> at 56:29
       %2 = tile.splat <bits = 0> : !tile.tile<16x32xf32, "4c2 8r1 | 2c1 2r8 4c8"> at 64:36
-      %3 = tile.gemm(%0, %1, %2) <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"> : !tile.tile<16x32xf32, "4c2 8r1 | 2c1 2r8 4c8"> at 64:36
+      %3 = tile.gemm(%0, %1, %2) <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"> : !tile.tile<16x32xf32, "4c2 8r1 | 2c1 2r8 4c8"> at 64:36 attributes {phase = 1 : i64}
       %rd17 = ptx.cvta<to.global.u64> %rd3 : i64 at 93:58
       %rd18 = ptx.cvta<to.global.u64> %rd5 : i64 at 94:59
       %r69 = ptx.shl<b32> %r61, 1 : i32 at 95:60
@@ -56,7 +56,7 @@ builtin.module {
         tile.yield(%9)
       }
       %11 = tile.splat <bits = 0> : !tile.tile<16x16xf32, "4c2 8r1 | 2c1 2r8 2c8"> at 132:88
-      %12 = tile.gemm(%6, %5, %11) <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"> : !tile.tile<16x16xf32, "4c2 8r1 | 2c1 2r8 2c8"> at 132:88
+      %12 = tile.gemm(%6, %5, %11) <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"> : !tile.tile<16x16xf32, "4c2 8r1 | 2c1 2r8 2c8"> at 132:88 attributes {phase = 5 : i64}
       %r72 = ptx.or<b32> %r70, %r63 : i32 at 174:115
       %r73 = ptx.and<b32> %r68, 112 : i32 at 179:117
       %r74 = ptx.or<b32> %r72, %r73 : i32 at 180:118

@@ -90,7 +90,7 @@
       %0 = "tile.descriptors"(%rd12, %rd14) <{at = #ptx.at<122:71>}> : (i64, i64) -> !tile.shared<64, 32>
       %1 = "tile.descriptors"(%rd13, %rd15) <{at = #ptx.at<122:71>}> : (i64, i64) -> !tile.shared<32, 16>
       %2 = "tile.splat"() <{at = #ptx.at<122:71>, value = #tile.bits<bits = 0>}> : () -> !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">
-      %3 = "tile.mma_chain"(%0, %1, %2) <{at = #ptx.at<122:71>, product = #tile.product<instruction = "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16", first = [1, 1, 1, 0, 0], later = [1, 1, 1, 0, 0]>}> : (!tile.shared<64, 32>, !tile.shared<32, 16>, !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">) -> !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">
+      %3 = "tile.mma_chain"(%0, %1, %2) <{at = #ptx.at<122:71>, product = #tile.product<instruction = "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16", first = [1, 1, 1, 0, 0], later = [1, 1, 1, 0, 0]>}> {phase = 1 : i64} : (!tile.shared<64, 32>, !tile.shared<32, 16>, !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">) -> !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">
       "ptx.wgmma"() <{form = #ptx.form<"wgmma.commit_group.sync.aligned">, at = #ptx.at<138:83>}> : () -> ()
       "ptx.wgmma"() <{form = #ptx.form<"wgmma.wait_group.sync.aligned 0">, at = #ptx.at<141:84>}> : () -> ()
       %r61 = "ptx.shl"(%r1) <{form = #ptx.form<"shl.b32 #0, %0, 1">, at = #ptx.at<143:85>}> : (i32) -> i32
@@ -109,7 +109,7 @@
       %5 = "tile.epilogue"() <{at = #ptx.at<151:93>}> ({
         %6 = "tile.broadcast"(%4) <{at = #ptx.at<258:200>}> : (!tile.tile<1x16xf32, "4c2 32x | 2c1 2c8">) -> !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2c8 2r8">
         %7 = "tile.map"(%3, %6) <{at = #ptx.at<151:93>, formula = #tile.formula<"fma.rn.f32(x0, 0.125, x1)">}> : (!tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">, !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2c8 2r8">) -> !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">
-        %8 = "tile.softmax"() <{at = #ptx.at<153:95>, meaning = #tile.meaning<kind = "softmax", axis = 1, width = 16, facts = [["exponential", "exp"], ["maximum", "subtracted"], ["constants", "-inf, 0, 1.442695"], ["normalised", "times the reciprocal"], ["types", "f32"]]>}> ({
+        %8 = "tile.softmax"() <{at = #ptx.at<153:95>, meaning = #tile.meaning<kind = "softmax", axis = 1, width = 16, facts = [["exponential", "exp"], ["maximum", "subtracted"], ["scale", "0.125"], ["constants", "1.442695"], ["normalised", "times the reciprocal"], ["types", "f32"]]>}> ({
           %9 = "tile.reduce"(%7) <{at = #ptx.at<153:95>, reduction = #tile.reduction<combiner = "max", axis = 1>, formula = #tile.formula<"t0 = max.f32(max.f32(max.f32(max.f32(x0, -inf), x1), x2), x3); t1 = max.f32(t0, bfly.b32(t0, 2)); max.f32(t1, bfly.b32(t1, 1))">}> : (!tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">) -> !tile.tile<64x1xf32, "4x 8r1 4r16 | 2r8">
           %10 = "tile.broadcast"(%9) <{at = #ptx.at<258:200>}> : (!tile.tile<64x1xf32, "4x 8r1 4r16 | 2r8">) -> !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2c8 2r8">
           %11 = "tile.map"(%7, %10) <{at = #ptx.at<190:132>, formula = #tile.formula<"ex2.approx.f32(mul.f32(sub.f32(x0, x1), 1.442695))">}> : (!tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">, !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2c8 2r8">) -> !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8">

@@ -94,7 +94,7 @@ builtin.module {
       %0 = tile.descriptors(%rd12, %rd14) : !tile.shared<64, 32> at 122:71
       %1 = tile.descriptors(%rd13, %rd15) : !tile.shared<32, 16> at 122:71
       %2 = tile.splat <bits = 0> : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8"> at 122:71
-      %3 = tile.mma_chain(%0, %1, %2) <instruction = "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16", first = [1, 1, 1, 0, 0], later = [1, 1, 1, 0, 0]> : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8"> at 122:71
+      %3 = tile.mma_chain(%0, %1, %2) <instruction = "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16", first = [1, 1, 1, 0, 0], later = [1, 1, 1, 0, 0]> : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8"> at 122:71 attributes {phase = 1 : i64}
       ptx.wgmma<commit_group.sync.aligned> at 138:83
       ptx.wgmma<wait_group.sync.aligned> 0 at 141:84
       %r61 = ptx.shl<b32> %r1, 1 : i32 at 143:85
@@ -113,7 +113,7 @@ builtin.module {
       %5 = tile.epilogue : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8"> at 151:93 {
         %6 = tile.broadcast(%4) : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2c8 2r8"> at 258:200
         %7 = tile.map(%3, %6) <"fma.rn.f32(x0, 0.125, x1)"> : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8"> at 151:93
-        %8 = tile.softmax <kind = "softmax", axis = 1, width = 16, facts = [["exponential", "exp"], ["maximum", "subtracted"], ["constants", "-inf, 0, 1.442695"], ["normalised", "times the reciprocal"], ["types", "f32"]]> : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8"> at 153:95 {
+        %8 = tile.softmax <kind = "softmax", axis = 1, width = 16, facts = [["exponential", "exp"], ["maximum", "subtracted"], ["scale", "0.125"], ["constants", "1.442695"], ["normalised", "times the reciprocal"], ["types", "f32"]]> : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8"> at 153:95 {
           %9 = tile.reduce(%7) <combiner = "max", axis = 1> <"t0 = max.f32(max.f32(max.f32(max.f32(x0, -inf), x1), x2), x3); t1 = max.f32(t0, bfly.b32(t0, 2)); max.f32(t1, bfly.b32(t1, 1))"> : !tile.tile<64x1xf32, "4x 8r1 4r16 | 2r8"> at 153:95
           %10 = tile.broadcast(%9) : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2c8 2r8"> at 258:200
           %11 = tile.map(%7, %10) <"ex2.approx.f32(mul.f32(sub.f32(x0, x1), 1.442695))"> : !tile.tile<64x16xf32, "4c2 8r1 4r16 | 2c1 2r8 2c8"> at 190:132

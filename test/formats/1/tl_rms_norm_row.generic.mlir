@@ -28,7 +28,7 @@
       %r34 = "ptx.and"(%r33) <{form = #ptx.form<"and.b32 #0, %0, 12">, at = #ptx.at<77:43>}> : (i32) -> i32
       %r35 = "ptx.mov"() <{form = #ptx.form<"mov.b32 #0, @global_smem">, at = #ptx.at<78:44>}> : () -> i32
       %r36 = "ptx.add"(%r35, %r34) <{form = #ptx.form<"add.s32 #0, %0, %1">, at = #ptx.at<79:45>}> : (i32, i32) -> i32
-      %0 = "tile.from_registers"(%r1_1, %r2_1) <{at = #ptx.at<80:46>}> : (i32, i32) -> !tile.tile<1x128xf16, "32c4 | 4c1">
+      %0 = "tile.from_registers"(%r1_1, %r2_1) <{at = #ptx.at<47:16>}> : (i32, i32) -> !tile.tile<1x128xf16, "32c4 | 4c1">
       %1 = "tile.unpack"(%0) <{at = #ptx.at<51:19>, formula = #tile.formula<"cvt.f32.f16(x0)">}> : (!tile.tile<1x128xf16, "32c4 | 4c1">) -> !tile.tile<1x128xf32, "32c4 | 4c1">
       %2 = "tile.norm"() <{at = #ptx.at<61:27>, meaning = #tile.meaning<kind = "rms_norm", axis = 1, width = 512, facts = [["epsilon", "known at run time"], ["divisor", "known at run time"], ["root", "sqrt and divide"], ["gain", "yes"], ["bias", "no"], ["types", "f32"]]>}> ({
         %3 = "tile.reduce"(%1) <{at = #ptx.at<61:27>, reduction = #tile.reduction<combiner = "add", axis = 1>, formula = #tile.formula<"t0 = add.f32(fma.rn.f32(x0, x0, mul.f32(x1, x1)), fma.rn.f32(x2, x2, mul.f32(x3, x3))); t1 = add.f32(t0, bfly.b32(t0, 16)); t2 = add.f32(t1, bfly.b32(t1, 8)); t3 = add.f32(t2, bfly.b32(t2, 4)); t4 = add.f32(t3, bfly.b32(t3, 2)); add.f32(t4, bfly.b32(t4, 1))">}> : (!tile.tile<1x128xf32, "32c4 | 4c1">) -> !tile.tile<1x1xf32, "32x |">
@@ -41,7 +41,7 @@
       %r38 = "ptx.add"(%r35, %r37) <{form = #ptx.form<"add.s32 #0, %0, %1">, at = #ptx.at<83:49>}> : (i32, i32) -> i32
       %5 = "tile.load"(%r38) <{at = #ptx.at<84:50>, access = #tile.access<instruction = "ld.shared.b32", offsets = [0]>}> : (i32) -> !tile.tile<8x4xb32, "4c1 8r1 |">
       %rd3 = "ptx.add"(%rd6, %rd7) <{form = #ptx.form<"add.s64 #0, %0, %1">, at = #ptx.at<99:65>}> : (i64, i64) -> i64
-      %6 = "tile.from_registers"(%r3_1, %r4_1) <{at = #ptx.at<115:80>}> : (i32, i32) -> !tile.tile<1x128xf16, "32c4 | 4c1">
+      %6 = "tile.from_registers"(%r3_1, %r4_1) <{at = #ptx.at<59:26>}> : (i32, i32) -> !tile.tile<1x128xf16, "32c4 | 4c1">
       %7 = "tile.map"(%6) <{at = #ptx.at<94:60>, formula = #tile.formula<"add.f32(cvt.f32.f16(x0), 1.0)">}> : (!tile.tile<1x128xf16, "32c4 | 4c1">) -> !tile.tile<1x128xf32, "32c4 | 4c1">
       %8 = "tile.norm"() <{at = #ptx.at<85:51>, meaning = #tile.meaning<kind = "rms_norm", axis = 1, width = 512, facts = [["epsilon", "known at run time"], ["divisor", "known at run time"], ["root", "sqrt and divide"], ["gain", "yes"], ["bias", "no"], ["types", "f32"]]>}> ({
         %9 = "tile.reduce"(%5) <{at = #ptx.at<85:51>, reduction = #tile.reduction<combiner = "add", axis = 1>, formula = #tile.formula<"t0 = add.f32(x0, bfly.b32(x0, 2)); add.f32(t0, bfly.b32(t0, 1))">}> : (!tile.tile<8x4xb32, "4c1 8r1 |">) -> !tile.tile<8x1xf32, "4x 8r1 |">

@@ -35,7 +35,7 @@ builtin.module {
       %r34 = ptx.and<b32> %r33, 12 : i32 at 77:43
       %r35 = ptx.mov<b32> @global_smem : i32 at 78:44
       %r36 = ptx.add<s32> %r35, %r34 : i32 at 79:45
-      %0 = tile.from_registers(%r1_1, %r2_1) : !tile.tile<1x128xf16, "32c4 | 4c1"> at 80:46
+      %0 = tile.from_registers(%r1_1, %r2_1) : !tile.tile<1x128xf16, "32c4 | 4c1"> at 47:16
       %1 = tile.unpack(%0) <"cvt.f32.f16(x0)"> : !tile.tile<1x128xf32, "32c4 | 4c1"> at 51:19
       %2 = tile.norm <kind = "rms_norm", axis = 1, width = 512, facts = [["epsilon", "known at run time"], ["divisor", "known at run time"], ["root", "sqrt and divide"], ["gain", "yes"], ["bias", "no"], ["types", "f32"]]> : !tile.tile<1x1xf32, "32x |"> at 61:27 {
         %3 = tile.reduce(%1) <combiner = "add", axis = 1> <"t0 = add.f32(fma.rn.f32(x0, x0, mul.f32(x1, x1)), fma.rn.f32(x2, x2, mul.f32(x3, x3))); t1 = add.f32(t0, bfly.b32(t0, 16)); t2 = add.f32(t1, bfly.b32(t1, 8)); t3 = add.f32(t2, bfly.b32(t2, 4)); t4 = add.f32(t3, bfly.b32(t3, 2)); add.f32(t4, bfly.b32(t4, 1))"> : !tile.tile<1x1xf32, "32x |"> at 61:27
@@ -48,7 +48,7 @@ builtin.module {
       %r38 = ptx.add<s32> %r35, %r37 : i32 at 83:49
       %5 = tile.load(%r38) <instruction = "ld.shared.b32", offsets = [0]> : !tile.tile<8x4xb32, "4c1 8r1 |"> at 84:50
       %rd3 = ptx.add<s64> %rd6, %rd7 : i64 at 99:65
-      %6 = tile.from_registers(%r3_1, %r4_1) : !tile.tile<1x128xf16, "32c4 | 4c1"> at 115:80
+      %6 = tile.from_registers(%r3_1, %r4_1) : !tile.tile<1x128xf16, "32c4 | 4c1"> at 59:26
       %7 = tile.map(%6) <"add.f32(cvt.f32.f16(x0), 1.0)"> : !tile.tile<1x128xf32, "32c4 | 4c1"> at 94:60
       %8 = tile.norm <kind = "rms_norm", axis = 1, width = 512, facts = [["epsilon", "known at run time"], ["divisor", "known at run time"], ["root", "sqrt and divide"], ["gain", "yes"], ["bias", "no"], ["types", "f32"]]> : !tile.tile<1x128xf32, "32c4 | 4c1"> at 85:51 {
         %9 = tile.reduce(%5) <combiner = "add", axis = 1> <"t0 = add.f32(x0, bfly.b32(x0, 2)); add.f32(t0, bfly.b32(t0, 1))"> : !tile.tile<8x1xf32, "4x 8r1 |"> at 85:51

@@ -11,7 +11,7 @@
       %0 = "tile.from_registers"(%r1, %r2) <{at = #ptx.at<18:9>}> : (i32, i32) -> !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">
       %1 = "tile.from_registers"(%r3) <{at = #ptx.at<18:9>}> : (i32) -> !tile.tile<8x8xf16, "4r2 8c1 | 2r1">
       %2 = "tile.splat"() <{at = #ptx.at<18:9>, value = #tile.bits<bits = 0>}> : () -> !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">
-      %3 = "tile.mma_chain"(%0, %1, %2) <{at = #ptx.at<18:9>, product = #tile.product<instruction = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16">}> : (!tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">, !tile.tile<8x8xf16, "4r2 8c1 | 2r1">, !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">) -> !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">
+      %3 = "tile.mma_chain"(%0, %1, %2) <{at = #ptx.at<18:9>, product = #tile.product<instruction = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16">}> {phase = 1 : i64} : (!tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">, !tile.tile<8x8xf16, "4r2 8c1 | 2r1">, !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">) -> !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">
       %4 = "tile.epilogue"() <{at = #ptx.at<19:10>}> ({
         %5 = "tile.transpose"(%3) <{at = #ptx.at<19:10>}> : (!tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8">) -> !tile.tile<8x16xf16, "4c2 8r1 | 2c1 2c8">
         "tile.yield"(%5) <{at = #ptx.at<0:0>}> : (!tile.tile<8x16xf16, "4c2 8r1 | 2c1 2c8">) -> ()

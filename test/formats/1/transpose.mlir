@@ -13,7 +13,7 @@ builtin.module {
       %0 = tile.from_registers(%r1, %r2) : !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8"> at 18:9
       %1 = tile.from_registers(%r3) : !tile.tile<8x8xf16, "4r2 8c1 | 2r1"> at 18:9
       %2 = tile.splat <bits = 0> : !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8"> at 18:9
-      %3 = tile.mma_chain(%0, %1, %2) <instruction = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16"> : !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8"> at 18:9
+      %3 = tile.mma_chain(%0, %1, %2) <instruction = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16"> : !tile.tile<16x8xf16, "4c2 8r1 | 2c1 2r8"> at 18:9 attributes {phase = 1 : i64}
       %4 = tile.epilogue : !tile.tile<8x16xf16, "4c2 8r1 | 2c1 2c8"> at 19:10 {
         %5 = tile.transpose(%3) : !tile.tile<8x16xf16, "4c2 8r1 | 2c1 2c8"> at 19:10
         tile.yield(%5)
