@@ -15,6 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..dialects import ptx
 from .control_flow import ControlFlow, terminator
 from .cuts import Selection
+from .expressions import wrapped
 from .liveness import Liveness
 from .values import block_of
 
@@ -87,11 +88,6 @@ def _displacement(value: SSAValue) -> tuple[SSAValue, int]:
             break
         value, offset = base, offset + step
     return value, offset
-
-
-def _signed(number: int, width: int) -> int:
-    half = 1 << width - 1
-    return (number + half) % (2 * half) - half
 
 
 class Interface:
@@ -182,7 +178,7 @@ class Interface:
             base, offset = _displacement(value)
             leader, start = leaders.setdefault((base, tag), (value, offset))
             if leader is not value:
-                self.derived[value] = (leader, _signed(offset - start, ptx.width(value)))
+                self.derived[value] = (leader, int(wrapped(offset - start, ptx.width(value))))
         return [leader for leader, _ in leaders.values()]
 
     def address(self, symbol: ptx.Operand, width: int = 0) -> Fetch | None:
@@ -218,7 +214,7 @@ class Interface:
         else:
             return None
         found = self._parameter_at(base)
-        return found and (found[0], _signed(found[1] + offset, 64))
+        return found and (found[0], int(wrapped(found[1] + offset, 64)))
 
     def fetches(self, op: Operation | Block) -> list[Fetch] | None:
         """For each result, if the op reads a kernel parameter or takes its generic address."""

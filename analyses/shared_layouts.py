@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 _Numbers: TypeAlias = NDArray[Any]
 
 CHUNK = 16
-"""The bytes that a swizzle moves together, and the width of a row without one."""
+"""The bytes that bulk copies and swizzles move together, and a row's width without a swizzle."""
 SWIZZLE_PERIOD = 1024
 """The bytes after which the widest swizzle repeats."""
 FIELD = 0x3FFF

@@ -83,5 +83,5 @@ def branch_instead_of_returning(blocks: Iterable[Block], target: Block) -> list[
     return done
 
 
-def return_block(mnemonic: str = "ret") -> Block:
-    return Block([ptx.Builder().emit(mnemonic), ptx.EndOp.to()])
+def return_block() -> Block:
+    return Block([ptx.Builder().emit("ret"), ptx.EndOp.to()])

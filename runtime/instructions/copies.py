@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...analyses.shared_layouts import TENSOR_MAP_TYPES, swizzled
+from ...analyses.shared_layouts import CHUNK, TENSOR_MAP_TYPES, swizzled
 from ...dialects import ptx
 from .. import tensor_maps
 from ..floats import FORMATS, Array
@@ -26,7 +26,6 @@ from .lanes import together
 from .movement import CACHE_HINTS, ORDERINGS, UPDATES, VECTORS, apply_atomically, join
 from .synchronisation import mbarriers_at, release_to
 
-_PIECE = 16
 _NAN_FILL = 0x7FF77FF7
 
 
@@ -107,7 +106,7 @@ def _deliver(x: Execution, index: int, targets: Array, data: Array, barrier: int
     issuer = _repeated(x, index, 1)
     for mbarrier, _, threads in mbarriers_at(issuer, "shared", np.array([barrier])):
         release_to(x, threads, mbarrier)
-        mbarrier.copies.append(copier.shared_offsets("shared", targets, _PIECE))
+        mbarrier.copies.append(copier.shared_offsets("shared", targets, CHUNK))
         mbarrier.update(int(threads.ids[0]), transactions=-data.nbytes)
 
 
@@ -131,8 +130,8 @@ def _receiver(i: Instruction, position: int) -> Callable[[Execution, int, Array,
 
 def _read_for_store(x: Execution, index: int, addresses: Array) -> Array:
     copier = _repeated(x, index, len(addresses))
-    data = copier.load("shared", addresses, _PIECE, in_flight=True)
-    await_later(copier, "bulk", copier.shared_offsets("shared", addresses, _PIECE), _PIECE, False)
+    data = copier.load("shared", addresses, CHUNK, in_flight=True)
+    await_later(copier, "bulk", copier.shared_offsets("shared", addresses, CHUNK), CHUNK, False)
     return data
 
 
@@ -163,12 +162,12 @@ def bulk_copy(i: Instruction) -> Behaviour:
 
     def run(x: Execution) -> None:
         targets, sources, sizes = target(x), source(x), size(x)
-        x.threads.require((sizes | targets | sources) % _PIECE == 0, "misaligned bulk copy")
+        x.threads.require((sizes | targets | sources) % CHUNK == 0, "misaligned bulk copy")
         x.threads.require(sizes <= x.machine.memory.shared_size, "out-of-bounds bulk copy")
         for index in np.flatnonzero(sizes).tolist():
-            steps = np.arange(0, int(sizes[index]), _PIECE)
+            steps = np.arange(0, int(sizes[index]), CHUNK)
             if receive:
-                data = _repeated(x, index, len(steps)).load(origin, sources[index] + steps, _PIECE)
+                data = _repeated(x, index, len(steps)).load(origin, sources[index] + steps, CHUNK)
                 receive(x, index, targets[index] + steps, data)
             else:
                 values = _read_for_store(x, index, sources[index] + steps).view(dtype_of(name))
@@ -179,13 +178,13 @@ def bulk_copy(i: Instruction) -> Behaviour:
 
 
 def _load_tensor_maps(x: Execution, space: str | None, addresses: Array) -> Array:
-    pieces = [x.load(space, addresses + at, _PIECE) for at in range(0, tensor_maps.SIZE, _PIECE)]
+    pieces = [x.load(space, addresses + at, CHUNK) for at in range(0, tensor_maps.SIZE, CHUNK)]
     return np.stack(pieces, axis=1).view(tensor_maps.LAYOUT)[:, 0]
 
 
 def _store_tensor_maps(x: Execution, space: str | None, addresses: Array, maps: Array) -> None:
-    for number, piece in enumerate(maps.view(element_type(_PIECE)).reshape(len(maps), -1).T):
-        x.store(space, addresses + number * _PIECE, np.ascontiguousarray(piece))
+    for number, piece in enumerate(maps.view(element_type(CHUNK)).reshape(len(maps), -1).T):
+        x.store(space, addresses + number * CHUNK, np.ascontiguousarray(piece))
 
 
 def _box(tensor: Any, corner: list[int]) -> tuple[str, Array, Array]:
@@ -209,10 +208,10 @@ def _box_in_shared(tensor: Any, start: int, size: int, element: int) -> Array:
     """The addresses of a box's 16-byte pieces; a swizzle pads each row to its width."""
     row = int(tensor["box_dim"][0]) * element
     width = tensor_maps.SWIZZLES[int(tensor["swizzle_mode"]) & 3]
-    if start % 128 or row % _PIECE or not size:
+    if start % 128 or row % CHUNK or not size:
         raise Fault("misaligned tensor copy")
-    rows, within = np.divmod(np.arange(0, size, _PIECE), row)
-    return swizzled(start + rows * max(row, width) + within, width or _PIECE)
+    rows, within = np.divmod(np.arange(0, size, CHUNK), row)
+    return swizzled(start + rows * max(row, width) + within, width or CHUNK)
 
 
 @implements("cp.async.bulk.tensor")
@@ -241,7 +240,7 @@ def tensor_copy(i: Instruction) -> Behaviour:
                     data[inside] = _repeated(x, index, len(addresses)).load(
                         "global", addresses, size
                     )
-                receive(x, index, pieces, data.view(element_type(_PIECE)))
+                receive(x, index, pieces, data.view(element_type(CHUNK)))
             else:
                 values = _read_for_store(x, index, pieces).view(dtype_of(name))[inside]
                 _write_global(x, index, addresses, values, operation, name)
