@@ -5,15 +5,16 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..analyses.limits import block_shape, check_shared_bytes
 from ..backends.ptx import emit
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
-from ..passes.retarget_wgmma import Decision, Numerics, Options, Outcome, block_shape, retarget
+from ..passes.retarget_wgmma import Decision, Numerics, Options, Outcome, retarget
 from ..runtime.launch_file import read_launch
 from .common import dimensions, load, write_atomically
 from .comparison import compare
@@ -66,8 +67,7 @@ def optimise(
     """
     if numerics not in get_args(Numerics):
         raise PtxError(f"the numerics must be 'exact' or 'fast', not '{numerics}'")
-    if shared_bytes is not None and shared_bytes < 0:
-        raise PtxError("the dynamic shared memory cannot be negative")
+    check_shared_bytes(shared_bytes or 0)
     shape = None if block is None else block_shape(block)
     copy = module.clone()
     kernel = ptx.find_entry(copy, entry)
@@ -130,7 +130,9 @@ def run(args: argparse.Namespace) -> int:
     if launch is not None:
         with runner_for(args) as runner:
             comparison = compare(original, result.module, launch, runner)
-        print(comparison, file=account)
+        # Under fast numerics every phase differs, which says nothing.
+        shown = replace(comparison, diagnosis="") if args.numerics == "fast" else comparison
+        print(shown, file=account)
         if args.numerics == "exact" and not comparison.identical:
             return 1
     write_atomically(args.output, emit(ptx.find_entry(result.module, result.entry).module))

@@ -19,9 +19,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...analyses.limits import block_shape
 from ...dialects import ptx
 from ...dialects.diagnostics import without_traceback
-from .options import Decision, Numerics, Options, Outcome, block_shape
+from .options import Decision, Numerics, Options, Outcome
 from .retarget import retarget
 
 __all__ = [
@@ -30,7 +31,6 @@ __all__ = [
     "Options",
     "Outcome",
     "RetargetWgmmaPass",
-    "block_shape",
     "retarget",
 ]
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Hashable
 import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from ...analyses.thread_block import WARP
 from ...dialects import ptx
 from .instructions import fresh_args, repeat, repeat_with, widen
 from .staging import ROW_BYTES, Anchor, FragmentCopy, Place, RowCopy, Stage
-from .threads import WARP, Numbers, ThreadValues
+from .threads import Numbers, ThreadValues
 
 Resolve = Callable[[SSAValue], SSAValue]
 """Makes a value of the kernel available, as it is in the trip that is being staged."""

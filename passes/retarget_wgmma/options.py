@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from ...analyses.thread_block import Shape
-from ...dialects.diagnostics import PtxError
 
 Numerics = Literal["exact", "fast"]
 
@@ -24,14 +21,6 @@ class Options:
     """Rewrite whatever is legal, even where it would not pay."""
     prepare: bool = False
     """Add a kernel that lays the weights out once, and a parameter for where it puts them."""
-
-
-def block_shape(sizes: int | Sequence[int]) -> Shape:
-    given = [sizes] if isinstance(sizes, int) else list(sizes)
-    if not 1 <= len(given) <= 3 or min(given) < 1 or math.prod(given) > 1024:
-        raise PtxError(f"a block has one to three positive sizes and at most 1024 threads: {sizes}")
-    x, y, z = [*given, 1, 1][:3]
-    return x, y, z
 
 
 class Refusal(Exception):

@@ -9,6 +9,7 @@ from itertools import count
 import numpy as np
 
 from ...analyses.expressions import Symbol
+from ...analyses.limits import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
 from ...analyses.thread_block import Shape
 from ...dialects import ptx
 from .instructions import is_named_barrier
@@ -18,9 +19,6 @@ from .threads import Teams
 
 SLOT_ALIGNMENT = 1024
 _BARRIERS = 16
-_DEFAULT_LIMIT = 48 * 1024
-"""What a launch with dynamic shared memory gets unless the host asks for more."""
-_LIMIT = 227 * 1024
 _LEAST_VERSION = (8, 4)
 
 
@@ -69,14 +67,19 @@ class Resources:
                     high = access.offset.bounds_with(addresses.limits(access.offset))[1]
                     highest = np.broadcast_to(high, access.threads.shape)[access.threads].max()
                     end = max(end, highest + (access.size or np.inf))
-        if end > _LIMIT:
+        if end > MAX_SHARED_BYTES:
             raise Refusal("the size of the dynamic shared memory is unknown; give --shared-bytes")
         return int(end)
 
     def room_for(self, teams: Teams) -> int:
         """The bytes of shared memory that each of these teams can have."""
         used = self.launch_bytes + sum(v.size + -v.size % v.alignment for v in self._shared)
-        limit = _DEFAULT_LIMIT if self.launch_bytes and used <= _DEFAULT_LIMIT else _LIMIT
+        # A launch with dynamic shared memory gets the lower limit unless the host asks for more.
+        limit = (
+            MAX_STATIC_SHARED_BYTES
+            if self.launch_bytes and used <= MAX_STATIC_SHARED_BYTES
+            else MAX_SHARED_BYTES
+        )
         used += sum(t.count * r.team_bytes for t, r in self.reservations.items() if t != teams)
         # This leaves room for alignment and for mbarriers.
         return max(limit - used - 2 * SLOT_ALIGNMENT, 0) // teams.count

@@ -15,12 +15,13 @@ import numpy as np
 from xdsl.ir import OpResult, SSAValue
 
 from ...analyses.expressions import Expression
+from ...analyses.thread_block import WARP
 from ...analyses.union_find import grouped
 from ...dialects import ptx
 from .agreement import Agreement
 from .panels import Panel
 from .sources import Memory, Recipe, data_operands
-from .threads import WARP, Numbers, is_computable
+from .threads import Numbers, is_computable
 
 ROW_BYTES = 16
 FRAGMENT_BYTES = 256

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
+from ...analyses.thread_block import WARP
 from ...dialects import ptx
 from .instructions import select
 
 Numbers = NDArray[np.int64]
 """One number for each thread of a team, as `[warp, lane]`."""
 
-WARP = 32
 WARPGROUP = 128
 
 
