@@ -9,6 +9,8 @@ from .layout import COLUMN, ROW, Digit, Layout, digits
 
 Role = Literal["a", "b", "c", "d"]
 
+FP8 = ("e4m3", "e5m2")
+
 ELEMENT_BITS = {
     "b1": 1,
     **dict.fromkeys(("s4", "u4"), 4),

@@ -16,6 +16,7 @@ from ..dialects.diagnostics import without_traceback
 from ..dialects.fragments import Role, fragment
 from ..dialects.layout import Layout, Slot
 from ..dialects.tile.products import descriptors_of
+from .contraction import bring_together
 from .dead_code import erase_with_dead_inputs
 from .lowering.formulas import evaluate
 from .lowering.pieces import Packer, Piece, pieces_of
@@ -221,6 +222,7 @@ def lower_function(function: ptx.FuncOp) -> None:
         for block in (*flow.order, *(b for b in flow.blocks if not flow.reachable(b))):
             lowering.block(block)
         erase_with_dead_inputs(lowering.lowered)
+        bring_together(function, local=True)
 
 
 @dataclass(frozen=True)

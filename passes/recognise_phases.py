@@ -9,6 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ..analyses.limits import block_shape
 from ..analyses.meaning.activations import Activation
 from ..analyses.meaning.elements import is_floating
 from ..analyses.meaning.idiom import Idiom
@@ -18,7 +19,8 @@ from ..analyses.reading import Epilogue, Fact, FoundIdiom, NearMiss, Reading
 from ..analyses.thread_block import Shape
 from ..dialects import ptx, tile
 from ..dialects.bulk import collector_paused
-from ..dialects.diagnostics import PtxError, without_traceback
+from ..dialects.diagnostics import without_traceback
+from .contraction import keep_apart
 from .raising.debug_lines import drop_unused_locations
 from .raising.describe import describe
 from .raising.grouping import Grouping, name_epilogues, runs
@@ -41,6 +43,7 @@ def raise_function(
         isinstance(op, tile.TileOp) or op.regions for op in function.operations()
     ):
         with collector_paused():
+            keep_apart(function, local=True)
             kernel = Kernel(function, block)
             idioms = find_idioms(kernel, activations)
             rewrite = Rewrite(Plan(kernel, idioms))
@@ -85,8 +88,6 @@ class RecognisePhasesPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with without_traceback():
-            x, y, z, *more = (*self.block, 1, 1, 1)
-            if len(more) > 3 or min(x, y, z) < 1 or x * y * z > 1024:
-                raise PtxError("block takes up to three positive sizes, of 1024 threads at most")
+            block = block_shape(self.block) if self.block else None
             for function in ptx.functions_in(op):
-                raise_function(function, (x, y, z) if self.block else None, self.activations)
+                raise_function(function, block, self.activations)

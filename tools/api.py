@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..analyses.limits import block_shape, grid_shape
 from ..backends.ptx import emit
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
@@ -48,8 +49,10 @@ def launch(
         emulate(module, entry, grid, block, args, shared_bytes)
     elif device == "cuda":
         from ..runtime.cuda import run
+        from ..runtime.emulator import check_kernel
 
         kernel = ptx.find_entry(module, entry)
+        check_kernel(kernel, grid_shape(grid), block_shape(block))
         run(emit(kernel.module), kernel.symbol, grid, block, args, shared_bytes)
     else:
         raise PtxError(f"the device must be 'cpu' or 'cuda', not '{device}'")

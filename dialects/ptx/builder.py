@@ -59,6 +59,12 @@ class Builder:
         self.ops.append(op)
         return op
 
+    def repeat(self, op: Operation, operands: Sequence[SSAValue]) -> Operation:
+        """The same op on other operands."""
+        copy = op.create(operands=operands, result_types=op.result_types, properties=op.properties)
+        self.ops.append(copy)
+        return copy
+
     def value(self, mnemonic: str, width: int, *sources: Operand) -> SSAValue:
         """An instruction with one result of `width` bits."""
         return self.emit(mnemonic, REGISTER_TYPES[width], *sources).results[0]

@@ -7,7 +7,6 @@
     transposition           turns a product round where the warps share A instead
     staging, plan, planner  lay B out in shared memory, stage by stage
     pipeline, feeds         emit the copies and multiplies, overlapped
-    contraction             keeps the products that ptxas fuses with sums the same
     rolling                 rolls repeated stages up into a loop
 """
 

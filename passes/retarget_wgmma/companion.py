@@ -17,7 +17,6 @@ from ...analyses.expressions import Parameter, Symbol, Trip
 from ...analyses.thread_block import Shape
 from ...dialects import ptx
 from .copier import Copier, Resolve, finish_copies
-from .instructions import repeat
 from .plan import Plan
 from .resources import SLOT_ALIGNMENT
 from .sources import Memory
@@ -94,7 +93,7 @@ def _in_each_trip(build: ptx.Builder, loop: Block, trips: int) -> Iterator[Resol
 
         def resolve(value: SSAValue) -> SSAValue:
             if value not in made and isinstance(value, OpResult):
-                copy = repeat(build, value.op, [resolve(x) for x in value.op.operands])
+                copy = build.repeat(value.op, [resolve(x) for x in value.op.operands])
                 made.update(zip(value.op.results, copy.results, strict=True))
             elif value not in made and isinstance(value, BlockArgument):
                 passed = {source is loop: x for source, x in incoming(value)}

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...analyses.thread_block import WARP
 from ...dialects import ptx
-from .instructions import fresh_args, repeat, repeat_with, widen
+from .instructions import fresh_args, repeat_with, widen
 from .staging import ROW_BYTES, Anchor, FragmentCopy, Place, RowCopy, Stage
 from .threads import Numbers, ThreadValues
 
@@ -113,7 +113,7 @@ class Copier:
                 args = (destination, self._source(copy.sources[op], resolve), *hints)
                 made[op] = repeat_with(build, op, args, remake)
             elif op not in made:
-                made[op] = repeat(build, op, [remake(x) for x in op.operands])
+                made[op] = build.repeat(op, [remake(x) for x in op.operands])
             return made[op].results[value.index]
 
         for load in copy.sources:

@@ -8,15 +8,6 @@ from xdsl.ir import Operation, SSAValue
 from ...analyses.chains import uncopied
 from ...dialects import ptx
 
-FP8 = ("e4m3", "e5m2")
-
-
-def repeat(build: ptx.Builder, op: Operation, operands: Sequence[SSAValue]) -> Operation:
-    """The same op on other operands."""
-    copy = op.create(operands=operands, result_types=op.result_types, properties={**op.properties})
-    build.ops.append(copy)
-    return copy
-
 
 def fresh_args(op: ptx.InstructionOp) -> list[ptx.Operand]:
     """The op's operands as `Builder.emit` takes them: with types in place of its results."""

@@ -14,8 +14,8 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...dialects import ptx
+from ..contraction import may_fuse
 from . import trips
-from .contraction import may_fuse
 from .feeds import Feed
 from .instructions import as_register, is_zero, widen
 from .panels import Chain

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...analyses.addresses import Addresses
 from ...dialects import ptx
+from ...dialects.fragments import FP8
 from . import profit
 from .agreement import Agreement
-from .instructions import FP8
 from .options import Options, Refusal
 from .panels import Panel, evenly, find_panels
 from .plan import INTEGERS, Plan

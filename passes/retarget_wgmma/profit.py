@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ...dialects import ptx
-from .instructions import FP8
+from ...dialects.fragments import FP8
 from .options import Numerics, Refusal
 from .panels import Panel
 from .sources import Recipe

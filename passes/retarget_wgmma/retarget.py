@@ -12,10 +12,10 @@ from ...analyses.gemms import find_gemms
 from ...analyses.thread_block import Shape, ThreadBlock
 from ...dialects import ptx
 from ...dialects.bulk import collector_paused
+from ..contraction import bring_together, keep_apart
 from ..lower_tiles import lower_function
 from ..recognise_phases import raise_function
 from .companion import Share, make_companion, share_out
-from .contraction import bring_together, keep_apart
 from .decisions import assumptions, decide, describe
 from .feeds import BulkFeed, Feed, spin_on_waits
 from .flatten import flatten_branches

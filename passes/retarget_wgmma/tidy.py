@@ -6,7 +6,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...analyses.control_flow import ControlFlow
 from ...dialects import ptx
-from .contraction import may_fuse
+from ..contraction import may_fuse
 
 
 def is_repeatable(op: ptx.InstructionOp) -> bool:

@@ -12,8 +12,9 @@ from collections.abc import Iterator, Sequence
 from xdsl.ir import SSAValue
 
 from ...dialects import ptx
-from .contraction import is_product
-from .instructions import FP8, as_register, is_zero
+from ...dialects.fragments import FP8
+from ..contraction import is_product
+from .instructions import as_register, is_zero
 from .panels import Chain, Panel
 from .stretches import Stretch
 

@@ -9,7 +9,7 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 from ...analyses.control_flow import terminator
 from ...dialects import ptx
 from .copier import Resolve
-from .instructions import repeat, select
+from .instructions import select
 from .tidy import is_repeatable
 
 
@@ -51,7 +51,7 @@ def in_other_trip(
             if isinstance(value, BlockArgument) and value.block is block:
                 made[value] = argument(value.index)
             elif isinstance(value, OpResult) and (op := value.op) in ops:
-                copy = repeat(build, op, [resolve(x) for x in op.operands])
+                copy = build.repeat(op, [resolve(x) for x in op.operands])
                 made.update(zip(op.results, copy.results, strict=True))
         return made.get(value, value)
 

@@ -4,6 +4,8 @@ Keeps ptxas's choice of which products to fuse with sums, since an fma rounds di
 It fuses a `mul` without a rounding modifier if only such sums use it, and if they all lie in its
 basic block or a factor is constant. For ptxas a guarded access or exit, `membar` and `pmevent` also
 end a block. The sum with C that ends an emulated fp8 `mma.sync` counts too.
+
+A rewrite that moves nothing across branches or barriers says `local`, and less is touched.
 """
 
 from __future__ import annotations
@@ -13,9 +15,9 @@ from dataclasses import replace
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ...analyses.control_flow import ControlFlow, terminator
-from ...dialects import ptx
-from .instructions import FP8, repeat
+from ..analyses.control_flow import ControlFlow, terminator
+from ..dialects import ptx
+from ..dialects.fragments import FP8
 
 
 def _is_unrounded(op: Operation, *opcodes: str) -> bool:
@@ -85,11 +87,12 @@ def _number_blocks(
     return numbers
 
 
-def keep_apart(function: ptx.FuncOp) -> None:
+def keep_apart(function: ptx.FuncOp, local: bool = False) -> None:
     """Before a rewrite: products that are out of their sums' reach get a rounding modifier."""
     numbers = _number_blocks(function, _ends_block)
     for op in list(filter(may_fuse, numbers)):
         sums = [user for user, is_sum in _consumers(op) if is_sum]
+        sums = [user for user in sums if not local or user.parent is op.parent]
         assert isinstance(op, ptx.InstructionOp)
         apart = any(numbers.get(user, numbers[op]) != numbers[op] for user in sums)
         if apart and not any(map(_is_constant, op.sources)):
@@ -97,15 +100,16 @@ def keep_apart(function: ptx.FuncOp) -> None:
             op.properties["form"] = replace(op.form, mnemonic=mnemonic).attribute
 
 
-def bring_together(function: ptx.FuncOp) -> None:
+def bring_together(function: ptx.FuncOp, local: bool = False) -> None:
     """After it: the other products are repeated just before any sum that they are parted from."""
-    # Blocks are yet to be cut at barriers and waits.
-    numbers = _number_blocks(function, lambda op: _ends_block(op) or ptx.Effect.ORDER in op.effects)
+    # Otherwise blocks are yet to be cut at barriers and waits.
+    cuts = ptx.Effect.NONE if local else ptx.Effect.ORDER
+    numbers = _number_blocks(function, lambda op: _ends_block(op) or bool(op.effects & cuts))
     parted: dict[Operation, None] = {}
     fused: set[Operation] = set()
     for op in filter(may_fuse, numbers):
         sums = list(_consumers(op))
-        if all(is_sum for _, is_sum in sums):
+        if all(is_sum and (not local or user.parent is op.parent) for user, is_sum in sums):
             fused.add(op)
             parted.update((user, None) for user, _ in sums if numbers.get(user) != numbers[op])
 
@@ -114,7 +118,7 @@ def bring_together(function: ptx.FuncOp) -> None:
             return value
         operands = [x if value.op in fused else renewed(x, build) for x in value.op.operands]
         same = value.op not in fused and operands == list(value.op.operands)
-        return value if same else repeat(build, value.op, operands).results[value.index]
+        return value if same else build.repeat(value.op, operands).results[value.index]
 
     for op in parted:
         assert op.parent is not None
