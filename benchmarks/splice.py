@@ -11,7 +11,8 @@ import subprocess
 from pathlib import Path
 from statistics import median
 
-from xdsl_ptx import lift
+from xdsl.context import Context
+from xdsl_ptx import LowerTilesPass, RecognisePhasesPass, emit, lift
 from xdsl_ptx.backends.cuda_header import RETURNS_SHARED
 from xdsl_ptx.runtime import cuda
 from xdsl_ptx.runtime.launch_file import read_launch
@@ -48,8 +49,10 @@ def build(folder: Path) -> None:
     }
     shared_bytes = {"original": 0, "raised_and_lowered": 0}
     (folder / "original.ptx").write_text(KERNEL.read_text())
-    whole = folder / "raised_and_lowered.ptx"
-    call("xdsl-opt", KERNEL, "-p", "recognise-phases,lower-tiles", "-t", "ptx", "-o", whole)
+    whole = lift(KERNEL.read_text())
+    for step in (RecognisePhasesPass(), LowerTilesPass()):
+        step.apply(Context(), whole)
+    (folder / "raised_and_lowered.ptx").write_text(emit(whole))
     for name, wanted in splices.items():
         result = splice(module, wanted, block=BLOCK)
         (folder / f"{name}.ptx").write_text(result.text)
