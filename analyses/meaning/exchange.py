@@ -6,15 +6,17 @@ from bisect import bisect
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.ir import SSAValue
+from numpy.typing import NDArray
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ptx
 from ..addresses import Addresses
 from ..chains import uncopied
-from ..expressions import Given, Mask, Vector
+from ..expressions import Expression, Given, Mask, Vector
 from ..values import pointer_in
 from .kernel import Kernel
 from .nodes import Node
+from .shared_trees import SharedTree, find_trees
 
 _LOOK_BACK = 96
 """Stores, from a load."""
@@ -27,6 +29,8 @@ class Delivery:
     node: Node
     threads: Mask
     source: Vector
+    weights: NDArray[np.float32] | None = None
+    """After a tree, it gets that of every thread `s`, `weights[source[thread], s]` times."""
 
 
 def byte_offset(node: Node, load: ptx.LdOp) -> int:
@@ -38,9 +42,10 @@ def byte_offset(node: Node, load: ptx.LdOp) -> int:
 class Exchange:
     def __init__(self, kernel: Kernel, addresses: Addresses):
         self.kernel, self.addresses, self.block = kernel, addresses, addresses.block
-        self._stores = [
-            op for op in kernel.position if isinstance(op, ptx.StOp) and op.space == "shared"
-        ]
+        stores = [op for op in kernel.position if isinstance(op, ptx.StOp) and op.space == "shared"]
+        self._trees = find_trees(kernel, addresses, stores)
+        in_trees = {store for tree in self._trees for store in tree.steps}
+        self._stores = [store for store in stores if store not in in_trees]
         self._known: dict[Node, list[Delivery]] = {}
 
     def deliveries(self, node: Node) -> list[Delivery]:
@@ -52,6 +57,13 @@ class Exchange:
             elif isinstance(op, ptx.LdOp) and op.space == "shared" and not node.args:
                 self._known[node] = self._loaded(node, op)
         return self._known[node]
+
+    def contributions(self, node: Node, kind: str) -> list[Delivery]:
+        """The deliveries, and what a tree in a loop has joined by the combiner `kind`."""
+        op = node.op
+        if self._trees and isinstance(op, ptx.LdOp) and op.space == "shared" and not node.args:
+            return self.deliveries(node) + self._gathered(node, op, kind)
+        return self.deliveries(node)
 
     def in_range(self, op: ptx.ShflOp) -> Mask | None:
         """A shuffle's predicate."""
@@ -102,14 +114,65 @@ class Exchange:
         return same_buffer and all(owner in self.kernel.chains.links for owner in owners)
 
     def _loaded(self, node: Node, load: ptx.LdOp) -> list[Delivery]:
-        position, addresses = self.kernel.position, self.addresses
-        address = addresses.value(load.address)
+        address = self.addresses.value(load.address)
         wanted = self.block.spread(address.constant) + byte_offset(node, load)
-        end = bisect(self._stores, position[load], key=position.__getitem__)
-        if not end or self._holds_products(self._stores[end - 1], load):
+        start, end = self._since_tree(load), self._stores_before(load)
+        if end and self._holds_products(self._stores[end - 1], load):
             return []
-        waiting, found = addresses.threads(load).copy(), list[Delivery]()
-        for store in reversed(self._stores[max(end - _LOOK_BACK, 0) : end]):
+        threads = self.addresses.threads(load)
+        return self._written(node.width, address, wanted, threads, self._stores[start:end])
+
+    def _gathered(self, node: Node, load: ptx.LdOp, kind: str) -> list[Delivery]:
+        waiting, address = self.addresses.threads(load), self.addresses.value(load.address)
+        for delivery in self.deliveries(node):
+            waiting = waiting & ~delivery.threads
+        if (tree := self._tree_before(load)) is None or not waiting.any():
+            return []
+        offsets = self.block.spread(address.constant) + byte_offset(node, load)
+        wanted, row = np.unique(offsets, return_inverse=True)
+        gathered = tree.gather(address.symbolic, wanted)
+        if gathered is None or gathered.combiner != kind:
+            return []
+        first = next(iter(tree.steps))
+        stores = self._stores[self._since_tree(first) : self._stores_before(tree.start)]
+        needed = np.sum(gathered.weights, axis=0) > 0
+        filled = self._written(node.width, address, gathered.slots, needed, stores)
+        for part in filled:
+            needed = needed & ~part.threads
+        complete = waiting & (gathered.weights @ needed == 0)[row]
+        found: list[Delivery] = []
+        for part in filled:
+            writes = (part.source[:, None] == self.block.numbers) & part.threads[:, None]
+            found.append(Delivery(part.node, complete, row, gathered.weights @ writes))
+        return found
+
+    def _stores_before(self, op: Operation) -> int:
+        position = self.kernel.position
+        return bisect(self._stores, position[op], key=position.__getitem__)
+
+    def _tree_before(self, op: ptx.MemoryOp) -> SharedTree | None:
+        """The last that has reduced the op's buffer."""
+        position, buffer = self.kernel.position, self.kernel.buffer
+        earlier = (
+            tree
+            for tree in self._trees
+            if position[tree.start] < position[op]
+            and op.parent not in tree.loop.blocks
+            and any(buffer(store) == buffer(op) for store in tree.steps)
+        )
+        return max(earlier, key=lambda tree: position[tree.start], default=None)
+
+    def _since_tree(self, op: ptx.MemoryOp) -> int:
+        """The first store whose data the op may find untouched by a tree."""
+        tree = self._tree_before(op)
+        return self._stores_before(tree.start) if tree else 0
+
+    def _written(
+        self, width: int, address: Expression, wanted: Vector, waiting: Mask, stores: list[ptx.StOp]
+    ) -> list[Delivery]:
+        """Who last wrote each of the offsets `wanted` from the symbolic part of `address`."""
+        addresses, found = self.addresses, list[Delivery]()
+        for store in reversed(stores[-_LOOK_BACK:]):
             target = addresses.value(store.address)
             if target.symbolic != address.symbolic:
                 if pointer_in(target) is pointer_in(address) or pointer_in(target) is None:
@@ -118,11 +181,11 @@ class Exchange:
             writers = np.flatnonzero(addresses.threads(store))
             starts = self.block.spread(target.constant)[writers]
             size = store.element_bytes
-            for offset in range(0, size * len(store.data), max(node.width // 8, 1)):
+            for offset in range(0, size * len(store.data), max(width // 8, 1)):
                 hits = wanted[:, None] == starts[None, :] + offset
                 served, data = waiting & hits.any(axis=1), store.data[offset // size]
-                if served.any() and isinstance(data, SSAValue) and node.width <= 8 * size:
-                    stored = self.kernel.graph.element(data, offset % size * 8, node.width)
+                if served.any() and isinstance(data, SSAValue) and width <= 8 * size:
+                    stored = self.kernel.graph.element(data, offset % size * 8, width)
                     found.append(Delivery(stored, served, writers[hits.argmax(axis=1)]))
                     waiting = waiting & ~served
             if not waiting.any():

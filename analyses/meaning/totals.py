@@ -132,7 +132,7 @@ class Totals:
             found = self._chosen(node)
         elif isinstance(node.value, BlockArgument):
             found = self._merged(node, node.value)
-        elif deliveries := self.exchange.deliveries(node):
+        elif deliveries := self.exchange.contributions(node, self.kind):
             found = self._delivered(node, deliveries)
         elif isinstance(op := node.op, ptx.LdOp) and op.space == "shared" and node.users:
             self.starved |= self._only_summed(node)
@@ -229,6 +229,15 @@ class Totals:
         terms = {term: moved[id(counts)] for term, counts in total.terms.items()}
         return replace(total, terms=terms, garbage=garbage)
 
+    def _weighted(self, total: Total, weights: NDArray[np.float32]) -> Total:
+        """Row `i` joins the totals of all threads `s`, each `weights[i, s]` times."""
+        distinct = {id(counts): counts for counts in total.terms.values()}
+        most = np.iinfo(np.int16).max if self.kind == "add" else 1
+        joined = {k: np.minimum(weights @ c, most).astype(np.int16) for k, c in distinct.items()}
+        garbage = None if total.garbage is None else weights @ total.garbage > 0
+        terms = {term: joined[id(counts)] for term, counts in total.terms.items()}
+        return replace(total, terms=terms, garbage=garbage)
+
     def _either(self, arms: Sequence[tuple[Node, Callable[[], Mask]]]) -> Total | None:
         # A mask on an element leaves it a term; one on a partial sum decides who takes part.
         totals = [(self._part(node), threads) for node, threads in arms]
@@ -289,9 +298,15 @@ class Totals:
     def _delivered(self, node: Node, deliveries: list[Delivery]) -> Total | None:
         sent = [self[delivery.node] for delivery in deliveries]
         through_memory = node.kind is Kind.LEAF
-        if through_memory and not all(t.reduces for t in sent) and not self._only_summed(node):
+        partial = all(t.reduces for t in sent) or any(d.weights is not None for d in deliveries)
+        if through_memory and not partial and not self._only_summed(node):
             return None
-        parts = [self._moved(t, d.threads, d.source) for t, d in zip(sent, deliveries, strict=True)]
+        parts = [
+            self._moved(
+                t if d.weights is None else self._weighted(t, d.weights), d.threads, d.source
+            )
+            for t, d in zip(sent, deliveries, strict=True)
+        ]
         total = self._joined(parts, np.maximum)
         if total is None:
             return None

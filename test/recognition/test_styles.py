@@ -1,4 +1,4 @@
-"""The kernels of styles.cu, compiled here in two ways."""
+"""The CUDA kernels of this folder, compiled here."""
 
 import subprocess
 from importlib.metadata import distribution
@@ -11,12 +11,31 @@ from xdsl_ptx.passes.lower_tiles import lower_function
 from xdsl_ptx.passes.recognise_phases import raise_function
 
 
+def compiled(name, options, folder):
+    nvcc = distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13/bin/nvcc")
+    source = Path(__file__).with_name(name)
+    subprocess.run([nvcc, "-ptx", "-w", *options, source, "-o", folder / "k.ptx"], check=True)
+    return xdsl_ptx.lift((folder / "k.ptx").read_text())
+
+
+def test_a_tree_in_a_loop_is_followed_trip_by_trip(tmp_path):
+    found = {}
+    for kernel in ptx.functions_in(compiled("shared_trees.cu", ["-arch=sm_80"], tmp_path)):
+        reading = raise_function(kernel)
+        found[kernel.symbol] = [(idiom.kind, idiom.width) for idiom in reading.idioms]
+        found[kernel.symbol] += [miss.reason for miss in reading.near_misses]
+    assert found == {
+        "halving": [("rms_norm", 256)],
+        "doubling": [("rms_norm", 256)],
+        "ends_in_shuffles": [("rms_norm", 256)],
+        "stops_early": ["the reduction covers 128 of a row's 256 elements"],
+        "takes_the_maximum": [],
+    }
+
+
 @pytest.mark.parametrize("options", [["-arch=sm_80"], ["-arch=sm_90", "--use_fast_math"]])
 def test_each_kernel_gets_the_idiom_in_its_name(options, tmp_path, machine_code):
-    nvcc = distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13/bin/nvcc")
-    source = Path(__file__).with_name("styles.cu")
-    subprocess.run([nvcc, "-ptx", "-w", *options, source, "-o", tmp_path / "k.ptx"], check=True)
-    module = xdsl_ptx.lift((tmp_path / "k.ptx").read_text())
+    module = compiled("styles.cu", options, tmp_path)
     found, expected = {}, {}
     for kernel in (function for function in ptx.functions_in(module) if function.is_entry):
         found[kernel.symbol] = [idiom.kind for idiom in raise_function(kernel).idioms] or ["none"]
