@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,13 +31,19 @@ class Delivery:
     threads: Mask
     source: Vector
     weights: NDArray[np.float32] | None = None
-    """After a tree, it gets that of every thread `s`, `weights[source[thread], s]` times."""
+    """If many are joined, it gets that of each thread `s`, `weights[source[thread], s]` times."""
 
 
 def byte_offset(node: Node, load: ptx.LdOp) -> int:
     """Where a loaded element is, from the load's address."""
     member = next(n for n, data in enumerate(load.data) if data is node.value)
     return member * load.element_bytes + node.offset // 8
+
+
+def _is_shared_sum(op: Operation) -> TypeGuard[ptx.MemoryOp]:
+    if not isinstance(op, ptx.MemoryOp) or op.opcode not in ("atom", "red"):
+        return False
+    return op.space == "shared" and {"add", "f32"} <= set(op.modifiers)
 
 
 class Exchange:
@@ -46,6 +53,7 @@ class Exchange:
         self._trees = find_trees(kernel, addresses, stores)
         in_trees = {store for tree in self._trees for store in tree.steps}
         self._stores = [store for store in stores if store not in in_trees]
+        self._atomics = [op for op in kernel.position if _is_shared_sum(op)]
         self._known: dict[Node, list[Delivery]] = {}
 
     def deliveries(self, node: Node) -> list[Delivery]:
@@ -59,11 +67,12 @@ class Exchange:
         return self._known[node]
 
     def contributions(self, node: Node, kind: str) -> list[Delivery]:
-        """The deliveries, and what a tree in a loop has joined by the combiner `kind`."""
-        op = node.op
-        if self._trees and isinstance(op, ptx.LdOp) and op.space == "shared" and not node.args:
-            return self.deliveries(node) + self._gathered(node, op, kind)
-        return self.deliveries(node)
+        """The deliveries, and what atomics or a tree in a loop have joined by the combiner."""
+        op, found = node.op, self.deliveries(node)
+        if isinstance(op, ptx.LdOp) and op.space == "shared" and not node.args:
+            found = found + (self._gathered(node, op, kind) if self._trees else [])
+            found += self._accumulated(node, op) if self._atomics and kind == "add" else []
+        return found
 
     def in_range(self, op: ptx.ShflOp) -> Mask | None:
         """A shuffle's predicate."""
@@ -144,6 +153,31 @@ class Exchange:
         for part in filled:
             writes = (part.source[:, None] == self.block.numbers) & part.threads[:, None]
             found.append(Delivery(part.node, complete, row, gathered.weights @ writes))
+        return found
+
+    def _accumulated(self, node: Node, load: ptx.LdOp) -> list[Delivery]:
+        addresses, position = self.addresses, self.kernel.position
+        address, loops = addresses.value(load.address), set(addresses.loops_around(load))
+        offsets = self.block.spread(address.constant) + byte_offset(node, load)
+        wanted, row = np.unique(offsets, return_inverse=True)
+        found: list[Delivery] = []
+        for atomic in self._atomics:
+            target, added = addresses.value(atomic.address), atomic.sources[1]
+            if position[atomic] > position[load] or target.symbolic != address.symbolic:
+                continue
+            hits = (wanted[:, None] == self.block.spread(target.constant)) & addresses.threads(
+                atomic
+            )
+            threads = addresses.threads(load) & (np.sum(hits, axis=1) > 0)[row]
+            later = self._stores[self._stores_before(atomic) : self._stores_before(load)]
+            for overwritten in self._written(node.width, address, offsets, threads, later):
+                threads = threads & ~overwritten.threads
+            if not threads.any():
+                continue
+            if not isinstance(added, SSAValue) or not loops >= set(addresses.loops_around(atomic)):
+                return []
+            term = self.kernel.graph.element(added, 0, node.width)
+            found.append(Delivery(term, threads, row, hits.astype(np.float32)))
         return found
 
     def _stores_before(self, op: Operation) -> int:

@@ -18,9 +18,9 @@ def compiled(name, options, folder):
     return xdsl_ptx.lift((folder / "k.ptx").read_text())
 
 
-def test_a_tree_in_a_loop_is_followed_trip_by_trip(tmp_path):
+def test_sums_in_shared_memory_are_followed_to_their_terms(tmp_path):
     found = {}
-    for kernel in ptx.functions_in(compiled("shared_trees.cu", ["-arch=sm_80"], tmp_path)):
+    for kernel in ptx.functions_in(compiled("shared_sums.cu", ["-arch=sm_80"], tmp_path)):
         reading = raise_function(kernel)
         found[kernel.symbol] = [(idiom.kind, idiom.width) for idiom in reading.idioms]
         found[kernel.symbol] += [miss.reason for miss in reading.near_misses]
@@ -28,6 +28,9 @@ def test_a_tree_in_a_loop_is_followed_trip_by_trip(tmp_path):
         "halving": [("rms_norm", 256)],
         "doubling": [("rms_norm", 256)],
         "ends_in_shuffles": [("rms_norm", 256)],
+        "atomic": [("rms_norm", 256)],
+        "atomic_for_each_warp": [("rms_norm", 256)],
+        "atomic_lacks_a_warp": ["the reduction covers 224 of a row's 256 elements"],
         "stops_early": ["the reduction covers 128 of a row's 256 elements"],
         "takes_the_maximum": [],
     }

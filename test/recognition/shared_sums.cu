@@ -1,4 +1,4 @@
-// A row of 256 summed in shared memory by a loop that the compiler cannot unroll.
+// A row of 256 summed in shared memory by atomics, or by a loop that cannot be unrolled.
 #define KERNEL(name, tree, total)                                                                  \
   extern "C" __global__ void __launch_bounds__(256) name(float *y, const float *x) {               \
     __shared__ float sums[256];                                                                    \
@@ -22,6 +22,12 @@
     __syncthreads();                                                                               \
   }
 
+#define ATOMIC(adds, term)                                                                         \
+  if (t == 0) sums[0] = 0;                                                                         \
+  __syncthreads();                                                                                 \
+  if (adds) atomicAdd(sums, term);                                                                 \
+  __syncthreads();
+
 __device__ float warp_sum(float v) {
   for (int mask = 16; mask; mask /= 2) v += __shfl_xor_sync(~0u, v, mask);
   return v;
@@ -30,5 +36,8 @@ __device__ float warp_sum(float v) {
 KERNEL(halving, HALVING(1, sums[t] + sums[t + k]), sums[0])
 KERNEL(doubling, DOUBLING, sums[0])
 KERNEL(ends_in_shuffles, HALVING(32, sums[t] + sums[t + k]), warp_sum(sums[t % 32]))
+KERNEL(atomic, ATOMIC(true, v * v), sums[0])
+KERNEL(atomic_for_each_warp, float part = warp_sum(v * v); ATOMIC(t % 32 == 0, part), sums[0])
+KERNEL(atomic_lacks_a_warp, ATOMIC(t >= 32, v * v), sums[0])
 KERNEL(stops_early, HALVING(2, sums[t] + sums[t + k]), sums[0])
 KERNEL(takes_the_maximum, HALVING(1, fmaxf(sums[t], sums[t + k])), sums[0])
