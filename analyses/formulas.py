@@ -27,11 +27,12 @@ def multiple(form: ClosedForm | None, names: list[str]) -> tuple[int, str]:
     return scale, "*".join(filter(None, (name, *names)))
 
 
-def _grouped(text: str) -> str:
+def grouped(text: str, operators: str = " *") -> str:
+    """In parentheses, unless none of the characters `operators` stands outside any."""
     level = 0
     for character in text:
         level += (character == "(") - (character == ")")
-        if character in " *" and not level:
+        if character in operators and not level:
             return f"({text})"
     return text
 
@@ -47,7 +48,7 @@ def _spell(value: Expression, block: ThreadBlock, threads: Mask | None, depth: i
             return "…"
         words = [_spell(operand, block, threads, depth - 1) for operand in term.operands]
         if sign := (_INFIX | _RELATIONS).get(term.name):
-            return f"({f' {sign} '.join(map(_grouped, words))})"
+            return f"({f' {sign} '.join(map(grouped, words))})"
         name = f"{'us'[term.signed]}{term.bits}" if term.name == "wrap" else term.name
         return f"{name}({', '.join(words)})"
 

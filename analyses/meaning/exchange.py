@@ -124,7 +124,7 @@ class Exchange:
 
     def _loaded(self, node: Node, load: ptx.LdOp) -> list[Delivery]:
         address = self.addresses.value(load.address)
-        wanted = self.block.spread(address.constant) + byte_offset(node, load)
+        wanted = self._offsets(node, load)
         start, end = self._since_tree(load), self._stores_before(load)
         if end and self._holds_products(self._stores[end - 1], load):
             return []
@@ -137,8 +137,7 @@ class Exchange:
             waiting = waiting & ~delivery.threads
         if (tree := self._tree_before(load)) is None or not waiting.any():
             return []
-        offsets = self.block.spread(address.constant) + byte_offset(node, load)
-        wanted, row = np.unique(offsets, return_inverse=True)
+        wanted, row = np.unique(self._offsets(node, load), return_inverse=True)
         gathered = tree.gather(address.symbolic, wanted)
         if gathered is None or gathered.combiner != kind:
             return []
@@ -158,16 +157,15 @@ class Exchange:
     def _accumulated(self, node: Node, load: ptx.LdOp) -> list[Delivery]:
         addresses, position = self.addresses, self.kernel.position
         address, loops = addresses.value(load.address), set(addresses.loops_around(load))
-        offsets = self.block.spread(address.constant) + byte_offset(node, load)
+        offsets = self._offsets(node, load)
         wanted, row = np.unique(offsets, return_inverse=True)
         found: list[Delivery] = []
         for atomic in self._atomics:
             target, added = addresses.value(atomic.address), atomic.sources[1]
             if position[atomic] > position[load] or target.symbolic != address.symbolic:
                 continue
-            hits = (wanted[:, None] == self.block.spread(target.constant)) & addresses.threads(
-                atomic
-            )
+            starts = self.block.spread(target.constant)
+            hits = (wanted[:, None] == starts) & addresses.threads(atomic)
             threads = addresses.threads(load) & (np.sum(hits, axis=1) > 0)[row]
             later = self._stores[self._stores_before(atomic) : self._stores_before(load)]
             for overwritten in self._written(node.width, address, offsets, threads, later):
@@ -179,6 +177,11 @@ class Exchange:
             term = self.kernel.graph.element(added, 0, node.width)
             found.append(Delivery(term, threads, row, hits.astype(np.float32)))
         return found
+
+    def _offsets(self, node: Node, load: ptx.LdOp) -> Vector:
+        """Where each thread finds the element, from the symbolic part of the load's address."""
+        constant = self.addresses.value(load.address).constant
+        return self.block.spread(constant) + byte_offset(node, load)
 
     def _stores_before(self, op: Operation) -> int:
         position = self.kernel.position

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
+from ...analyses.formulas import grouped
 from ...analyses.meaning.idiom import Idiom
 from ...analyses.reading import Epilogue, Port
 from ...dialects import ptx, tile
@@ -20,19 +21,9 @@ _INFIX = {
 _CALLS = {"ex2": "exp2", "lg2": "log2"}
 
 
-def _grouped(text: str) -> str:
-    """In parentheses, unless it has no operator outside any."""
-    depth = 0
-    for character in text:
-        depth += (character == "(") - (character == ")")
-        if character == " " and not depth:
-            return f"({text})"
-    return text
-
-
 def _written(step: Step, args: list[str]) -> str:
     kind = operator(step.mnemonic)
-    parts = [_grouped(arg) for arg in args]
+    parts = [grouped(arg, " ") for arg in args]
     symbol = _INFIX.get("".join(kind.modifiers)[:2] if kind.opcode[:3] == "set" else kind.opcode)
     if symbol and len(args) == 2:
         text = f"{parts[0]} {symbol} {parts[1]}"
