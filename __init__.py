@@ -9,16 +9,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .analyses.meaning.activations import Activation
+    from .analyses.idioms.activations import Activation
     from .backends.ptx import emit
     from .dialects.diagnostics import PtxError
     from .dialects.ptx import PTX
     from .dialects.tile import TILE
-    from .passes.lower_tiles import LowerTilesPass
-    from .passes.recognise_phases import RecognisePhasesPass
-    from .passes.retarget_wgmma import RetargetWgmmaPass
+    from .passes.lowering.lower_tiles import LowerTilesPass
+    from .passes.raising.recognise_phases import RecognisePhasesPass
     from .passes.splice import CutPass, SplicePass
-    from .passes.tile_to_linalg import ConvertTileToLinalgPass
+    from .passes.to_linalg import ConvertTileToLinalgPass
+    from .passes.wgmma import RetargetWgmmaPass
     from .runtime.arguments import Surface, TensorMap, Texture
     from .tools.api import launch, lift
     from .tools.cut import cut
@@ -52,16 +52,16 @@ __all__ = [
 ]
 
 _EXPORTS = {
-    "analyses.meaning.activations": ("Activation",),
+    "analyses.idioms.activations": ("Activation",),
     "backends.ptx": ("emit",),
     "dialects.diagnostics": ("PtxError",),
     "dialects.ptx": ("PTX",),
     "dialects.tile": ("TILE",),
-    "passes.lower_tiles": ("LowerTilesPass",),
-    "passes.recognise_phases": ("RecognisePhasesPass",),
-    "passes.retarget_wgmma": ("RetargetWgmmaPass",),
+    "passes.lowering.lower_tiles": ("LowerTilesPass",),
+    "passes.raising.recognise_phases": ("RecognisePhasesPass",),
+    "passes.wgmma": ("RetargetWgmmaPass",),
     "passes.splice": ("CutPass", "SplicePass"),
-    "passes.tile_to_linalg": ("ConvertTileToLinalgPass",),
+    "passes.to_linalg": ("ConvertTileToLinalgPass",),
     "runtime.arguments": ("Surface", "TensorMap", "Texture"),
     "tools.api": ("launch", "lift"),
     "tools.cut": ("cut",),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .expressions import Mask, Vector
+from .symbolic.expressions import Mask, Vector
 
 Range = tuple[int, int]
 """From a first number up to, but without, an end."""

@@ -6,12 +6,12 @@ from typing import Any
 
 from xdsl.ir import Block
 
-from ..analyses.addresses import Addresses
-from ..analyses.control_flow import terminator
-from ..analyses.cut_interface import Interface, register_of
-from ..analyses.cut_meanings import Meanings, Port
-from ..analyses.cut_memory import dead_shared_bytes, is_barrier, traffic
-from ..analyses.thread_block import Shape
+from ..analyses.cfg.control_flow import terminator
+from ..analyses.cuts.interface import Interface, register_of
+from ..analyses.cuts.meanings import Meanings, Port
+from ..analyses.cuts.memory import dead_shared_bytes, is_barrier, traffic
+from ..analyses.symbolic.addresses import Addresses
+from ..analyses.symbolic.thread_block import Shape
 from ..analyses.union_find import grouped
 from ..dialects import ptx
 

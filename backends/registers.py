@@ -15,8 +15,8 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, OpResult, SSAValue
 
-from ..analyses.control_flow import ControlFlow, terminator
-from ..analyses.liveness import Liveness
+from ..analyses.cfg.control_flow import ControlFlow, terminator
+from ..analyses.cfg.liveness import Liveness
 from ..analyses.union_find import UnionFind, grouped
 from ..dialects import ptx
 from ..dialects.ptx.table import SPECIAL_REGISTER

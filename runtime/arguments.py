@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ..dialects.diagnostics import PtxError
-from .floats import FORMATS, TF32, Array
+from .emulator.floats import FORMATS, TF32, Array
 
 DTYPES: dict[str, np.dtype[Any]] = {
     f"{prefix}{bits}": np.dtype(f"{kind}{bits // 8}")

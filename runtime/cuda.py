@@ -20,7 +20,7 @@ from .arguments import (
     array_of,
     pack_arguments,
 )
-from .floats import Array
+from .emulator.floats import Array
 
 
 def run(

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..analyses.limits import block_shape, check_shared_bytes, grid_shape
-from ..analyses.thread_block import Shape
+from ..analyses.symbolic.thread_block import Shape
 from .arguments import DTYPES, Argument, Surface, TensorMap, Texture, bytes_of
-from .floats import FORMATS, Array, encode
+from .emulator.floats import FORMATS, Array, encode
 from .toml_table import Table
 
 FORMAT = 1

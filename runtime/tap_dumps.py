@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..analyses.ranges import align
-from ..analyses.thread_block import WARP
+from ..analyses.symbolic.thread_block import WARP
 from ..dialects.diagnostics import PtxError
 from ..dialects.fragments import multiply_of
-from .floats import Array
-from .matrices import fragment_of
+from .emulator.floats import Array
+from .emulator.matrices import fragment_of
 
 Tap = Mapping[str, Any]
 _HEADER_WORDS = 4

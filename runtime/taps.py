@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.ir import Operation
 
-from ..analyses.gemms import Step, find_gemms
-from ..analyses.phases import find_phases
+from ..analyses.gemm.gemms import Step, find_gemms
+from ..analyses.gemm.phases import find_phases
 from ..dialects import ptx
-from .floats import Array
-from .observer import Observer, Product
-from .threads import Batch
+from .emulator.floats import Array
+from .emulator.observer import Observer, Product
+from .emulator.threads import Batch
 
 
 class TripCounter:

@@ -44,12 +44,12 @@ def launch(
     """
     module = lowered(module)
     if device == "cpu":
-        from ..runtime.emulator import emulate
+        from ..runtime.emulator.emulate import emulate
 
         emulate(module, entry, grid, block, args, shared_bytes)
     elif device == "cuda":
         from ..runtime.cuda import run
-        from ..runtime.emulator import check_kernel
+        from ..runtime.emulator.emulate import check_kernel
 
         kernel = ptx.find_entry(module, entry)
         check_kernel(kernel, grid_shape(grid), block_shape(block))

@@ -7,9 +7,9 @@ from pathlib import Path
 from ..analyses.checks.finding import Finding
 from ..analyses.checks.near_misses import find_near_misses
 from ..analyses.checks.run import find_faults
+from ..analyses.idioms.results import Reading
 from ..analyses.memory.kernel import KernelMemory
-from ..analyses.reading import Reading
-from ..analyses.thread_block import Shape
+from ..analyses.symbolic.thread_block import Shape
 from ..dialects import ptx
 from ..dialects.bulk import collector_paused
 from .batch import Batch

@@ -39,7 +39,7 @@ def lowered(module: ModuleOp) -> ModuleOp:
     functions = ptx.functions_in(module)
     if not any(op.name.startswith("tile.") for f in functions for op in f.operations()):
         return module
-    from ..passes.lower_tiles import LowerTilesPass
+    from ..passes.lowering.lower_tiles import LowerTilesPass
 
     copy = module.clone()
     LowerTilesPass().apply(Context(), copy)

@@ -8,13 +8,13 @@ from statistics import median
 import numpy as np
 from xdsl.ir import Operation
 
-from ..analyses.phases import find_phases, is_multiply
+from ..analyses.gemm.phases import find_phases, is_multiply
 from ..analyses.ranges import spell_numbers, union
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
-from ..runtime.floats import Array
+from ..runtime.emulator.floats import Array
+from ..runtime.emulator.observer import Observer, Product
 from ..runtime.launch_file import Launch
-from ..runtime.observer import Observer, Product
 from ..runtime.taps import TripCounter
 from .runner import Runner, same_bytes
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..analyses.cuts import Selection
+from ..analyses.cuts.regions import Selection
 from ..analyses.limits import Dimensions, block_shape
 from ..backends.cuda_header import cuda_header
 from ..backends.cut_report import as_text, describe

@@ -14,7 +14,7 @@ from ..analyses.limits import block_shape, check_shared_bytes
 from ..backends.ptx import emit
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
-from ..passes.retarget_wgmma import Decision, Numerics, Options, Outcome, retarget
+from ..passes.wgmma import Decision, Numerics, Options, Outcome, retarget
 from ..runtime.launch_file import read_launch
 from .common import dimensions, load, write_atomically
 from .comparison import compare

@@ -5,8 +5,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..analyses.cuts import Selection
-from ..analyses.phases import is_statement
+from ..analyses.cuts.regions import Selection
+from ..analyses.gemm.phases import is_statement
 from ..dialects import ptx
 from ..dialects.diagnostics import source_file
 from ..dialects.ptx.form import spell_in_dialect

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..analyses.gemm.phases import is_multiply
 from ..analyses.limits import block_shape
 from ..analyses.memory.kernel import KernelMemory
-from ..analyses.phases import is_multiply
-from ..analyses.thread_block import Shape
+from ..analyses.symbolic.thread_block import Shape
 from ..backends.report.describe import describe
 from ..backends.report.descriptor import Kernel, Report
 from ..backends.report.render import SUFFIXES, render
@@ -23,7 +23,7 @@ from ..dialects import ptx
 from ..dialects.bulk import collector_paused
 from ..dialects.diagnostics import PtxError
 from ..frontends.ptx import lift
-from ..passes.recognise_phases import raise_function
+from ..passes.raising.recognise_phases import raise_function
 from .batch import Batch
 from .check import findings
 from .cli import BAD_INPUT

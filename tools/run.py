@@ -9,10 +9,10 @@ from statistics import median
 
 import numpy as np
 
-from ..analyses.gemms import Step
+from ..analyses.gemm.gemms import Step
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
-from ..runtime.floats import Array
+from ..runtime.emulator.floats import Array
 from ..runtime.launch_file import read_launch
 from ..runtime.taps import Tap, steps_in_phases
 from .common import load, write_atomically

@@ -7,7 +7,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 from ..dialects.diagnostics import PtxError
-from ..runtime.emulator import MAX_STEPS
+from ..runtime.emulator.emulate import MAX_STEPS
 from .runner import DEVICES, Runner
 
 _QUIET_SECONDS = 2.0

@@ -10,10 +10,10 @@ from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..runtime import cuda
 from ..runtime.arguments import bytes_of
-from ..runtime.emulator import MAX_STEPS, check_kernel, emulate
-from ..runtime.floats import Array
+from ..runtime.emulator.emulate import MAX_STEPS, check_kernel, emulate
+from ..runtime.emulator.floats import Array
+from ..runtime.emulator.observer import Observer
 from ..runtime.launch_file import Launch
-from ..runtime.observer import Observer
 
 DEVICES = ("cpu", "cuda")
 

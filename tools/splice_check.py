@@ -13,7 +13,7 @@ from ..dialects import ptx
 from ..dialects.diagnostics import PtxError, source_file
 from ..frontends.ptx import lift
 from ..passes.splice.edits import Edit, Outcome, apply_edits
-from ..runtime.floats import Array
+from ..runtime.emulator.floats import Array
 from ..runtime.launch_file import Launch
 from ..runtime.tap_dumps import Tap, read_tap, tap_buffer
 from .comparison import compare

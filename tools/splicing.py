@@ -10,7 +10,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..analyses.cuts import Selection
+from ..analyses.cuts.regions import Selection
 from ..analyses.limits import Dimensions, block_shape
 from ..backends.cuda_header import RETURNS_SHARED
 from ..backends.ptx import emit
@@ -21,7 +21,7 @@ from ..passes.splice.edits import Edit, apply_edits
 from ..passes.splice.passes import returns_through_shared
 from ..passes.splice.symbols import architecture
 from ..runtime import tap_dumps
-from ..runtime.floats import Array
+from ..runtime.emulator.floats import Array
 from ..runtime.launch_file import read_launch
 from .common import load, lowered
 from .cut import copy_of_kernel, root_of

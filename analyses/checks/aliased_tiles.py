@@ -17,12 +17,12 @@ import numpy as np
 from xdsl.ir import Operation
 
 from ...dialects import ptx
-from ..accesses import Access
-from ..chains import Link, uncopied
-from ..expressions import Expression, Trip, Vector
+from ..gemm.chains import Link, uncopied
+from ..memory.accesses import Access
 from ..memory.kernel import KernelMemory
 from ..memory.operands import Loaded, loaded, registers, trace
 from ..memory.origins import Step
+from ..symbolic.expressions import Expression, Trip, Vector
 from ..union_find import grouped
 from .finding import Finding, Severity
 

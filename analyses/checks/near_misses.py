@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..meaning.activations import Activation
-from ..meaning.idioms import find_idioms
-from ..meaning.kernel import Kernel
+from ..elements.kernel import Kernel
+from ..idioms.activations import Activation
+from ..idioms.find import find_idioms
+from ..idioms.results import NearMiss
 from ..memory.kernel import KernelMemory
-from ..reading import NearMiss
 from .finding import Finding
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...dialects.bulk import collector_paused
+from ..idioms.results import NearMiss
 from ..memory.kernel import KernelMemory
-from ..reading import NearMiss
 from ..union_find import grouped
 from .aliased_tiles import AliasedTiles
 from .finding import Finding

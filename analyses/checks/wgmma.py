@@ -13,10 +13,10 @@ from functools import cached_property
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import ptx
-from ..addresses import Addresses
-from ..chains import uncopied
-from ..control_flow import passed_to, terminator
-from ..descriptors import descriptor_operands
+from ..cfg.control_flow import passed_to, terminator
+from ..gemm.chains import uncopied
+from ..memory.descriptors import descriptor_operands
+from ..symbolic.addresses import Addresses
 from .finding import Finding
 
 _ISSUED, _DONE, _MOST_GROUPS = -1, -2, 8

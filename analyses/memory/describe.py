@@ -10,15 +10,15 @@ import numpy as np
 
 from ...dialects import ptx
 from ...dialects.bulk import collector_paused
-from ..accesses import Access
-from ..control_flow import Loop, terminator
-from ..descriptors import descriptor_operands
-from ..expressions import Expression, Parameter, Register, Symbol, Trip
-from ..phases import find_phases
+from ..cfg.control_flow import Loop, terminator
+from ..gemm.phases import find_phases
 from ..ranges import union
+from ..symbolic.expressions import Expression, Parameter, Register, Symbol, Trip
+from ..symbolic.values import line_of
 from ..union_find import grouped
-from ..values import line_of
 from . import facts
+from .accesses import Access
+from .descriptors import descriptor_operands
 from .footprints import run_time_strides
 from .kernel import KernelMemory
 from .provenance import Provenance

@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ..accesses import Access
-from ..addresses import Addresses
-from ..arithmetic import SHARED_ADDRESS_LIMIT, Ring
-from ..closed_forms import linear
-from ..expressions import ZERO, Expression, Given, Mask, Register, Trip
 from ..ranges import Range, merged
-from ..thread_block import WARP
+from ..symbolic.addresses import Addresses
+from ..symbolic.arithmetic import SHARED_ADDRESS_LIMIT, Ring
+from ..symbolic.closed_forms import linear
+from ..symbolic.expressions import ZERO, Expression, Given, Mask, Register, Trip
+from ..symbolic.thread_block import WARP
+from .accesses import Access
 from .facts import Stride
 
 MOST_POINTS = 1 << 18

@@ -10,13 +10,13 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ptx
 from ...dialects.fragments import Multiply, Role, fragment
-from ..accesses import Access, find_accesses, wmma_tile
-from ..addresses import Addresses
-from ..chains import Chains
-from ..expressions import Expression, Opaque, Symbol, Vector
-from ..gemms import Step, find_gemms
-from ..thread_block import WARP, Shape
+from ..gemm.chains import Chains
+from ..gemm.gemms import Step, find_gemms
+from ..symbolic.addresses import Addresses
+from ..symbolic.expressions import Expression, Opaque, Symbol, Vector
+from ..symbolic.thread_block import WARP, Shape
 from ..union_find import grouped
+from .accesses import Access, find_accesses, wmma_tile
 from .footprints import Footprint, footprint
 from .origins import Origins, Tag, located, member_bytes
 from .staging import Staging

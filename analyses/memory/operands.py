@@ -12,11 +12,11 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ptx
 from ...dialects.fragments import Multiply, fragment
-from ..accesses import Access
-from ..descriptors import descriptor_operands
-from ..expressions import Product, Vector
-from ..gemms import Gemm, Step
-from ..thread_block import WARP
+from ..gemm.gemms import Gemm, Step
+from ..symbolic.expressions import Product, Vector
+from ..symbolic.thread_block import WARP
+from .accesses import Access
+from .descriptors import descriptor_operands
 from .facts import Role
 from .kernel import KernelMemory
 from .origins import Route, Tag, located

@@ -17,11 +17,11 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import ptx
-from ..addresses import Addresses
-from ..control_flow import incoming
-from ..expressions import Vector
-from ..integer_instructions import shuffle_lanes
-from ..thread_block import WARP
+from ..cfg.control_flow import incoming
+from ..symbolic.addresses import Addresses
+from ..symbolic.expressions import Vector
+from ..symbolic.integer_instructions import shuffle_lanes
+from ..symbolic.thread_block import WARP
 
 MOST_TAGS = 4
 

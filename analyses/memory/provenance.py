@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import Operation
 
-from ..accesses import Access
-from ..chains import discards_accumulator
-from ..closed_forms import fit, fit_tiles, linear
-from ..expressions import Expression, Product, Vector
-from ..formulas import multiple
+from ..gemm.chains import discards_accumulator
 from ..ranges import Range, merged, spell_bytes
-from ..thread_block import WARP
+from ..symbolic.closed_forms import fit, fit_tiles, linear
+from ..symbolic.expressions import Expression, Product, Vector
+from ..symbolic.formulas import multiple
+from ..symbolic.thread_block import WARP
 from ..union_find import grouped
+from .accesses import Access
 from .facts import Operands, Placement, Role, Source, Stride
 from .footprints import run_time_strides, spell_strides
 from .kernel import KernelMemory

@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ..accesses import Access
-from ..closed_forms import fit
-from ..expressions import Trip, Vector
 from ..ranges import union
-from ..thread_block import WARP
+from ..symbolic.closed_forms import fit
+from ..symbolic.expressions import Trip, Vector
+from ..symbolic.thread_block import WARP
 from ..union_find import grouped
+from .accesses import Access
 from .facts import SharedRegion
 from .footprints import Footprint, bits_of, footprint
 from .kernel import KernelMemory

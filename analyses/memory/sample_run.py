@@ -14,13 +14,23 @@ import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import ptx
-from ..accesses import Access
-from ..addresses import Addresses
-from ..control_flow import terminator
-from ..expressions import Expression, Given, Mask, Opaque, Parameter, Register, Symbol, Term, Vector
+from ..cfg.control_flow import terminator
 from ..ranges import align
-from ..shared_layouts import SWIZZLE_PERIOD
-from ..values import is_instruction
+from ..symbolic.addresses import Addresses
+from ..symbolic.expressions import (
+    Expression,
+    Given,
+    Mask,
+    Opaque,
+    Parameter,
+    Register,
+    Symbol,
+    Term,
+    Vector,
+)
+from ..symbolic.values import is_instruction
+from .accesses import Access
+from .shared_layouts import SWIZZLE_PERIOD
 
 SAMPLE = 256
 MOST_TRIPS, MOST_STEPS = 40, 12_000

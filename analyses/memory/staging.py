@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...dialects import ptx
-from ..accesses import Access, accesses_of
-from ..addresses import Addresses
-from ..arithmetic import SHARED_ADDRESS_LIMIT, Derived
-from ..expressions import Mask, Vector
-from ..shared_layouts import TENSOR_MAP_TYPES
+from ..symbolic.addresses import Addresses
+from ..symbolic.arithmetic import SHARED_ADDRESS_LIMIT, Derived
+from ..symbolic.expressions import Mask, Vector
+from .accesses import Access, accesses_of
 from .sample_run import SampleRun
+from .shared_layouts import TENSOR_MAP_TYPES
 
 _WORD = 4
 _ELEMENT_BYTES: dict[int | None, int] = {

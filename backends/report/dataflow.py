@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
-from ...analyses.reading import Epilogue, Port
+from ...analyses.idioms.results import Epilogue, Port
 from ...analyses.union_find import grouped
 from . import words
 from .descriptor import Kernel

@@ -6,14 +6,14 @@ from typing import cast
 
 from xdsl.ir import Operation
 
-from ...analyses import gemms, phases
-from ...analyses.chains import Chains
 from ...analyses.checks.finding import Finding
-from ...analyses.descriptors import descriptor_operands
+from ...analyses.gemm import gemms, phases
+from ...analyses.gemm.chains import Chains
+from ...analyses.idioms.results import Reading
 from ...analyses.memory.describe import describe_memory
+from ...analyses.memory.descriptors import descriptor_operands
 from ...analyses.memory.facts import MemoryFacts
 from ...analyses.memory.kernel import KernelMemory
-from ...analyses.reading import Reading
 from ...dialects import ptx
 from ...dialects.diagnostics import source_file
 from ...dialects.fragments import Role, fragment

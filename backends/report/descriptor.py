@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...analyses.checks.finding import Finding
+from ...analyses.idioms.results import Epilogue, FoundIdiom, NearMiss
 from ...analyses.memory import facts
-from ...analyses.reading import Epilogue, FoundIdiom, NearMiss
 
 Span = tuple[int, int]
 Scope = Literal["warp", "warpgroup"]

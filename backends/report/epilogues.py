@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from ...analyses.reading import Epilogue, Port
+from ...analyses.idioms.results import Epilogue, Port
 from ...analyses.union_find import grouped
 from . import words
 from .descriptor import Coverage, Kernel

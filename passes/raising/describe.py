@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from ...analyses.formulas import grouped
-from ...analyses.meaning.idiom import Idiom
-from ...analyses.reading import Epilogue, Port
+from ...analyses.idioms.idiom import Idiom
+from ...analyses.idioms.results import Epilogue, Port
+from ...analyses.symbolic.formulas import grouped
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW
 from ...dialects.tile.formula import Constant, Input, Step, operator, spell_constant

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from ...analyses.meaning.folds import Fold
-from ...analyses.meaning.idiom import Idiom
-from ...analyses.meaning.nodes import Kind, Node, may_swap
+from ...analyses.elements.nodes import Kind, Node, may_swap
+from ...analyses.elements.reduction_trees import Fold
+from ...analyses.idioms.idiom import Idiom
 from ...analyses.union_find import grouped
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW, Coordinate, Digit, Layout, bits_of

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation, SSAValue
 
-from ...analyses.chains import uncopied
-from ...analyses.gemms import Gemm, Step
-from ...analyses.meaning.kernel import ends_stretch
+from ...analyses.elements.kernel import ends_stretch
+from ...analyses.gemm.chains import uncopied
+from ...analyses.gemm.gemms import Gemm, Step
 from ...dialects import ptx
 from ...dialects.fragments import Role
 from .plan import Plan

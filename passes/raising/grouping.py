@@ -7,10 +7,10 @@ from itertools import groupby
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ...analyses.meaning.idiom import Idiom
+from ...analyses.idioms.idiom import Idiom
 from ...dialects import ptx, tile
 from ...dialects.tile.formula import Formula, Input, Step, Term, operator
-from ..dead_code import erase_with_dead_inputs
+from ..cleanup.dead_code import erase_with_dead_inputs
 
 _GROUPED = (
     tile.FormulaOp, tile.ViewOp, tile.TransposeOp, tile.SplatOp, tile.FromRegistersOp,

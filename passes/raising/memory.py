@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from ...analyses.chains import uncopied
-from ...analyses.values import block_of
+from ...analyses.gemm.chains import uncopied
+from ...analyses.symbolic.values import block_of
 from ...dialects import ptx, tile
 from .plan import Plan
 

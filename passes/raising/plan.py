@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation, SSAValue
 
-from ...analyses.chains import Link
-from ...analyses.meaning.folds import Fold
-from ...analyses.meaning.idiom import Idiom
-from ...analyses.meaning.kernel import Kernel
-from ...analyses.meaning.nodes import Kind, Node, may_swap
-from ...analyses.meaning.places import Place, Places
+from ...analyses.elements.coordinates import Place, Places
+from ...analyses.elements.kernel import Kernel
+from ...analyses.elements.nodes import Kind, Node, may_swap
+from ...analyses.elements.reduction_trees import Fold
+from ...analyses.gemm.chains import Link
+from ...analyses.idioms.idiom import Idiom
 from ...analyses.union_find import grouped
 from ...dialects import ptx
 from ...dialects.fragments import Multiply, Role, fragment

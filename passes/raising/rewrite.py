@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
-from ...analyses.gemms import Step
-from ...analyses.meaning.kernel import ends_stretch
-from ...analyses.meaning.nodes import Node
-from ...analyses.phases import find_phases
+from ...analyses.elements.kernel import ends_stretch
+from ...analyses.elements.nodes import Node
+from ...analyses.gemm.gemms import Step
+from ...analyses.gemm.phases import find_phases
 from ...dialects import ptx, tile
 from ...dialects.fragments import Multiply, Role, fragment
 from ...dialects.sparsity import classify
 from ...dialects.tile.products import element_name, operand_layout
-from ..dead_code import erase_with_dead_inputs
+from ..cleanup.dead_code import erase_with_dead_inputs
 from .families import Families
 from .gemm_pieces import GemmPiece, cut_into_pieces, trailing
 from .memory import Transfer

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from xdsl.ir import Operation, SSAValue
 
-from ...analyses.meaning.nodes import Kind, Node
+from ...analyses.elements.nodes import Kind, Node
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW, Layout
 from ..lowering.pieces import Packer, Piece, pieces_of

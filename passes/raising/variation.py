@@ -5,9 +5,9 @@ from functools import reduce
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from ...analyses.control_flow import incoming
-from ...analyses.meaning.kernel import Kernel
-from ...analyses.meaning.nodes import Kind, Node
+from ...analyses.cfg.control_flow import incoming
+from ...analyses.elements.kernel import Kernel
+from ...analyses.elements.nodes import Kind, Node
 from ...dialects import ptx
 
 ANY = -1

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...analyses.control_flow import terminator
+from ...analyses.cfg.control_flow import terminator
 from ...dialects import ptx
 
 

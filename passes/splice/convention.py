@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, OpResult, Region, SSAValue
 
-from ...analyses.chains import uncopied
-from ...analyses.cut_interface import Interface, register_of, width_of
+from ...analyses.cuts.interface import Interface, register_of, width_of
+from ...analyses.gemm.chains import uncopied
 from ...dialects import ptx
-from ..dead_code import erase_with_dead_inputs
+from ..cleanup.dead_code import erase_with_dead_inputs
 
 
 def widened(builder: ptx.Builder, value: SSAValue) -> SSAValue:

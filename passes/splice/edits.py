@@ -8,16 +8,16 @@ from typing import Any
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ...analyses.control_flow import ControlFlow
-from ...analyses.cut_interface import Interface
-from ...analyses.cut_meanings import Meanings
-from ...analyses.cuts import Selection
-from ...analyses.thread_block import Shape, ThreadBlock
+from ...analyses.cfg.control_flow import ControlFlow
+from ...analyses.cuts.interface import Interface
+from ...analyses.cuts.meanings import Meanings
+from ...analyses.cuts.regions import Selection
+from ...analyses.symbolic.thread_block import Shape, ThreadBlock
 from ...dialects import ptx
 from ...dialects.bulk import collector_paused
 from ...dialects.diagnostics import PtxError
-from ..lower_tiles import lower_function
-from ..recognise_phases import raise_function
+from ..lowering.lower_tiles import lower_function
+from ..raising.recognise_phases import raise_function
 from . import convention
 from .inline import inline
 from .isolate import isolate

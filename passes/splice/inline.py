@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...analyses.control_flow import ControlFlow, terminator
+from ...analyses.cfg.control_flow import ControlFlow, terminator
 from ...dialects import ptx
 from . import blocks
 from .symbols import declared_name, rename, symbols_used

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 from xdsl.ir import Block, Operation
 
-from ...analyses.control_flow import ControlFlow, terminator
-from ...analyses.cut_interface import Interface, Region
-from ...analyses.cuts import Selection, Statements
-from ...analyses.phases import is_statement
+from ...analyses.cfg.control_flow import ControlFlow, terminator
+from ...analyses.cuts.interface import Interface, Region
+from ...analyses.cuts.regions import Selection, Statements
+from ...analyses.gemm.phases import is_statement
 from ...dialects import ptx
 from ...dialects.diagnostics import PtxError, source_file
 from . import blocks

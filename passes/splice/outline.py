@@ -4,8 +4,8 @@ import dataclasses
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ...analyses.control_flow import terminator
-from ...analyses.cut_interface import Input, Interface, width_of
+from ...analyses.cfg.control_flow import terminator
+from ...analyses.cuts.interface import Input, Interface, width_of
 from ...dialects import ptx
 from ...dialects.diagnostics import set_source_file, source_file
 from . import blocks, convention

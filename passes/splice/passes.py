@@ -6,9 +6,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...analyses.cuts import Selection
+from ...analyses.cuts.regions import Selection
 from ...analyses.limits import block_shape
-from ...analyses.thread_block import Shape
+from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx
 from ...dialects.diagnostics import PtxError, source_file, without_traceback
 from .blocks import erase

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...analyses.control_flow import terminator
-from ...analyses.cut_interface import Fetch, Interface
+from ...analyses.cfg.control_flow import terminator
+from ...analyses.cuts.interface import Fetch, Interface
 from ...dialects import ptx
 from . import blocks, convention
 from .symbols import declared_name, names_in

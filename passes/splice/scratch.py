@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ...analyses.addresses import Addresses
-from ...analyses.cut_interface import Interface
-from ...analyses.cut_memory import dead_shared_bytes, shared_variables
+from ...analyses.cuts.interface import Interface
+from ...analyses.cuts.memory import dead_shared_bytes, shared_variables
 from ...analyses.limits import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
+from ...analyses.memory.shared_layouts import SWIZZLE_PERIOD
 from ...analyses.ranges import align
-from ...analyses.shared_layouts import SWIZZLE_PERIOD
-from ...analyses.thread_block import WARP, Shape
+from ...analyses.symbolic.addresses import Addresses
+from ...analyses.symbolic.thread_block import WARP, Shape
 from ...dialects import ptx
 from .symbols import declare_before, free_prefix
 from .threads import linear_index, special

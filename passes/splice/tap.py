@@ -11,9 +11,9 @@ from typing import Any
 from xdsl.dialects.builtin import ArrayAttr
 from xdsl.ir import Block, SSAValue
 
-from ...analyses.control_flow import terminator
-from ...analyses.cut_interface import Interface
-from ...analyses.cut_meanings import Meanings, Port
+from ...analyses.cfg.control_flow import terminator
+from ...analyses.cuts.interface import Interface
+from ...analyses.cuts.meanings import Meanings, Port
 from ...analyses.ranges import align
 from ...analyses.union_find import grouped
 from ...dialects import ptx

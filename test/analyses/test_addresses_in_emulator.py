@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from xdsl_ptx.analyses.expressions import Parameter, Register, Symbol, Trip
 from xdsl_ptx.analyses.memory.describe import describe_memory
 from xdsl_ptx.analyses.memory.kernel import KernelMemory
 from xdsl_ptx.analyses.memory.operands import AXES, registers, tile_corners
+from xdsl_ptx.analyses.symbolic.expressions import Parameter, Register, Symbol, Trip
 from xdsl_ptx.dialects import ptx
 from xdsl_ptx.dialects.fragments import fragment
-from xdsl_ptx.runtime.emulator import emulate
+from xdsl_ptx.runtime.emulator.emulate import emulate
+from xdsl_ptx.runtime.emulator.observer import Observer
 from xdsl_ptx.runtime.launch_file import read_launch
-from xdsl_ptx.runtime.observer import Observer
 from xdsl_ptx.tools.common import load
 
 ROOT = Path(__file__).parents[2]

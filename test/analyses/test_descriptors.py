@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from xdsl_ptx import lift
-from xdsl_ptx.analyses.addresses import Addresses
-from xdsl_ptx.analyses.descriptors import decode
+from xdsl_ptx.analyses.memory.descriptors import decode
+from xdsl_ptx.analyses.symbolic.addresses import Addresses
 from xdsl_ptx.dialects import ptx
 
 KERNEL = """

@@ -5,10 +5,10 @@ import random
 import numpy as np
 import pytest
 import xdsl_ptx
-from xdsl_ptx.analyses.accesses import find_accesses, may_overlap
-from xdsl_ptx.analyses.addresses import Addresses
-from xdsl_ptx.analyses.closed_forms import fit, fit_tiles
-from xdsl_ptx.analyses.expressions import Parameter
+from xdsl_ptx.analyses.memory.accesses import find_accesses, may_overlap
+from xdsl_ptx.analyses.symbolic.addresses import Addresses
+from xdsl_ptx.analyses.symbolic.closed_forms import fit, fit_tiles
+from xdsl_ptx.analyses.symbolic.expressions import Parameter
 from xdsl_ptx.dialects import ptx
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import xdsl_ptx
 from xdsl_ptx.dialects import ptx
-from xdsl_ptx.passes.recognise_phases import raise_function
+from xdsl_ptx.passes.raising.recognise_phases import raise_function
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 

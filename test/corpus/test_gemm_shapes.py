@@ -6,7 +6,7 @@ the analysis was run on them. A shape is one trip of one warp, or of one warpgro
 from pathlib import Path
 
 import pytest
-from xdsl_ptx.analyses.gemms import find_gemms
+from xdsl_ptx.analyses.gemm.gemms import find_gemms
 from xdsl_ptx.dialects import ptx
 from xdsl_ptx.tools.common import load
 

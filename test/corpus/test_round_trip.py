@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 import xdsl_ptx
-from xdsl_ptx.passes.lower_tiles import LowerTilesPass
-from xdsl_ptx.passes.recognise_phases import RecognisePhasesPass
+from xdsl_ptx.passes.lowering.lower_tiles import LowerTilesPass
+from xdsl_ptx.passes.raising.recognise_phases import RecognisePhasesPass
 from xdsl_ptx.tools.common import context, read_text
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"

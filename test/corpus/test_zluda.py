@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import xdsl_ptx
 from xdsl_ptx.dialects import ptx
-from xdsl_ptx.runtime.emulator import emulate
+from xdsl_ptx.runtime.emulator.emulate import emulate
 
 FOLDER = Path(__file__).parents[3] / "shared" / "corpus" / "zluda"
 if not FOLDER.is_dir():

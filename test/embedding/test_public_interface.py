@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 import xdsl_ptx
 from xdsl.ir import Dialect
-from xdsl_ptx.passes.retarget_wgmma import Decision
+from xdsl_ptx.passes.wgmma import Decision
 from xdsl_ptx.tools.cli import COMMANDS, main
 from xdsl_ptx.tools.cut import Cut
 from xdsl_ptx.tools.optimise import Optimised

@@ -12,11 +12,11 @@ from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl_ptx.dialects import ptx, tile
 from xdsl_ptx.dialects.layout import Layout
-from xdsl_ptx.passes.lower_tiles import lower_function
-from xdsl_ptx.passes.recognise_phases import raise_function
-from xdsl_ptx.passes.tile_to_linalg.convert import export_function
+from xdsl_ptx.passes.lowering.lower_tiles import lower_function
+from xdsl_ptx.passes.raising.recognise_phases import raise_function
+from xdsl_ptx.passes.to_linalg.convert import export_function
+from xdsl_ptx.runtime.emulator.observer import Observer
 from xdsl_ptx.runtime.launch_file import read_launch
-from xdsl_ptx.runtime.observer import Observer
 from xdsl_ptx.tools.runner import Runner
 
 ROOT = Path(__file__).parents[2]

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from xdsl_ptx.analyses.gemms import find_gemms
+from xdsl_ptx.analyses.gemm.gemms import find_gemms
 from xdsl_ptx.dialects import ptx
 from xdsl_ptx.tools.common import load
 

@@ -9,8 +9,8 @@ import xdsl_ptx
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 from xdsl_ptx.dialects import ptx
-from xdsl_ptx.passes.lower_tiles import LowerTilesPass
-from xdsl_ptx.passes.recognise_phases import RecognisePhasesPass
+from xdsl_ptx.passes.lowering.lower_tiles import LowerTilesPass
+from xdsl_ptx.passes.raising.recognise_phases import RecognisePhasesPass
 from xdsl_ptx.tools.common import context
 
 SEEDS = range(int(os.environ.get("SEEDS", "12")))

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import xdsl_ptx
 from xdsl.printer import Printer
-from xdsl_ptx.analyses.gemms import find_gemms
-from xdsl_ptx.analyses.phases import find_phases
+from xdsl_ptx.analyses.gemm.gemms import find_gemms
+from xdsl_ptx.analyses.gemm.phases import find_phases
 from xdsl_ptx.dialects import ptx, tile
-from xdsl_ptx.passes.recognise_phases import raise_function
+from xdsl_ptx.passes.raising.recognise_phases import raise_function
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import xdsl_ptx
 from xdsl.ir import Operation
-from xdsl_ptx.analyses.gemms import find_gemms
+from xdsl_ptx.analyses.gemm.gemms import find_gemms
 from xdsl_ptx.dialects import ptx, tile
-from xdsl_ptx.passes.recognise_phases import raise_function
+from xdsl_ptx.passes.raising.recognise_phases import raise_function
 from xdsl_ptx.runtime.launch_file import read_launch
 
 KERNELS = Path(__file__).parents[1] / "kernels"

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import xdsl_ptx
 from xdsl_ptx.dialects import ptx
-from xdsl_ptx.passes.lower_tiles import lower_function
-from xdsl_ptx.passes.recognise_phases import raise_function
+from xdsl_ptx.passes.lowering.lower_tiles import lower_function
+from xdsl_ptx.passes.raising.recognise_phases import raise_function
 
 
 def compiled(name, options, folder):

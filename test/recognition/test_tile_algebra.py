@@ -2,7 +2,7 @@
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from xdsl_ptx.analyses.meaning import bit_fields
+from xdsl_ptx.analyses.elements import bit_fields
 from xdsl_ptx.dialects.layout import Digit, Layout, fit_digits
 from xdsl_ptx.dialects.sparsity import classify
 from xdsl_ptx.dialects.tile.formula import Constant, Formula, Input, Step

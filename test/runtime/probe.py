@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from xdsl_ptx.runtime.floats import FORMATS, encode
+from xdsl_ptx.runtime.emulator.floats import FORMATS, encode
 
 
 @dataclass

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 from probe import Probe, awkward_floats, random_bits
 from xdsl_ptx.dialects.fragments import ELEMENT_BITS, multiply_of
-from xdsl_ptx.runtime.floats import FORMATS, encode
-from xdsl_ptx.runtime.matrices import fragment_of
+from xdsl_ptx.runtime.emulator.floats import FORMATS, encode
+from xdsl_ptx.runtime.emulator.matrices import fragment_of
 
 KINDS = ("normal", "wide", "subnormal", "special", "cancelling", "huge", "zeros", "large")
 

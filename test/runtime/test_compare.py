@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xdsl_ptx
-from xdsl_ptx.analyses.phases import find_phases
+from xdsl_ptx.analyses.gemm.phases import find_phases
 from xdsl_ptx.dialects import ptx
 from xdsl_ptx.runtime.launch_file import Launch, read_launch
 from xdsl_ptx.tools import run_options

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import xdsl_ptx
 from xdsl_ptx import PtxError
-from xdsl_ptx.runtime import emulator
-from xdsl_ptx.runtime.observer import Observer
+from xdsl_ptx.runtime.emulator import emulate as emulator
+from xdsl_ptx.runtime.emulator.observer import Observer
 
 # The body starts at line 2. %t is the thread, %i its number in the grid, %at its word of shared
 # memory and %o its word of the output, where %r0 ends up.

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from probe import awkward_floats
-from xdsl_ptx.runtime.floats import F64, FORMATS, decode, encode, fma64, sum_to_odd
+from xdsl_ptx.runtime.emulator.floats import F64, FORMATS, decode, encode, fma64, sum_to_odd
 
 
 def rounded(exact, format, rounding):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import xdsl_ptx
-from xdsl_ptx.passes.recognise_phases import RecognisePhasesPass
+from xdsl_ptx.passes.raising.recognise_phases import RecognisePhasesPass
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.tools.common import context, lowered
 from xdsl_ptx.tools.comparison import compare

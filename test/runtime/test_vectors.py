@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import xdsl_ptx
 from record_vectors import RECORDED_EXAMPLES, VECTORS, example_digest, probe_sets
-from xdsl_ptx.runtime.floats import FORMATS, decode
+from xdsl_ptx.runtime.emulator.floats import FORMATS, decode
 
 PROBES = probe_sets()
 CASES = Path(__file__).parents[1] / "cases"

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from xdsl_ptx import lift
-from xdsl_ptx.analyses.gemms import find_gemms
-from xdsl_ptx.analyses.phases import find_phases
+from xdsl_ptx.analyses.gemm.gemms import find_gemms
+from xdsl_ptx.analyses.gemm.phases import find_phases
 from xdsl_ptx.dialects import ptx
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.runtime.taps import Tap

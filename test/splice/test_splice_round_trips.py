@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from xdsl_ptx import PtxError, emit, lift
-from xdsl_ptx.analyses.cuts import Selection
+from xdsl_ptx.analyses.cuts.regions import Selection
 from xdsl_ptx.dialects import ptx
 from xdsl_ptx.dialects.bulk import collector_paused
 from xdsl_ptx.passes.splice.edits import Edit, apply_edits

@@ -1,0 +1,1 @@
+"""Control flow: dominators, loops, liveness and barrier intervals."""

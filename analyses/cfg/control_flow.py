@@ -1,0 +1,109 @@
+"""A function's blocks as a graph: dominators, control dependence and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+
+from ...dialects import ptx
+from ...dialects.dominance import Dominators
+
+
+def terminator(block: Block) -> ptx.TerminatorOp:
+    last = block.last_op
+    assert isinstance(last, ptx.TerminatorOp)
+    return last
+
+
+def incoming(argument: BlockArgument) -> Iterator[tuple[Block, SSAValue]]:
+    """For each edge into the argument's block, where it comes from and the value that it passes."""
+    for use in argument.block.uses:
+        branch = use.operation
+        assert isinstance(branch, ptx.TerminatorOp) and branch.parent is not None
+        yield branch.parent, branch.edges[use.index][1][argument.index]
+
+
+def passed_to(branch: Operation, operand_index: int) -> BlockArgument | None:
+    """The block argument that this operand becomes, if the op is a branch that passes it."""
+    if isinstance(branch, ptx.TerminatorOp) and (index := operand_index - branch.selects) >= 0:
+        for block in branch.successors:
+            if index < len(block.args):
+                return block.args[index]
+            index -= len(block.args)
+    return None
+
+
+@dataclass(eq=False)
+class Loop:
+    """A natural loop. A cycle with several entries is none."""
+
+    header: Block
+    latches: list[Block]
+    blocks: set[Block] = field(default_factory=set[Block])
+    """Those of inner loops too."""
+    parent: Loop | None = None
+
+
+class ControlFlow:
+    """Valid while no block or edge is added or removed."""
+
+    def __init__(self, function: ptx.FuncOp):
+        self.blocks = list(function.body.blocks)
+        self.index = {block: number for number, block in enumerate(self.blocks)}
+        self._successors = [[self.index[s] for s in terminator(b).successors] for b in self.blocks]
+        self._tree = Dominators(self._successors)
+
+    @cached_property
+    def order(self) -> list[Block]:
+        """The reachable blocks in reverse post-order: definitions come before their uses."""
+        return [self.blocks[number] for number in reversed(self._tree.postorder)]
+
+    def reachable(self, block: Block) -> bool:
+        return self._tree.reachable(self.index[block])
+
+    def predecessors(self, block: Block) -> list[Block]:
+        """The reachable ones."""
+        return [self.blocks[number] for number in self._tree.predecessors[self.index[block]]]
+
+    def dominates(self, above: Block, below: Block) -> bool:
+        return self._tree.dominates(self.index[above], self.index[below])
+
+    def dominator(self, block: Block) -> Block | None:
+        parent = self._tree.parent[self.index[block]]
+        return self.blocks[parent] if parent >= 0 else None
+
+    @cached_property
+    def _reverse_tree(self) -> Dominators:
+        exits = [number for number, successors in enumerate(self._successors) if not successors]
+        return Dominators([*self._tree.predecessors, exits], root=len(self.blocks))
+
+    def controllers(self, block: Block) -> list[Block]:
+        """The blocks whose branches, not guarded exits, directly decide whether this one runs."""
+        return [self.blocks[n] for n in sorted(self._reverse_tree.frontiers[self.index[block]])]
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        """Outer loops come before those in them."""
+        return list({loop: None for block in self.order if (loop := self.loop_of(block))})
+
+    @cached_property
+    def _innermost(self) -> dict[Block, Loop]:
+        innermost: dict[Block, Loop] = {}
+        for header in self.order:
+            latches = [b for b in self.predecessors(header) if self.dominates(header, b)]
+            if latches:
+                loop = Loop(header, latches, {header}, innermost.get(header))
+                work = latches.copy()
+                while work:
+                    if (block := work.pop()) not in loop.blocks:
+                        loop.blocks.add(block)
+                        work += self.predecessors(block)
+                innermost.update(dict.fromkeys(loop.blocks, loop))
+        return innermost
+
+    def loop_of(self, block: Block) -> Loop | None:
+        """The innermost loop around a block."""
+        return self._innermost.get(block)

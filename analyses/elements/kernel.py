@@ -1,0 +1,158 @@
+"""A function's element graph, with the coordinates, sorts and folds of its nodes."""
+
+from collections.abc import Hashable, Sequence
+
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
+
+from ...dialects import ptx
+from ..cfg.control_flow import incoming
+from ..gemm.chains import Chains, uncopied
+from ..gemm.gemms import find_gemms
+from ..symbolic.addresses import Addresses
+from ..symbolic.thread_block import Shape
+from ..symbolic.values import block_of
+from .coordinates import gemm_places
+from .graph import ElementGraph
+from .nodes import COMMUTATIVE, Kind, Node
+from .reduction_trees import find_folds
+
+
+class Kernel:
+    def __init__(self, function: ptx.FuncOp, block: Shape | None = None):
+        self.function = function
+        self.addresses = Addresses(function, block)
+        self.flow = self.addresses.flow
+        self.chains = Chains(function, self.flow)
+        self.gemms = find_gemms(function, self.chains)
+        self.graph = ElementGraph(self.addresses)
+
+        self.position: dict[Operation, int] = {}
+        self.stretch: dict[Operation | Block, int] = {}
+        """Numbers the parts of blocks between barriers, waits and exits."""
+        count = 0
+        for basic_block in self.flow.order:
+            self.stretch[basic_block] = count = count + 1
+            for op in basic_block.ops:
+                self.position[op] = len(self.position)
+                self.stretch[op] = count
+                count += ends_stretch(op)
+
+        self.places, wanted = gemm_places(self.graph, self.chains, self.gemms)
+        self._buffers: dict[ptx.Operand, frozenset[Hashable]] = {}
+        self._numbers: dict[Hashable, int] = {}
+        self.sorts: dict[Node, int] = {}
+        """Equal for elements that are the same function of the same tensors, masks apart."""
+        for node in self.graph.live:
+            self.sorts[node] = self._sort(node)
+        self.folds = find_folds(self.graph.live, self.sorts.__getitem__, self._together)
+        self.folded = {step: fold for fold in self.folds.values() for step in fold.steps}
+        for node in self.graph.live if self.folds else ():
+            # How a tree is bracketed makes no difference to what is built on it.
+            if fold := self.folds.get(node):
+                inputs = frozenset(self.sorts[x] for x in fold.inputs)
+                self.sorts[node] = self.number((fold.combiner, inputs))
+            elif node.args:
+                self.sorts[node] = self._sort(node)
+        self.places.spread(self.graph.live, wanted, self.folded)
+
+    def number(self, key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def stretch_of(self, node: Node) -> int:
+        return self.stretch.get(node.value.owner, 0) if node.value else 0
+
+    def _together(self, first: Node, second: Node) -> bool:
+        return self.stretch_of(first) == self.stretch_of(second)
+
+    def sort(self, node: Node) -> int:
+        """Also of a node that was made later, for a register that only leaves pass on."""
+        if node not in self.sorts:
+            for arg in node.args:
+                self.sort(arg)
+            self.sorts[node] = self._sort(node)
+        return self.sorts[node]
+
+    def _sort(self, node: Node) -> int:
+        if node.kind is Kind.CONSTANT:
+            return self.number((node.bits, node.width))
+        if node.kind is Kind.LEAF:
+            assert node.value is not None
+            place = self.places.get(node)
+            return self.number(place.matrix if place else self.origin(node.value))
+        if node.is_conversion or node.is_mask:
+            return self.sorts[(node.variables or node.args)[0]]
+        if node.is_penalty:
+            return self.number("penalty")
+        args = [self.sorts[arg] for arg in node.args]
+        negated = False
+        for place, arg in enumerate(node.args[:2]) if node.opcode in ("mul", "fma") else ():
+            if arg.opcode == "neg":
+                args[place], negated = self.sorts[arg.args[0]], not negated
+        if node.opcode in COMMUTATIVE:
+            args[:2] = sorted(args[:2])
+        return self.number((node.kind, node.opcode, negated, *args))
+
+    def origin(self, value: SSAValue) -> Hashable:
+        """What tensor a register that is not computed comes from, as far as that can be told."""
+        for _ in range(8):
+            if not isinstance(value, BlockArgument):
+                break
+            sources = [uncopied(passed) for _, passed in incoming(value)]
+            real = [
+                s for s in sources if isinstance(s, SSAValue) and type(s.owner) is not ptx.UndefOp
+            ]
+            loop = self.flow.loop_of(value.block)
+            if len(real) != 1 or (loop and loop.header is value.block):
+                return value.block, frozenset(getattr(s.owner, "name", "") for s in real)
+            value = real[0]
+        op = value.owner
+        if isinstance(op, ptx.MemoryOp):
+            if op.space == "param":
+                return value
+            return self.buffer(op)
+        if op in self.chains.links:
+            return "partial sum"
+        return (getattr(op, "name", ""), ptx.width(value)) if ptx.width(value) > 1 else "predicate"
+
+    def buffer(self, op: ptx.MemoryOp) -> Hashable:
+        """The pointers and variables that an access is an offset from."""
+        if (start := op.address.base) not in self._buffers:
+            work, seen, roots = [start], {start}, set[Hashable]()
+            while work and len(seen) < 200:
+                part = work.pop()
+                more = _addends(part) if part not in self._buffers else ()
+                roots |= self._buffers.get(part) or {_root(part)}
+                work += [addend for addend in more if addend not in seen]
+                seen.update(more)
+            self._buffers[start] = frozenset(roots - {None})
+        return self._buffers[start] or op.space
+
+    def block_of(self, node: Node) -> Block | None:
+        return block_of(node.value) if node.value else None
+
+
+def _addends(address: ptx.Operand) -> Sequence[ptx.Operand]:
+    """What an address is made of, leaving out what has been scaled and so is no pointer."""
+    if isinstance(address, BlockArgument):
+        return [passed for _, passed in incoming(address)]
+    if not isinstance(address, SSAValue) or not isinstance(op := address.owner, ptx.InstructionOp):
+        return ()
+    if op.opcode == "mad" or op.opcode in ("add", "or", "xor", "mov", "cvta", "selp", "and"):
+        return list(ptx.leaves(*op.sources[2 * (op.opcode == "mad") :]))
+    return ()
+
+
+def _root(address: ptx.Operand) -> Hashable:
+    if isinstance(address, OpResult) and isinstance(op := address.op, ptx.LdOp):
+        pointer = (op.form, address.index) if op.space == "param" else address
+        return pointer if ptx.width(address) == 64 else None
+    return address if isinstance(address, ptx.Symbol) else None
+
+
+def ends_stretch(op: Operation) -> bool:
+    """Nothing may be computed across this: a wgmma's results, for one, are not there before it."""
+    if not isinstance(op, ptx.InstructionOp):
+        return False
+    if isinstance(op, ptx.WgmmaOp) and op.multiply and op.guard is None:
+        return False
+    return bool(op.effects & (ptx.Effect.ORDER | ptx.Effect.EXIT))

@@ -1,0 +1,1 @@
+"""Accumulator chains, the logical GEMMs that they form, and phases."""

@@ -1,0 +1,1 @@
+"""Softmax, norms and activations, found in the element graph."""

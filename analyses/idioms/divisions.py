@@ -1,0 +1,206 @@
+"""
+What softmax and norms share: elements that are divided by a function of a total over their row.
+From a division, one looks back for the totals and forward for what is scaled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import ptx
+from ..elements.exchange import Exchange
+from ..elements.kernel import Kernel
+from ..elements.nodes import Kind, Node, core, in_order
+from ..elements.numeric import SoleInputs
+from ..elements.reductions import Term, Total, Totals
+from ..symbolic.addresses import Addresses
+from .coverage import OTHER_ROW, Cover, Coverage
+from .idiom import Idiom, types_in
+
+_LONGEST_FORMULA = 16
+"""Between a total and a division, and between a division and what it scales."""
+
+
+@dataclass
+class Statistic:
+    """A short formula of totals, such as a variance."""
+
+    totals: dict[Node, Total] = field(default_factory=dict[Node, Total])
+    steps: list[Node] = field(default_factory=list[Node])
+    """In order."""
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """`product` is `factor` times or over a statistic, which reaches it along `path`."""
+
+    product: Node
+    factor: Node
+    path: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """The scalings that are of a total's own terms, or of what was meant to be."""
+
+    scalings: Sequence[Scaling] = ()
+    fault: Cover | None = None
+    same_registers: bool = False
+    """False if the terms are loaded or computed again."""
+
+
+def factors(node: Node, depth: int = 3) -> Iterator[Node]:
+    """A value, and those that it is a product of."""
+    yield (node := core(node))
+    if node.opcode == "mul" and depth:
+        for arg in node.variables:
+            yield from factors(arg, depth - 1)
+
+
+def finished(idiom: Idiom, cover: Cover) -> Idiom:
+    facts = idiom.facts | {"types": types_in(idiom.nodes)}
+    return replace(
+        idiom,
+        facts={name: fact for name, fact in facts.items() if fact},
+        axis=cover.axis,
+        width=cover.width,
+        fault=idiom.fault or cover.fault,
+        partial=cover.partial,
+    )
+
+
+class Divisions:
+    def __init__(self, kernel: Kernel, sole: SoleInputs, addresses: Addresses):
+        self.kernel, self.sole, self.addresses = kernel, sole, addresses
+        self.exchange = Exchange(kernel, addresses)
+        self.sums, self.maxima = Totals(self.exchange, "add"), Totals(self.exchange, "max")
+        self.found: dict[Node, Statistic] = {}
+        """Each division or root whose last operand is a formula of sums."""
+        for node in kernel.graph.live:
+            divides = node.opcode in ("div", "rcp", "rsqrt", "sqrt")
+            if divides and (statistic := self.statistic(node.args[-1], self.sums)).totals:
+                self.found[node] = statistic
+        self._summed = {t for s in self.found.values() for x in s.totals.values() for t in x.terms}
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self.exchange)
+
+    def sort(self, term: Term) -> tuple[int, ...]:
+        return tuple(sorted(map(self.kernel.sort, term)))
+
+    def statistic(self, top: Node, totals: Totals) -> Statistic:
+        found, work = Statistic(), [top]
+        while work and len(found.steps) < _LONGEST_FORMULA:
+            node = work.pop()
+            if node in found.totals or node in found.steps or node.fixed:
+                continue
+            if not node.is_conversion and totals[node].reduces:
+                found.totals[node] = totals[node]
+            elif node.opcode not in ("ex2", "sqrt", "rsqrt", "tanh"):
+                below = [sent.node for sent in self.exchange.deliveries(node)] or node.args
+                found.steps += [node] * bool(below)
+                work += below
+        found.steps = in_order(found.steps)
+        return found
+
+    @cached_property
+    def _readers(self) -> dict[Node, list[Node]]:
+        """The loads that bring a node back from shared memory."""
+        readers: dict[Node, list[Node]] = {}
+        for node in self.kernel.graph.live:
+            for delivery in self.exchange.deliveries(node) if node.kind is Kind.LEAF else ():
+                readers.setdefault(delivery.node, []).append(node)
+        return readers
+
+    def scalings(self, start: Node, inverted: bool) -> list[Scaling]:
+        """What is multiplied by `start`, or if it is not yet `inverted`, divided by it."""
+        found: list[Scaling] = []
+        work: list[tuple[bool, tuple[Node, ...], int]] = [(inverted, (start,), 0)]
+        seen = {start}
+        while work:
+            inverted, path, products = work.pop()
+            node = path[-1]
+            readers = self._readers.get(node, ()) if node.escapes and not products else ()
+            for user in (*node.users, *readers):
+                if user in seen or len(path) > _LONGEST_FORMULA:
+                    continue
+                seen.add(user)
+                onward = (*path, user)
+                multiplies = user.opcode in ("mul", "fma", "mad") and node in user.args[:2]
+                divides = user.opcode in ("div", "rcp") and user.args[-1] is node
+                passes = user.is_conversion or user.kind is not Kind.STEP or user.opcode == "selp"
+                guards = not inverted and user.opcode in ("add", "max", "mul")
+                if multiplies if inverted else divides:
+                    others = [arg for arg in user.args[:2] if arg is not node and not arg.fixed]
+                    found += [Scaling(user, other, onward) for other in others]
+                    # A gain may be multiplied in before or after the element.
+                    if products < 2 and len(user.args) < 3:
+                        work.append((True, onward, products + len(others)))
+                elif not products and (passes or guards):
+                    work.append((inverted, onward, products))
+        return found
+
+    def of_terms(
+        self, scalings: Sequence[Scaling], terms: set[Term], as_term: Callable[[Node], Term]
+    ) -> Scaled:
+        sorts = set(map(self.sort, terms))
+        alike = {
+            scaling: term
+            for scaling in scalings
+            for term in map(as_term, factors(scaling.factor))
+            if self.sort(term) in sorts
+        }
+        if not alike:
+            return Scaled(self._reloaded(scalings, lambda node: as_term(node) in terms))
+        foreign = [term for term in alike.values() if term not in terms]
+        same_registers, fault = len(foreign) < len(alike), None
+        if any(term in self._summed or (*term, *term) in self._summed for term in foreign):
+            fault = Cover(fault=OTHER_ROW)
+        elif foreign and same_registers:
+            fault = Cover(fault="the reduction leaves out elements that it scales", partial=True)
+        elif foreign and self.coverage.lie_elsewhere(foreign, terms):
+            fault = Cover(fault=OTHER_ROW)
+        return Scaled(list(alike), fault, same_registers)
+
+    @cached_property
+    def _stored(self) -> list[tuple[Node, Hashable]]:
+        """Each element that is stored, and its buffer."""
+        kernel = self.kernel
+        return [
+            (node, kernel.buffer(op))
+            for op in kernel.position
+            if isinstance(op, ptx.StOp)
+            for data in op.data
+            if isinstance(data, SSAValue)
+            for node in kernel.graph.parts(data)
+        ]
+
+    def _reloaded(
+        self, scalings: Sequence[Scaling], is_term: Callable[[Node], bool]
+    ) -> list[Scaling]:
+        """Those of what is loaded from a buffer that terms were stored to."""
+        kernel = self.kernel
+        loads = {s: n.value for s in scalings for n in factors(s.factor) if n.kind is Kind.LEAF}
+        buffers = {buffer for node, buffer in (self._stored if loads else ()) if is_term(node)}
+        return [s for s, value in loads.items() if value and kernel.origin(value) in buffers]
+
+    def cover(self, total: Total, division: Node, scaled: Scaled) -> Cover | None:
+        users = self.addresses.block.everyone
+        if division.op and total.shared:
+            users = self.addresses.threads(division.op)
+        if total.garbage is not None:
+            if total.garbage[users].all():
+                self.sums.starved = True
+                return None
+            users = users & ~total.garbage
+        # After `shfl.down` the result is right in the first lane, which then hands it on.
+        onward = (n for s in scaled.scalings for n in s.path if n.number > division.number)
+        if any(self.exchange.deliveries(node) for node in onward):
+            users = np.arange(len(users)) == np.argmax(users)
+        return self.coverage.of(total, users, scaled.same_registers)

@@ -1,0 +1,52 @@
+"""What recognition finds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...dialects import ptx
+from ..elements.nodes import Kind, Node, in_order
+
+
+@dataclass(eq=False)
+class Idiom:
+    kind: str
+    nodes: set[Node] = field(repr=False)
+    """The arithmetic that it consists of."""
+    formula: str = ""
+    """In the usual notation."""
+    facts: dict[str, str] = field(default_factory=dict[str, str])
+    """Constants, rounding and variant, by name."""
+    axis: int | None = None
+    """For a softmax or norm, 1 if it runs along rows and 0 if down columns."""
+    width: int | None = None
+    """Elements to a row, if the code fixes that."""
+    fault: str = ""
+    """If this is a near miss, and so not of `kind`, what breaks it."""
+    partial: bool = False
+    """Whether the fault is a reduction over only part of a row."""
+
+    @property
+    def lines(self) -> tuple[int, int]:
+        lines = [line for node in self.nodes if (line := node.line)] or [0]
+        return min(lines), max(lines)
+
+
+def number(value: float) -> str:
+    """In full if 16 bits would hold it, or else as short as tells it from other f32."""
+    short = float(np.float16(value)) == value if abs(value) < 65504 else False
+    return repr(float(value) if short else float(str(np.float32(value)))).removesuffix(".0")
+
+
+def constants_in(nodes: Iterable[Node]) -> str:
+    steps = (n for n in in_order(nodes) if n.args and ptx.is_float(n.operator.source))
+    return ", ".join(
+        map(number, sorted({c for node in steps for c in node.constants if np.isfinite(c)}))
+    )
+
+
+def types_in(nodes: Iterable[Node]) -> str:
+    """The float types that results are rounded to."""
+    types = {node.operator.result for node in nodes if node.kind is Kind.STEP}
+    return ", ".join(sorted(filter(ptx.is_float, types)))

@@ -1,1 +1,0 @@
-"""What the arithmetic between GEMMs means: elements, reductions and idioms."""

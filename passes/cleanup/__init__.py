@@ -1,0 +1,1 @@
+"""Rewrites that other passes run before or after their own."""

@@ -1,0 +1,177 @@
+"""
+Turns short branches into guards and selects.
+
+A multiply can be moved only within its block, and arithmetic that is repeated on both sides of a
+bounds check can be shared only once it runs unconditionally.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+
+from ...analyses.cfg.control_flow import ControlFlow, terminator
+from ...dialects import ptx
+from .instructions import fresh_args, select, zero
+
+_LONGEST_ARM = 24
+
+
+@dataclass
+class _Arm:
+    """One way from a branch to the place where both ways meet again."""
+
+    block: Block | None
+    join: Block
+    passed: list[SSAValue]
+
+
+def flatten_branches(function: ptx.FuncOp) -> None:
+    flow = ControlFlow(function)
+    if len(flow.order) < len(flow.blocks):
+        return
+    # Debug sections may name any label.
+    keep_labels = any(
+        isinstance(op, ptx.DirectiveOp) and op.directive.data.rows
+        for op in function.module.body.ops
+    )
+    for block in flow.order:
+        _skip_empty_successors(block, keep_labels)
+    # Each sweep takes one level of nesting.
+    changed = True
+    while changed:
+        changed = False
+        for block in flow.order:
+            while block.parent and (_absorb_successor(block) or _absorb_arms(block)):
+                changed = True
+    if not keep_labels:
+        for op in list(function.operations()):
+            if isinstance(op, ptx.LabelOp) and op.prev_op and op.parent:
+                op.parent.erase_op(op)
+
+
+def _skip_empty_successors(block: Block, keep_labels: bool) -> None:
+    if block.parent is None:
+        return
+    branch = terminator(block)
+    for index, successor in enumerate(branch.successors):
+        jump = terminator(successor)
+        bare = successor.first_op is jump and not jump.operands and not successor.args
+        if bare and isinstance(jump, ptx.BraOp) and successor.has_one_use() and not keep_labels:
+            branch.successors[index] = jump.successors[0]
+            block.parent.erase_block(successor)
+
+
+def _only_entered_once(block: Block) -> bool:
+    return block.get_unique_use() is not None
+
+
+def _move_body(source: Block, before: Operation) -> None:
+    assert before.parent is not None and source.parent is not None
+    for op in list(source.ops):
+        op.detach()
+        before.parent.insert_op_before(op, before)
+    source.parent.erase_block(source)
+
+
+def _absorb_successor(block: Block) -> bool:
+    jump = terminator(block)
+    if len(jump.successors) != 1 or jump.selects:
+        return False
+    successor, values = jump.edges[0]
+    if successor is block or not _only_entered_once(successor):
+        return False
+    for argument, value in zip(successor.args, values, strict=True):
+        argument.replace_all_uses_with(value)
+    jump.successors = []
+    _move_body(successor, jump)
+    block.erase_op(jump)
+    return True
+
+
+def _can_run_anyway(op: Operation) -> bool:
+    if not isinstance(op, ptx.InstructionOp):
+        pragma = isinstance(op, ptx.DirectiveOp) and op.directive.data.name == "pragma"
+        return not pragma
+    if isinstance(op, ptx.LdOp | ptx.StOp):
+        return ptx.Effect.ORDER not in op.effects
+    return not op.effects
+
+
+def _arm(edge: ptx.Edge) -> _Arm:
+    block, values = edge
+    jump = terminator(block)
+    if _only_entered_once(block) and not values and len(jump.successors) == 1 and not jump.selects:
+        body = list(block.ops)[:-1]
+        length = sum(isinstance(op, ptx.InstructionOp) for op in body)
+        if length <= _LONGEST_ARM and all(map(_can_run_anyway, body)):
+            return _Arm(block, jump.successors[0], list(jump.operands))
+    return _Arm(None, block, list(values))
+
+
+def _absorb_arms(block: Block) -> bool:
+    branch = terminator(block)
+    if not isinstance(branch, ptx.CondBraOp):
+        return False
+    true, false = map(_arm, branch.edges[:: 1 if branch.taken_when else -1])
+    if true.join is not false.join or ptx.CARRY in true.join.arg_types:
+        return False
+    condition = branch.operands[0]
+    build = ptx.Builder(ptx.position(branch))
+    block.erase_op(branch)
+    for arm, other, when in ((true, false, True), (false, true, False)):
+        if arm.block is not None:
+            _guard_arm(build, arm, other, condition, when)
+    passed = [
+        select(build, condition, x, y) for x, y in zip(true.passed, false.passed, strict=True)
+    ]
+    block.add_ops([*build.ops, ptx.BraOp.to((true.join, passed))])
+    return True
+
+
+def _guard_arm(build: ptx.Builder, arm: _Arm, other: _Arm, condition: SSAValue, when: bool) -> None:
+    block = arm.block
+    assert block is not None and block.parent is not None
+    block.erase_op(terminator(block))
+    for op in list(block.ops):
+        if not (isinstance(op, ptx.InstructionOp) and op.effects) or op.form.space == "param":
+            op.detach()
+            build.ops.append(op)
+            continue
+        guard, polarity = condition, when
+        if op.guard is not None:
+            both = [
+                x if wanted else build.value("not.pred", 1, x)
+                for x, wanted in ((condition, when), (op.guard, op.form.guard))
+            ]
+            guard, polarity = build.value("and.pred", 1, *both), True
+        # A load that only replaces a default needs no select.
+        defaults = {
+            result: index
+            for result in op.results
+            for index, value in enumerate(arm.passed)
+            if value is result and op.guard is None and _is_placed(other.passed[index], other)
+        }
+        old = [
+            other.passed[defaults[result]]
+            if result in defaults
+            else op.old_value(result.index)
+            if op.guard is not None
+            else zero(build, ptx.width(result))
+            for result in op.results
+        ]
+        guarded = build.emit(op.mnemonic, *fresh_args(op), guard=guard, when=polarity, old=old)
+        guarded.properties["at"] = op.properties["at"]
+        for result, new in zip(op.results, guarded.results, strict=True):
+            result.replace_all_uses_with(new)
+            arm.passed = [new if value is result else value for value in arm.passed]
+            if result in defaults:
+                other.passed[defaults[result]] = new
+        block.erase_op(op)
+    block.parent.erase_block(block)
+
+
+def _is_placed(value: SSAValue, arm: _Arm) -> bool:
+    """Whether the value is not still to be computed in this arm."""
+    return not isinstance(value, OpResult) or arm.block is None or value.op.parent is not arm.block

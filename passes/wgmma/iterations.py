@@ -1,0 +1,94 @@
+"""Values of a one-block loop in its first and its next trip, so that B can be fetched ahead."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
+
+from ...analyses.cfg.control_flow import terminator
+from ...dialects import ptx
+from .copier import Resolve
+from .instructions import select
+from .tidy import is_repeatable
+
+
+def _back_edge(block: Block) -> tuple[ptx.CondBraOp, int] | None:
+    branch = terminator(block)
+    sides = [side for side, successor in enumerate(branch.successors) if successor is block]
+    return (branch, sides[0]) if isinstance(branch, ptx.CondBraOp) and len(sides) == 1 else None
+
+
+def _arguments_behind(block: Block, values: Iterable[SSAValue]) -> set[BlockArgument] | None:
+    """The block's arguments that the values are plain arithmetic on, if they are no more."""
+    work, seen = list(values), set[SSAValue]()
+    while work:
+        if (value := work.pop()) not in seen:
+            seen.add(value)
+            if isinstance(value, OpResult) and (op := value.op).parent is block:
+                if not (isinstance(op, ptx.InstructionOp) and is_repeatable(op)):
+                    return None
+                work += op.operands
+    return {x for x in seen if isinstance(x, BlockArgument) and x.block is block}
+
+
+def can_look_ahead(block: Block, values: Iterable[SSAValue]) -> bool:
+    if (edge := _back_edge(block)) is None or (carried := _arguments_behind(block, values)) is None:
+        return False
+    branch, side = edge
+    following = [branch.edges[side][1][argument.index] for argument in carried]
+    return _arguments_behind(block, [branch.operands[0], *following]) is not None
+
+
+def in_other_trip(
+    build: ptx.Builder, ops: set[Operation], block: Block, argument: Callable[[int], SSAValue]
+) -> Resolve:
+    """Repeats those of the loop's `ops` that a value needs, on other values of the arguments."""
+    made: dict[SSAValue, SSAValue] = {}
+
+    def resolve(value: SSAValue) -> SSAValue:
+        if value not in made:
+            if isinstance(value, BlockArgument) and value.block is block:
+                made[value] = argument(value.index)
+            elif isinstance(value, OpResult) and (op := value.op) in ops:
+                copy = build.repeat(op, [resolve(x) for x in op.operands])
+                made.update(zip(op.results, copy.results, strict=True))
+        return made.get(value, value)
+
+    return resolve
+
+
+def in_next_trip(build: ptx.Builder, ops: set[Operation], block: Block, now: Resolve) -> Resolve:
+    """After the last trip this gives the last again, whose addresses are known to be valid."""
+    edge = _back_edge(block)
+    assert edge is not None
+    branch, side = edge
+
+    def argument(index: int) -> SSAValue:
+        choices = [now(branch.edges[side][1][index]), block.args[index]]
+        again_when = branch.taken_when == (side == 0)
+        return select(build, now(branch.operands[0]), *choices[:: 1 if again_when else -1])
+
+    return in_other_trip(build, ops, block, argument)
+
+
+def add_preheader(loop: Block) -> Block:
+    """A block, still without its branch to the loop, that all ways into the loop now lead to."""
+    assert loop.parent is not None
+    preheader = Block(arg_types=loop.arg_types)
+    for use in list(loop.uses):
+        if use.operation.parent is not loop:
+            use.operation.successors[use.index] = preheader
+    loop.parent.insert_block_before(preheader, loop)
+    return preheader
+
+
+def pass_round(loop: Block, values: Iterable[SSAValue]) -> None:
+    """Adds operands to the back edge, for arguments that have been added to the loop."""
+    branch, extra = terminator(loop), list(values)
+    operands, end = list(branch.operands), int(branch.selects)
+    for successor in branch.successors:
+        end += len(successor.args)
+        if successor is loop:
+            operands[end - len(extra) : end - len(extra)] = extra
+    branch.operands = operands

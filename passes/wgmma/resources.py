@@ -1,0 +1,145 @@
+"""Shared memory and barrier numbers: what a kernel has left, and what the rewrite takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from ...analyses.limits import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
+from ...analyses.symbolic.expressions import Symbol
+from ...analyses.symbolic.thread_block import Shape
+from ...dialects import ptx
+from .instructions import is_named_barrier
+from .options import Refusal
+from .sources import Memory
+from .threads import Teams
+
+SLOT_ALIGNMENT = 1024
+_BARRIERS = 16
+_LEAST_VERSION = (8, 4)
+
+
+@dataclass
+class Reservation:
+    """Slots and barriers for one set of teams, which all its stretches use in turn."""
+
+    symbol: str
+    barrier: int
+    """That of the first team."""
+    team_bytes: int = 0
+    reused: bool = False
+    """Whether a team has to meet before it fills a slot, which a warp may still be reading."""
+
+
+class Resources:
+    def __init__(self, memory: Memory, dynamic_bytes: int | None):
+        self.memory = memory
+        self.function = memory.addresses.function
+        self.dynamic_bytes = dynamic_bytes
+        self.reservations: dict[Teams, Reservation] = {}
+        self._mbarriers: list[ptx.Variable] = []
+        self._names: list[str] = []
+
+    @cached_property
+    def _instructions(self) -> list[ptx.InstructionOp]:
+        return [op for op in self.function.operations() if isinstance(op, ptx.InstructionOp)]
+
+    @cached_property
+    def _shared(self) -> list[ptx.Variable]:
+        named = {x for op in self._instructions for x in op.form.leaves}
+        variables = self.memory.addresses.leaves.variables.values()
+        return [v for v in variables if v.space == "shared" and ptx.Symbol(v.name) in named]
+
+    @cached_property
+    def launch_bytes(self) -> int:
+        """The dynamic shared memory of the launch."""
+        if self.dynamic_bytes is not None:
+            return self.dynamic_bytes
+        names = {variable.name for variable in self._shared if not variable.size}
+        addresses, end = self.memory.addresses, 0.0
+        for op in self._instructions if names else ():
+            for access in self.memory.accesses(op):
+                static = isinstance(access.base, Symbol) and access.base.name not in names
+                if access.space == "shared" and not static and access.threads.any():
+                    high = access.offset.bounds_with(addresses.limits(access.offset))[1]
+                    highest = np.broadcast_to(high, access.threads.shape)[access.threads].max()
+                    end = max(end, highest + (access.size or np.inf))
+        if end > MAX_SHARED_BYTES:
+            raise Refusal("the size of the dynamic shared memory is unknown; give --shared-bytes")
+        return int(end)
+
+    def room_for(self, teams: Teams) -> int:
+        """The bytes of shared memory that each of these teams can have."""
+        used = self.launch_bytes + sum(v.size + -v.size % v.alignment for v in self._shared)
+        # A launch with dynamic shared memory gets the lower limit unless the host asks for more.
+        limit = (
+            MAX_STATIC_SHARED_BYTES
+            if self.launch_bytes and used <= MAX_STATIC_SHARED_BYTES
+            else MAX_SHARED_BYTES
+        )
+        used += sum(t.count * r.team_bytes for t, r in self.reservations.items() if t != teams)
+        # This leaves room for alignment and for mbarriers.
+        return max(limit - used - 2 * SLOT_ALIGNMENT, 0) // teams.count
+
+    @cached_property
+    def _barriers_in_use(self) -> set[int]:
+        addresses, used = self.memory.addresses, {0}
+        for op in self._instructions:
+            if is_named_barrier(op):
+                low, high = addresses.value(op.sources[0]).bounds
+                first, last = max(np.min(low), 0), min(np.max(high), _BARRIERS - 1)
+                used.update(range(int(first), int(last) + 1))
+        return used
+
+    def reserve(self, teams: Teams, team_bytes: int, repeats: bool) -> Reservation:
+        if (reservation := self.reservations.get(teams)) is not None:
+            reservation.reused = True
+        else:
+            used = self._barriers_in_use
+            runs = (range(n, n + teams.count) for n in range(_BARRIERS - teams.count + 1))
+            if (barriers := next(filter(used.isdisjoint, runs), None)) is None:
+                raise Refusal("no barrier number is free")
+            used.update(barriers)
+            symbol = self._fresh_name("wgmma_stages")
+            reservation = self.reservations[teams] = Reservation(symbol, barriers[0])
+        reservation.team_bytes = max(reservation.team_bytes, team_bytes)
+        reservation.reused |= repeats
+        return reservation
+
+    def _fresh_name(self, stem: str) -> str:
+        taken = {*self.memory.addresses.leaves.variables, *self._names}
+        self._names.append(next(x for n in count() if (x := f"{stem}{n or ''}") not in taken))
+        return self._names[-1]
+
+    def add_mbarrier(self) -> str:
+        name = self._fresh_name("wgmma_arrived")
+        self._mbarriers.append(ptx.Variable(name, "shared", "b64"))
+        return name
+
+    def declare(self, block: Shape) -> None:
+        """Adds the slots, pins the block's shape and moves the module to sm_90a."""
+        function, entry = self.function, self.function.body.blocks[0]
+        assert entry.first_op is not None
+        for mbarrier in self._mbarriers:
+            entry.insert_op_before(ptx.VarOp(mbarrier), entry.first_op)
+        for teams, reservation in self.reservations.items():
+            size = (teams.count * reservation.team_bytes,)
+            slots = ptx.Variable(reservation.symbol, "shared", "b8", size, align=SLOT_ALIGNMENT)
+            entry.insert_op_before(ptx.VarOp(slots), entry.first_op)
+        signature = function.signature.data
+        # Limits on registers were chosen for the old code, and would serialise the new.
+        outdated = ("maxntid", "reqntid", "maxnreg", "minnctapersm")
+        kept = [found for found in signature.directives if found[0] not in outdated]
+        pinned = replace(signature, directives=(("reqntid", *block), *kept))
+        function.signature = ptx.SignatureAttr(pinned)
+
+
+def require_hopper(module: ptx.ModuleOp) -> None:
+    header = module.header.data
+    version = max(tuple(map(int, header.version.split("."))), _LEAST_VERSION)
+    target = ("sm_90a", *(word for word in header.target if not word.startswith("sm_")))
+    header = replace(header, version=".".join(map(str, version)), target=target)
+    module.header = ptx.HeaderAttr(header)

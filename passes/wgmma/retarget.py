@@ -1,0 +1,157 @@
+"""The steps of the rewrite, for one kernel."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from xdsl.ir import Operation
+
+from ...analyses.gemm.gemms import find_gemms
+from ...analyses.symbolic.thread_block import Shape, ThreadBlock
+from ...dialects import ptx
+from ...dialects.bulk import collector_paused
+from ..cleanup.contraction import bring_together, keep_apart
+from ..lowering.lower_tiles import lower_function
+from ..raising.recognise_phases import raise_function
+from .decisions import assumptions, decide, describe
+from .flatten import flatten_branches
+from .options import Options, Outcome, Refusal
+from .pipeline import Pipeline
+from .plan import Plan
+from .planner import Planner
+from .prepack import Share, make_companion, share_out
+from .producers import BulkFeed, Feed, spin_on_waits
+from .profit import outgrows_instruction_cache, transposing_pays
+from .resources import require_hopper
+from .rolling import roll_up
+from .tidy import remove_unused, share_values
+from .transposition import transpose
+
+_MOST_THREADS = 512
+
+
+def retarget(function: ptx.FuncOp, options: Options) -> Outcome:
+    """Replaces the kernel in its module. If no GEMM can be changed, nothing else is either."""
+    lower_function(function)
+    if not any(isinstance(op, ptx.MatrixOp) for op in function.operations()):
+        return Outcome()
+    try:
+        block = _block_of(function, options.block)
+        _check_kernel(function, block)
+    except Refusal as refusal:
+        return Outcome([decide(gemm, {}, {}, str(refusal)) for gemm in find_gemms(function)])
+
+    module, outcome = function.module, None
+    for transposing in (True, False):
+        draft = function.clone()
+        module.body.block.insert_op_after(draft, function)
+        with collector_paused():
+            outcome = _rewrite(draft, replace(options, block=block), transposing)
+        module.body.block.erase_op(function if outcome and outcome.changed else draft)
+        if outcome is not None:
+            break
+    assert outcome is not None
+    if outcome.changed:
+        require_hopper(module)
+    return outcome
+
+
+def _block_of(function: ptx.FuncOp, given: Shape | None) -> Shape:
+    declared = ThreadBlock.of(function)
+    required = declared.shape if declared.origin == "reqntid" else None
+    if (shape := given or required) is None:
+        raise Refusal("the block's shape is unknown; give --block")
+    if required not in (None, shape):
+        sizes = ",".join(map(str, declared.shape))
+        raise ptx.error_at(function, f"the kernel requires the block {sizes}")
+    limits = [x for x in function.signature.data.directive("maxntid") or () if isinstance(x, int)]
+    if limits and math.prod(shape) > math.prod(limits):
+        raise ptx.error_at(function, f"the kernel allows {math.prod(limits)} threads in a block")
+    return shape
+
+
+def _check_kernel(function: ptx.FuncOp, block: Shape) -> None:
+    if math.prod(block) > _MOST_THREADS:
+        raise Refusal(f"a block of over {_MOST_THREADS} threads leaves wgmma too few registers")
+    target = next((word for word in function.module.header.data.target if word[:3] == "sm_"), "")
+    if int("".join(filter(str.isdecimal, target)) or 0) > 90:
+        raise Refusal(f"the kernel is for {target}, which has no wgmma")
+    for op in function.operations():
+        if op.dialect_name() != "ptx":
+            raise Refusal(f"the effects of '{op.name}' are unknown")
+        if isinstance(op, ptx.WgmmaOp):
+            raise Refusal("the kernel uses wgmma already")
+        if isinstance(op, ptx.InstructionOp) and op.effects == ptx.Effect.ANY:
+            raise Refusal(f"the effects of '{op.opcode}' on line {op.line} are unknown")
+
+
+def _tidy(function: ptx.FuncOp) -> None:
+    share_values(function)
+    remove_unused(function)
+
+
+def _rewrite(function: ptx.FuncOp, options: Options, transposing: bool) -> Outcome | None:
+    """None if a product was transposed and then could not be retargeted after all."""
+    keep_apart(function)
+    if outgrows_instruction_cache(function):
+        # Regenerated epilogues are shorter. In a small kernel that gains nothing.
+        raise_function(function, options.block)
+        lower_function(function)
+    flatten_branches(function)
+    _tidy(function)
+    gemms = find_gemms(function)
+
+    planner = Planner(function, options)
+    transposed: dict[ptx.MatrixOp, ptx.MatrixOp] = {}
+    too_small: list[ptx.MatrixOp] = []
+    for stretch, panels in [(x, planner.transposable(x)) for x in planner.stretches if transposing]:
+        for panel in panels:
+            if options.force or transposing_pays(panel, options.numerics):
+                transposed.update(transpose(panel, stretch))
+            else:
+                too_small += panel.ops
+    if transposed:
+        _tidy(function)
+        planner = Planner(function, options)
+
+    plans = list(planner.plans(known_to_pay={*transposed.values()}))
+    shares = share_out(plans, planner.memory) if options.prepare else {}
+    done = {op: text for plan in plans for op, text in describe(plan, plan in shares)}
+    if any(new not in done for new in transposed.values() if new.parent):
+        return None
+    done |= {old: f"transposed, {done[new]}" for old, new in transposed.items() if new in done}
+    unpaid = "would not pay: the warps share only A, and the transposed product is too small"
+    refusals = planner.refusals | dict.fromkeys(too_small, unpaid)
+    otherwise = "only mma.sync is retargeted"
+    outcome = Outcome([decide(gemm, done, refusals, otherwise) for gemm in gemms])
+    if plans:
+        outcome.assumptions += assumptions(plans, planner.resources)
+        outcome.prepared_bytes = max((share.end for share in shares.values()), default=0)
+        _apply(planner, plans, shares)
+    return outcome
+
+
+def _apply(planner: Planner, plans: list[Plan], shares: dict[Plan, Share]) -> None:
+    resources, block = planner.resources, planner.addresses.block.shape
+    function = resources.function
+    if shares:
+        function.module.body.block.insert_op_after(
+            make_companion(function, shares, block), function
+        )
+    mbarriers = {plan: resources.add_mbarrier() for plan in shares}
+    barriers: list[list[Operation]] = []
+    for plan in plans:
+        common = (plan, block, resources.reservations[plan.teams])
+        feed = partial(Feed, *common)
+        if plan in shares:
+            feed = partial(BulkFeed, *common, shares[plan], mbarriers[plan])
+        barriers.append(Pipeline(plan, feed).rewrite())
+    resources.declare(block)
+    remove_unused(function)
+    bring_together(function)
+    remove_unused(function)
+    for cuts in barriers:
+        roll_up(cuts)
+    spin_on_waits(function, {*mbarriers.values()})

@@ -1,0 +1,1 @@
+"""The CPU emulator; see docs/emulator.md."""

@@ -1,0 +1,66 @@
+"""A hook for watching a kernel run in the emulator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ...dialects import ptx
+from .floats import Array
+from .threads import Threads
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one instruction reads or writes in one buffer or state space."""
+
+    op: ptx.InstructionOp
+    threads: Threads
+    """One for each offset. A thread repeats if it makes several accesses."""
+    space: str
+    """`global`, `shared`, `local`, `const` or `param`; generic addresses are resolved."""
+    buffer: Array | None
+    """The array that was passed to the kernel, if the access is to one."""
+    offsets: Array
+    """Bytes from the start of the buffer, or of the block's or thread's part of the space."""
+    size: int
+    writes: bool
+    shared_variables: Mapping[str, int]
+    """The offset of each shared variable that the instruction's function can name."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """`d = a @ b + c`, as values. The first axis is over the warps or warpgroups of `threads`."""
+
+    op: ptx.InstructionOp
+    threads: Threads
+    a: Array
+    b: Array
+    c: Array
+    d: Array
+
+
+class Observer:
+    """Subclass this and override what you need. The arrays must not be changed.
+
+    Blocks run in batches, and threads that diverge run in separate calls: `threads.grid_block` and
+    `threads.tid` say whose each element is. Threads whose guard is false are left out.
+    """
+
+    def watches(self, op: ptx.InstructionOp) -> bool:
+        """Whether to call the other methods for `op`. Asked once for each op."""
+        return True
+
+    def executed(
+        self,
+        op: ptx.InstructionOp,
+        threads: Threads,
+        operands: Sequence[Array],
+        results: Sequence[Array],
+    ) -> None:
+        """`operands` and `results` match the op's, as unsigned bits or, for predicates, bools."""
+
+    def accessed(self, access: Access) -> None:
+        """Called before `executed`."""
+
+    def multiplied(self, product: Product) -> None:
+        """Called before `executed`, for a tensor-core multiply."""
