@@ -13,8 +13,8 @@ from itertools import zip_longest
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from ...analyses.contraction import may_fuse
 from ...dialects import ptx
-from ..cleanup.contraction import may_fuse
 from . import iterations as trips
 from .instructions import as_register, is_zero, widen
 from .panels import Chain

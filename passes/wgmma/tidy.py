@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...analyses.cfg.control_flow import ControlFlow
+from ...analyses.contraction import may_fuse
 from ...dialects import ptx
-from ..cleanup.contraction import may_fuse
 
 
 def is_repeatable(op: ptx.InstructionOp) -> bool:

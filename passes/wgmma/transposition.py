@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.ir import SSAValue
 
+from ...analyses.contraction import is_product
 from ...dialects import ptx
 from ...dialects.fragments import FP8
-from ..cleanup.contraction import is_product
 from .instructions import as_register, is_zero
 from .panels import Chain, Panel
 from .scheduling import Stretch
