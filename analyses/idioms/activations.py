@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,42 +14,11 @@ from ..elements.kernel import Kernel
 from ..elements.nodes import Kind, Node, cone, in_order
 from ..elements.numeric import Samples, SoleInputs, Trial
 from ..union_find import grouped
+from .functions import GELU_ERF, GELU_TANH, SILU, Activation, X, sigmoid
 from .idiom import Idiom, constants_in, number, types_in
-
-X: Samples = np.linspace(-6.0, 6.0, 97)
-"""Exact in every float type of 16 bits or more."""
 
 _REACH = 64
 """The most nodes that are tried after a non-linear step."""
-
-
-@dataclass(frozen=True)
-class Activation:
-    """
-    An elementwise function to look for. Code has its name if it computes `function`, perhaps scaled
-    and shifted by what follows, to within the precision of its types.
-    """
-
-    kind: str
-    function: Callable[[Samples], Samples]
-    formula: str = ""
-
-
-def _sigmoid(x: Samples) -> Samples:
-    return (1 + np.tanh(x / 2)) / 2
-
-
-GELU_TANH = Activation(
-    "gelu_tanh",
-    lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
-    "x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715*x^3)))",
-)
-GELU_ERF = Activation(
-    "gelu_erf",
-    lambda x: x * (1 + np.array([math.erf(v / math.sqrt(2)) for v in x])) / 2,
-    "x/2 * (1 + erf(x / sqrt(2)))",
-)
-SILU = Activation("silu", lambda x: x * _sigmoid(x), "x / (1 + exp(-x))")
 
 
 _GELU = GELU_TANH.function(X)
@@ -173,7 +142,7 @@ class _Search:
             return None
         rough = math.log(ratio / (1 - ratio)) / X[middle + 4]
         scale = min((1, -1, rough), key=lambda s: abs(s - rough) + 0.02 * (s == rough))
-        error = np.abs(values / height - _sigmoid(scale * X)).max()
+        error = np.abs(values / height - sigmoid(scale * X)).max()
         if error > 0.05 or error > 4 * curve.tolerance:
             return None
         # It may be the quotient of something else, where a compiler has merged in a gate.
