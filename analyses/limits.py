@@ -9,6 +9,7 @@ from ..dialects.diagnostics import PtxError
 
 MAX_THREADS = 1024
 """In one block."""
+MAX_CLUSTER_BLOCKS = 16
 MAX_SHARED_BYTES = 227 << 10
 MAX_STATIC_SHARED_BYTES = 48 << 10
 
@@ -25,6 +26,13 @@ def block_shape(sizes: Dimensions) -> tuple[int, int, int]:
     if math.prod(shape) > MAX_THREADS:
         given = " x ".join(map(str, shape))
         raise PtxError(f"a block has at most {MAX_THREADS} threads, not {given}")
+    return shape
+
+
+def cluster_shape(sizes: Dimensions) -> tuple[int, int, int]:
+    shape = _three("cluster", sizes, (MAX_CLUSTER_BLOCKS,) * 3)
+    if math.prod(shape) > MAX_CLUSTER_BLOCKS:
+        raise PtxError(f"a cluster has 1 to {MAX_CLUSTER_BLOCKS} blocks, not {math.prod(shape)}")
     return shape
 
 

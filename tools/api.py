@@ -36,6 +36,9 @@ def launch(
     args: Sequence[Argument],
     shared_bytes: int = 0,
     device: str = "cpu",
+    *,
+    allow_races: bool = False,
+    allow_out_of_bounds: bool = False,
 ) -> None:
     """
     Runs the kernel `entry`, or for None the only one, in the emulator (`cpu`) or on a card
@@ -46,7 +49,16 @@ def launch(
     if device == "cpu":
         from ..runtime.emulator.emulate import emulate
 
-        emulate(module, entry, grid, block, args, shared_bytes)
+        emulate(
+            module,
+            entry,
+            grid,
+            block,
+            args,
+            shared_bytes,
+            check_races=not allow_races,
+            check_bounds=not allow_out_of_bounds,
+        )
     elif device == "cuda":
         from ..runtime.cuda import run
         from ..runtime.emulator.emulate import check_kernel

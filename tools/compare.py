@@ -11,7 +11,7 @@ from .run_options import add_options, runner_for
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", help="a .ptx or .mlir file; phases are numbered as in this one")
     parser.add_argument("second", help="the file to compare it with")
-    add_options(parser)
+    add_options(parser, blocks=True)
     parser.epilog = "The exit status is 0 if they are identical, 1 if not, and 2 after an error."
 
 

@@ -58,6 +58,8 @@ class Comparison:
     """The first kernel's first phase whose results the second does not reproduce."""
     diagnosis: str = ""
     milliseconds: tuple[float, float] | None = None
+    coverage: str = ""
+    """A sentence that says which blocks ran, unless all did."""
 
     @property
     def identical(self) -> bool:
@@ -66,6 +68,7 @@ class Comparison:
     def __str__(self) -> str:
         lines = ["identical" if self.identical else "different"]
         lines += [f"  {buffer}" for buffer in self.buffers]
+        lines += [self.coverage] if self.coverage else []
         lines += [self.diagnosis] if self.diagnosis else []
         if self.milliseconds:
             first, second = self.milliseconds
@@ -91,7 +94,7 @@ def compare(
     if not names:
         warnings.append("the kernels change no buffer, so the comparison is vacuous")
     times = (median(a.milliseconds), median(b.milliseconds)) if a.milliseconds else None
-    comparison = Comparison(buffers, warnings, milliseconds=times)
+    comparison = Comparison(buffers, warnings, milliseconds=times, coverage=a.coverage)
     if comparison.identical:
         return comparison
     phase, diagnosis = _diagnose(first, second, launch, runner)

@@ -21,7 +21,7 @@ from .run_options import add_options, positive, runner_for
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a .ptx or .mlir file")
-    add_options(parser)
+    add_options(parser, blocks=True)
     parser.add_argument(
         "-o", "--output", type=Path, default="out", metavar="FOLDER", help="default: out"
     )
@@ -56,6 +56,8 @@ def run(args: argparse.Namespace) -> int:
     for name, array in arrays.items():
         write_atomically(paths[name], _npy(array))
         print(f"{paths[name]}: {array.dtype} {list(array.shape)}")
+    if outcome.coverage:
+        print(f"{outcome.coverage}; what the others would write keeps its initial contents")
     if times := outcome.milliseconds:
         print(f"time: {median(times):.4f} ms (median of {len(times)}, least {min(times):.4f})")
     return 0

@@ -1,6 +1,7 @@
 """What the commands that run kernels share: their options, and a progress line."""
 
 import argparse
+import re
 import sys
 import time
 from collections.abc import Generator
@@ -11,6 +12,7 @@ from ..runtime.emulator.emulate import MAX_STEPS
 from .runner import DEVICES, Runner
 
 _QUIET_SECONDS = 2.0
+_MAX_CHOSEN_BLOCKS = 1 << 16
 
 
 def positive(text: str) -> int:
@@ -19,7 +21,24 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_options(parser: argparse.ArgumentParser, required: bool = True) -> None:
+def block_list(text: str) -> list[int]:
+    """Parse numbers and inclusive ranges, such as `0,5,8-11`."""
+    blocks: list[int] = []
+    for item in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,19})(?:-(\d{1,19}))?\s*", item)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise argparse.ArgumentTypeError(f"expected blocks such as 0,5,8-11, found '{text}'")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if len(blocks) + last - first >= _MAX_CHOSEN_BLOCKS:
+            raise argparse.ArgumentTypeError(f"at most {_MAX_CHOSEN_BLOCKS} blocks can be chosen")
+        blocks += range(first, last + 1)
+    return blocks
+
+
+def add_options(
+    parser: argparse.ArgumentParser, required: bool = True, blocks: bool = False
+) -> None:
+    """Add the options that `runner_for` reads. With `blocks`, they include `--blocks`."""
     parser.add_argument(
         "--launch", required=required, metavar="FILE", help="the launch file (TOML)"
     )
@@ -28,6 +47,14 @@ def add_options(parser: argparse.ArgumentParser, required: bool = True) -> None:
         "--repeat", type=positive, default=0, metavar="N", help="time N more launches on the card"
     )
     emulator = parser.add_argument_group("the emulator")
+    parser.set_defaults(blocks=None)
+    if blocks:
+        emulator.add_argument(
+            "--blocks",
+            type=block_list,
+            metavar="LIST",
+            help="run only these blocks, numbered from 0 with x fastest, such as 0,5,8-11",
+        )
     emulator.add_argument(
         "--max-steps",
         type=positive,
@@ -80,6 +107,7 @@ def runner_for(args: argparse.Namespace) -> Generator[Runner]:
             check_races=not args.allow_races,
             check_bounds=not args.allow_out_of_bounds,
             progress=progress,
+            blocks=args.blocks,
         )
     finally:
         progress.close()

@@ -1,16 +1,19 @@
 """Runs a launch file's kernel on either device."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import Operation
 
+from ..analyses.ranges import spell_numbers, union
+from ..analyses.symbolic.thread_block import Shape
 from ..backends.ptx import emit
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..runtime import cuda
 from ..runtime.arguments import bytes_of
-from ..runtime.emulator.emulate import MAX_STEPS, check_kernel, emulate
+from ..runtime.emulator.emulate import MAX_STEPS, check_kernel, clusters_of, emulate
 from ..runtime.emulator.floats import Array
 from ..runtime.emulator.observer import Observer
 from ..runtime.launch_file import Launch
@@ -24,6 +27,8 @@ class Outcome:
     outputs: list[str]
     """The names of the buffers that the kernel changed, or that the launch calls outputs."""
     milliseconds: list[float]
+    coverage: str = ""
+    """A sentence that says which blocks ran, unless all did."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,11 @@ class Runner:
     check_races: bool = True
     check_bounds: bool = True
     progress: Callable[[int, int], None] | None = None
+    blocks: Sequence[int] | None = None
 
     def run(self, module: Operation, launch: Launch, observer: Observer | None = None) -> Outcome:
         kernel = ptx.find_entry(module, launch.entry)
+        cluster = check_kernel(kernel, launch.grid, launch.block)
         args, buffers = launch.instantiate()
         call = (kernel.symbol, launch.grid, launch.block, args, launch.shared_bytes)
         milliseconds: list[float] = []
@@ -47,6 +54,7 @@ class Runner:
             emulate(
                 kernel,
                 *call,
+                blocks=self.blocks,
                 observer=observer,
                 progress=self.progress,
                 max_steps=self.max_steps,
@@ -55,7 +63,8 @@ class Runner:
                 names=buffers,
             )
         elif self.device == "cuda":
-            check_kernel(kernel, launch.grid, launch.block)
+            if self.blocks is not None:
+                raise PtxError("a card runs every block; only the emulator can run chosen ones")
             milliseconds = cuda.run(emit(kernel.module), *call, repeat=self.repeat)
         else:
             raise PtxError(f"the device must be 'cpu' or 'cuda', not '{self.device}'")
@@ -64,7 +73,15 @@ class Runner:
             for name, data in buffers.items()
             if name in launch.outputs or not same_bytes(data, launch.buffers[name])
         ]
-        return Outcome(buffers, outputs, milliseconds)
+        return Outcome(buffers, outputs, milliseconds, self._coverage(launch.grid, cluster))
+
+    def _coverage(self, grid: Shape, cluster: Shape) -> str:
+        count = len(clusters_of(self.blocks, grid, cluster)) * math.prod(cluster)
+        if self.blocks is None or count == math.prod(grid):
+            return ""
+        chosen = spell_numbers(union((number, number + 1) for number in self.blocks))
+        others = " and the rest of their clusters" if count > len(set(self.blocks)) else ""
+        return f"only {count} of {math.prod(grid)} blocks ran ({chosen}{others})"
 
 
 def same_bytes(a: Array, b: Array) -> bool:

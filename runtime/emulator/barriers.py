@@ -28,7 +28,7 @@ class Barriers:
         self.arrivals = np.zeros((NAMED_BARRIERS, batch.blocks, batch.warps_per_block), np.int64)
         self.clocks = races.new_clock(NAMED_BARRIERS, batch.blocks)
         self.vote = np.zeros(batch.size, np.bool_)
-        self.ayes = np.zeros(batch.size, np.int64)
+        self.true_votes = np.zeros(batch.size, np.int64)
         self.voters = np.zeros(batch.size, np.int64)
 
         self.cluster_arrivals = np.zeros(batch.size, np.int64)
@@ -107,7 +107,9 @@ class Barriers:
         leaving = Threads(
             batch, np.flatnonzero((self.waiting_at == barrier) & np.repeat(full, batch.stride))
         )
-        self.ayes[leaving.ids] = np.bincount(leaving.block, self.vote[leaving.ids])[leaving.block]
+        self.true_votes[leaving.ids] = np.bincount(leaving.block, self.vote[leaving.ids])[
+            leaving.block
+        ]
         self.voters[leaving.ids] = np.bincount(leaving.block)[leaving.block]
         self.races.acquire(leaving.warps, self.clocks[barrier, leaving.warps // shape[1]])
         self.waiting_at[leaving.ids] = -1

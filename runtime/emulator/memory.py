@@ -5,7 +5,7 @@ each buffer, far from every other, so that a stray access never lands in a neigh
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +83,7 @@ def lay_out(
 class Memory:
     """Buffers, images, module variables and kernel parameters, and where each symbol is."""
 
-    def __init__(self, entry: ptx.FuncOp, shared_bytes: int):
+    def __init__(self, entry: ptx.FuncOp, shared_bytes: int, contents: Mapping[str, Array]):
         self.buffers: list[Region] = []
         self.images: list[Image] = []
         self.functions = {function.symbol: function for function in entry.module.functions}
@@ -101,7 +101,7 @@ class Memory:
         if self.shared_size > MAX_SHARED_BYTES:
             limit = f"an H100 has {MAX_SHARED_BYTES}"
             raise ptx.error_at(entry, f"a block needs {self.shared_size} shared bytes; {limit}")
-        self.const = self._lay_out_static(entry)
+        self.const = self._lay_out_static(entry, contents)
         places, end = lay_out(entry.params, "param", PARAM_START)
         self.symbols[entry] = places | self.symbols[entry]
         self.param = Region("the kernel's parameters", np.zeros(end - PARAM_START, np.uint8))
@@ -191,7 +191,7 @@ class Memory:
             scope[variable.name] = Place("shared", end, variable)
         return end - SHARED_START
 
-    def _lay_out_static(self, entry: ptx.FuncOp) -> Region:
+    def _lay_out_static(self, entry: ptx.FuncOp, contents: Mapping[str, Array]) -> Region:
         """Allocate and initialise the global and constant variables. Returns the constant bank."""
         static = [
             (scope, variable)
@@ -210,7 +210,9 @@ class Memory:
             else:
                 address = self._buffer_address(len(self.buffers))
                 scope[variable.name] = Place("global", address, variable)
-                self.buffers.append(Region(variable.name, np.zeros(variable.size, np.uint8)))
+                given = contents.get(variable.name) if scope is self.module_symbols else None
+                data = np.zeros(variable.size, np.uint8) if given is None else bytes_of(given)
+                self.buffers.append(Region(variable.name, data, given))
         bank = Region("constant memory", np.zeros(end - CONST_START, np.uint8))
         for scope, variable in static:
             address = scope[variable.name].address
@@ -218,7 +220,10 @@ class Memory:
                 data = bank.data[address - CONST_START :][: variable.size]
             else:
                 data = self.buffers[(address >> SEGMENT_BITS) - FIRST_BUFFER].data
-            if variable.initialiser and data.size:
+            if scope is self.module_symbols and variable.name in contents:
+                if variable.space == "const":
+                    data[:] = bytes_of(contents[variable.name])
+            elif variable.initialiser and data.size:
                 dims = [*variable.dims, *([variable.vector] * (variable.vector > 1))]
                 elements = data.view(element_type(variable.element_bytes // variable.vector))
                 self._initialise(

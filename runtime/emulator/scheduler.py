@@ -1,8 +1,8 @@
 """Runs a batch of blocks to its end.
 
-Threads at the same step form a strand, which runs one instruction for all of them at a time.
-A strand splits where its threads branch apart or some must wait. The strand that is furthest
-behind runs first, so strands meet again, and merge, where their paths join.
+Threads at the same step form a convergent group, which runs one instruction for all of them at a
+time. A group diverges where its threads branch apart or some must wait. The group that is furthest
+behind runs first, so groups reconverge where their paths join.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,8 +28,8 @@ _TICK_STEPS = 2048
 _UNSET = np.zeros(0)
 
 
-class Strand(dict[SSAValue, Array]):
-    """Threads at one step, and the values that they have computed since they last stopped."""
+class ConvergentGroup(dict[SSAValue, Array]):
+    """Threads at one step, and the values that they have computed since their last suspension."""
 
     def __init__(self, threads: Threads, frame: Frame):
         self.threads = threads
@@ -65,7 +65,7 @@ class Strand(dict[SSAValue, Array]):
 
 
 @dataclass
-class _Stopped:
+class _Suspended:
     threads: Threads
     frame: Frame
     index: int
@@ -85,7 +85,7 @@ class Scheduler:
         self.program_of = program_of
         self.max_steps = max_steps
         self.tick = tick
-        self.stopped: dict[tuple[tuple[int, ...], Frame], _Stopped] = {}
+        self.suspended: dict[tuple[tuple[int, ...], Frame], _Suspended] = {}
         self.frames: dict[tuple[Frame, int, ptx.FuncOp], Frame] = {}
 
     def run(self, entry: ptx.FuncOp) -> None:
@@ -96,13 +96,15 @@ class Scheduler:
             machine.reserve_local(top - LOCAL_START)
         except Fault as fault:
             raise ptx.error_at(entry, fault.message) from None
-        self._stop(Strand(threads, Frame(entry, LOCAL_START, top)), 0)
+        self._suspend(ConvergentGroup(threads, Frame(entry, LOCAL_START, top)), 0)
 
         steps_before, timeouts, phases = -1, 0, 0
-        while self.stopped:
-            if runnable := [key for key, stopped in self.stopped.items() if not stopped.waiting]:
-                stopped = self.stopped.pop(min(runnable, key=lambda key: key[0]))
-                self._advance(Strand(stopped.threads, stopped.frame), stopped.index)
+        while self.suspended:
+            if runnable := [
+                key for key, suspended in self.suspended.items() if not suspended.waiting
+            ]:
+                suspended = self.suspended.pop(min(runnable, key=lambda key: key[0]))
+                self._advance(ConvergentGroup(suspended.threads, suspended.frame), suspended.index)
                 continue
             stuck = machine.steps == steps_before
             if stuck:
@@ -111,27 +113,27 @@ class Scheduler:
                 if machine.timed_out or timeouts > _MAX_TIMEOUTS:
                     raise self._deadlock()
             steps_before, machine.timed_out = machine.steps, stuck
-            for stopped in self.stopped.values():
-                stopped.waiting = False
+            for suspended in self.suspended.values():
+                suspended.waiting = False
 
-    def _stop(self, strand: Strand, index: int, waiting: bool = False) -> None:
-        strand.save()
-        key, threads = ((*strand.frame.path, index), strand.frame), strand.threads
-        if other := self.stopped.get(key):
+    def _suspend(self, group: ConvergentGroup, index: int, waiting: bool = False) -> None:
+        group.save()
+        key, threads = ((*group.frame.path, index), group.frame), group.threads
+        if other := self.suspended.get(key):
             ids = np.concatenate((other.threads.ids, threads.ids))
             threads, waiting = Threads(threads.batch, np.sort(ids)), waiting and other.waiting
-        self.stopped[key] = _Stopped(threads, strand.frame, index, waiting)
+        self.suspended[key] = _Suspended(threads, group.frame, index, waiting)
 
-    def _advance(self, strand: Strand, index: int) -> None:
-        """Run a strand until it ends, splits, waits or catches up with another."""
-        machine, program = self.machine, self.program_of(strand.frame.function)
+    def _advance(self, group: ConvergentGroup, index: int) -> None:
+        """Run a group until it ends, splits, waits or catches up with another."""
+        machine, program = self.machine, self.program_of(group.frame.function)
         machine.polled = False
         step = program.steps[index]
         try:
             while True:
                 step = program.steps[index]
-                operands = [strand[value] for value in step.operands]
-                if step.behaviour and step.behaviour.ready and self._waits(strand, index, operands):
+                operands = [group[value] for value in step.operands]
+                if step.behaviour and step.behaviour.ready and self._waits(group, index, operands):
                     return
                 machine.steps += 1
                 if machine.steps > self.max_steps:
@@ -142,38 +144,44 @@ class Scheduler:
                     self.tick()
 
                 if step.behaviour:
-                    self._execute(strand, step, step.behaviour.run, operands)
+                    self._execute(group, step, step.behaviour.run, operands)
                 elif isinstance(step.op, ptx.UndefOp):
-                    zeros = np.zeros(strand.threads.count, register_type(step.op.result))
-                    strand[step.op.result] = zeros
+                    zeros = np.zeros(group.threads.count, register_type(step.op.result))
+                    group[step.op.result] = zeros
                 elif isinstance(step.op, ptx.TerminatorOp):
-                    strand.forget(step.dying)
-                    following = self._branch(strand, index, step.op, operands)
+                    group.forget(step.dying)
+                    following = self._branch(group, index, step.op, operands)
                     if following is None:
                         return
                     index = following
                     continue
-                elif self._leaves(strand, index, step, operands):
+                elif self._leaves(group, index, step, operands):
                     return
-                strand.forget(step.dying)
+                group.forget(step.dying)
                 index += 1
         except Fault as fault:
-            raise self._error(step.op, fault, strand.threads) from None
+            raise self._error(step.op, fault, group.threads) from None
 
-    def _execution(self, strand: Strand, step: Step, operands: Sequence[Array]) -> Execution:
+    def _execution(
+        self, group: ConvergentGroup, step: Step, operands: Sequence[Array]
+    ) -> Execution:
         """The instruction for those threads whose guard holds, which may be none."""
-        op, threads = step.op, strand.threads
+        op, threads = step.op, group.threads
         assert isinstance(op, ptx.InstructionOp)
         enabled = _enabled(op, operands)
         if enabled is not None:
             threads, operands = threads[enabled], [operand[enabled] for operand in operands]
         results = [_UNSET] * len(op.results)
-        return Execution(self.machine, strand.frame, op, threads, operands, results, step.observer)
+        return Execution(self.machine, group.frame, op, threads, operands, results, step.observer)
 
     def _execute(
-        self, strand: Strand, step: Step, run: Callable[[Execution], None], operands: list[Array]
+        self,
+        group: ConvergentGroup,
+        step: Step,
+        run: Callable[[Execution], None],
+        operands: list[Array],
     ) -> None:
-        x = self._execution(strand, step, operands)
+        x = self._execution(group, step, operands)
         results: list[Array] = []
         if x.threads.count:
             try:
@@ -186,39 +194,41 @@ class Scheduler:
             ]
             if step.observer:
                 step.observer.executed(x.op, x.threads, x.operands, results)
-        if x.threads is not strand.threads and step.results:
+        if x.threads is not group.threads and step.results:
             enabled, ties = _enabled(x.op, operands), x.op.form.ties
             merged = [operands[ties[number]].copy() for number in range(len(step.results))]
             for old, new in zip(merged, results, strict=False):
                 old[enabled] = new
             results = merged
-        strand.update(zip(step.results, results, strict=True))
+        group.update(zip(step.results, results, strict=True))
 
-    def _waits(self, strand: Strand, index: int, operands: list[Array]) -> bool:
-        """Stop the strand if some of its threads cannot run the step yet."""
-        if ((*strand.frame.path, index), strand.frame) in self.stopped:
-            self._stop(strand, index)
+    def _waits(self, group: ConvergentGroup, index: int, operands: list[Array]) -> bool:
+        """Suspend the group if some of its threads cannot run the step yet."""
+        if ((*group.frame.path, index), group.frame) in self.suspended:
+            self._suspend(group, index)
             return True
-        step = self.program_of(strand.frame.function).steps[index]
+        step = self.program_of(group.frame.function).steps[index]
         assert step.behaviour and step.behaviour.ready
-        x = self._execution(strand, step, operands)
+        x = self._execution(group, step, operands)
         if not x.threads.count or (ready := step.behaviour.ready(x)).all():
             return False
-        strand.save()
+        group.save()
         held = x.threads[~ready]
-        self._stop(Strand(held, strand.frame), index, waiting=True)
-        if held.count < strand.threads.count:
-            free = Strand(strand.threads[~np.isin(strand.threads.ids, held.ids)], strand.frame)
+        self._suspend(ConvergentGroup(held, group.frame), index, waiting=True)
+        if held.count < group.threads.count:
+            free = ConvergentGroup(
+                group.threads[~np.isin(group.threads.ids, held.ids)], group.frame
+            )
             self.machine.steps += 1
             self._execute(free, step, step.behaviour.run, [free[value] for value in step.operands])
-            self._stop(free, index + 1)
+            self._suspend(free, index + 1)
         return True
 
     def _branch(
-        self, strand: Strand, index: int, op: ptx.TerminatorOp, operands: list[Array]
+        self, group: ConvergentGroup, index: int, op: ptx.TerminatorOp, operands: list[Array]
     ) -> int | None:
-        """The strand's next step, or None if it has stopped."""
-        starts, successors = self.program_of(strand.frame.function).starts, op.successors
+        """The group's next step, or None if it is suspended."""
+        starts, successors = self.program_of(group.frame.function).starts, op.successors
         if not successors:
             raise Fault("control reaches the end of the function")
         choice = None
@@ -226,7 +236,7 @@ class Scheduler:
             choice = (operands[0] != op.taken_when).view(np.uint8)
         elif op.selects:
             choice = operands[0]
-            strand.threads.require(choice < len(successors), "the branch index is out of range")
+            group.threads.require(choice < len(successors), "the branch index is out of range")
 
         def arguments(edge: int) -> tuple[Block, list[Array]]:
             start = op.selects + sum(len(successors[other].args) for other in range(edge))
@@ -234,42 +244,44 @@ class Scheduler:
 
         if choice is None or (choice == choice[0]).all():
             block, values = arguments(0 if choice is None else int(choice[0]))
-            strand.update(zip(block.args, values, strict=True))
+            group.update(zip(block.args, values, strict=True))
             spinning = self.machine.polled and starts[block] <= index
-            place = (*strand.frame.path, starts[block])
-            yields = spinning and (self.machine.timed_out or bool(self.stopped))
+            place = (*group.frame.path, starts[block])
+            yields = spinning and (self.machine.timed_out or bool(self.suspended))
             if not yields and not any(
                 key == place or (key < place and not other.waiting)
-                for (key, _), other in self.stopped.items()
+                for (key, _), other in self.suspended.items()
             ):
                 return starts[block]
-            self._stop(strand, starts[block], waiting=spinning)
+            self._suspend(group, starts[block], waiting=spinning)
             return None
 
-        strand.save()
+        group.save()
         for edge in np.flatnonzero(np.bincount(choice)).tolist():
             (block, values), taken = arguments(edge), choice == edge
-            part = Strand(strand.threads[taken], strand.frame)
+            part = ConvergentGroup(group.threads[taken], group.frame)
             part.update(zip(block.args, [value[taken] for value in values], strict=True))
-            self._stop(part, starts[block], self.machine.polled and starts[block] <= index)
+            self._suspend(part, starts[block], self.machine.polled and starts[block] <= index)
         return None
 
-    def _leaves(self, strand: Strand, index: int, step: Step, operands: list[Array]) -> bool:
-        """Run `call`, `ret` or `exit`. Returns whether the strand has stopped."""
-        x = self._execution(strand, step, operands)
+    def _leaves(
+        self, group: ConvergentGroup, index: int, step: Step, operands: list[Array]
+    ) -> bool:
+        """Run `call`, `ret` or `exit`. Returns whether the group is suspended."""
+        x = self._execution(group, step, operands)
         if x.op.form.guard is not None:
-            strand.update(
+            group.update(
                 (value, operands[x.op.form.ties[n]]) for n, value in enumerate(step.results)
             )
         if not x.threads.count:
             return False
-        staying = strand.threads.count - x.threads.count
-        ends = x.op.opcode == "exit" or (x.op.opcode == "ret" and not strand.frame.caller)
+        staying = group.threads.count - x.threads.count
+        ends = x.op.opcode == "exit" or (x.op.opcode == "ret" and not group.frame.caller)
         if staying or x.op.opcode == "call":
-            strand.save()
+            group.save()
         if staying:
-            others = strand.threads[~np.isin(strand.threads.ids, x.threads.ids)]
-            self._stop(Strand(others, strand.frame), index + 1)
+            others = group.threads[~np.isin(group.threads.ids, x.threads.ids)]
+            self._suspend(ConvergentGroup(others, group.frame), index + 1)
         if ends:
             self.machine.alive[x.threads.ids] = False
             self.machine.barriers.threads_exited()
@@ -297,10 +309,10 @@ class Scheduler:
             callee = caller.by(caller.threads)
             callee.frame = self.frames.setdefault((x.frame, index, function), fresh)
             self.machine.reserve_local(fresh.top - LOCAL_START)
-            strand = Strand(callee.threads, callee.frame)
+            group = ConvergentGroup(callee.threads, callee.frame)
             values = call.pass_arguments(caller, callee)
-            strand.update(zip(function.body.blocks[0].args, values, strict=True))
-            self._stop(strand, 0)
+            group.update(zip(function.body.blocks[0].args, values, strict=True))
+            self._suspend(group, 0)
 
     def _return(self, x: Execution) -> None:
         frame, index = x.frame.caller, x.frame.path[-1]
@@ -310,10 +322,10 @@ class Scheduler:
         results = [_UNSET] * len(step.results)
         caller = Execution(self.machine, frame, step.op, x.threads, (), results, None)
         Call(step.op).take_results(caller, x, list(x.operands[: x.op.form.guard_index]))
-        strand = Strand(x.threads, frame)
+        group = ConvergentGroup(x.threads, frame)
         for value, array in zip(step.results, results, strict=True):
-            strand[value] = cast(array, register_type(value))
-        self._stop(strand, index + 1)
+            group[value] = cast(array, register_type(value))
+        self._suspend(group, index + 1)
 
     def _error(self, op: Operation, fault: Fault, threads: Threads) -> PtxError:
         name = op.mnemonic if isinstance(op, ptx.InstructionOp) else op.name.removeprefix("ptx.")
@@ -324,8 +336,8 @@ class Scheduler:
 
     def _deadlock(self) -> PtxError:
         waits = [
-            (self.program_of(stopped.frame.function).steps[stopped.index].op, stopped.threads)
-            for stopped in sorted(self.stopped.values(), key=lambda s: s.threads.ids[0])
+            (self.program_of(suspended.frame.function).steps[suspended.index].op, suspended.threads)
+            for suspended in sorted(self.suspended.values(), key=lambda s: s.threads.ids[0])
         ]
         message = "deadlock: it waits for something that no thread will do"
         for op, threads in waits[1:4]:

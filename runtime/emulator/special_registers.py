@@ -15,7 +15,7 @@ _SM_COUNT = 132
 
 def _cluster_id(x: Execution) -> tuple[Array, ...]:
     batch = x.threads.batch
-    return coordinates(x.threads.cluster + batch.clusters.start, batch.cluster_grid)
+    return coordinates(np.array(batch.clusters)[x.threads.cluster], batch.cluster_grid)
 
 
 def _lanes_below(x: Execution, inclusive: bool) -> Array:

@@ -1,10 +1,11 @@
-"""The threads that the emulator runs together, and how they are numbered.
+"""The threads that the emulator runs convergent, and how they are numbered.
 
 A batch is some whole clusters of a launch. Its threads are numbered from zero, block after block,
 with each block padded to whole warps. A register is an array with one element for each thread.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,7 +44,8 @@ class Batch:
     grid: Shape
     block: Shape
     cluster: Shape
-    clusters: range
+    clusters: Sequence[int]
+    """The number of each cluster in the grid of clusters, with x fastest."""
 
     @cached_property
     def cluster_size(self) -> int:
@@ -76,7 +78,7 @@ class Batch:
     def block_coordinates(self) -> Array:
         """`%ctaid` as `[3, blocks]`."""
         cluster, rank = np.divmod(np.arange(self.blocks), self.cluster_size)
-        outer = np.array(coordinates(cluster + self.clusters.start, self.cluster_grid))
+        outer = np.array(coordinates(np.array(self.clusters)[cluster], self.cluster_grid))
         return outer * np.array(self.cluster)[:, None] + coordinates(rank, self.cluster)
 
     def describe(self, thread: int) -> str:

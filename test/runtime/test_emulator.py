@@ -47,6 +47,44 @@ def test_blocks_are_numbered_across_batches(monkeypatch):
     assert run("mov.u32 %r0, %i;", block=5, grid=7) == list(range(35))
 
 
+def test_only_the_chosen_blocks_run(monkeypatch):
+    monkeypatch.setattr(emulator, "BATCH_THREADS", 64)
+    assert run("mov.u32 %r0, %i;", block=1, grid=7, blocks=[6, 2, 3]) == [0, 0, 2, 3, 0, 0, 6]
+    with pytest.raises(PtxError, match="there is no block 7"):
+        run("", block=1, grid=7, blocks=[7])
+
+
+def test_a_chosen_block_brings_its_cluster():
+    body = "mov.u32 %r0, %clusterid.x; mov.u32 %r1, %cluster_ctarank; mad.lo.u32 %r0, %r0, 10, %r1;"
+    assert run(body, block=1, grid=6, cluster=2, blocks=[5]) == [0, 0, 0, 0, 20, 21]
+
+
+@pytest.mark.parametrize(
+    ("directives", "cluster", "message"),
+    [
+        (".explicitcluster", None, "its launch needs a cluster"),
+        (".reqnctapercluster 2", 4, "needs a cluster of"),
+        (".maxclusterrank 2", 4, "1 to 2 blocks"),
+        ("", 3, "not a multiple of the cluster"),
+    ],
+)
+def test_clusters_that_the_driver_refuses(directives, cluster, message):
+    with pytest.raises(PtxError, match=message):
+        run("", block=1, grid=4, directives=directives, cluster=cluster)
+
+
+def test_module_variables_are_set_and_updated():
+    options = {"functions": ".const .u32 gain = 1; .global .u32 total = 7;", "block": 4}
+    body = "ld.const.u32 %r0, [gain]; red.global.add.u32 [total], %r0;"
+    given = {"gain": np.array([5], np.uint32), "total": np.array([100], np.uint32)}
+    assert run(body, variables=given, **options) == [5] * 4
+    assert given["total"] == 120
+    with pytest.raises(PtxError, match="variable 'gian'; it has gain, total"):
+        run(body, variables={"gian": given["gain"]}, **options)
+    with pytest.raises(PtxError, match="takes 4 contiguous bytes, and 8 were given"):
+        run(body, variables={"gain": np.zeros(2, np.uint32)}, **options)
+
+
 FIBONACCI = (
     ".func (.reg .b32 %f) fib(.param .b32 n) { .reg .pred %p; .reg .b32 %n; .local .b32 saved; "
     "ld.param.b32 %n, [n]; mov.b32 %f, %n; setp.lt.u32 %p, %n, 2; @%p ret; .param .b32 m; "

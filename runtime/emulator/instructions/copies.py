@@ -22,7 +22,7 @@ from .decoder import (
     implements,
     reader,
 )
-from .lanes import together
+from .lanes import convergent
 from .movement import CACHE_HINTS, ORDERINGS, UPDATES, VECTORS, apply_atomically, join
 from .synchronisation import mbarriers_at, release_to
 
@@ -269,7 +269,7 @@ def replace_field(i: Instruction) -> Behaviour:
 def publish_tensor_map(i: Instruction) -> Behaviour:
     i.ignore("global", "shared::", "tensormap::generic", "sync", "aligned", *ORDERINGS, *SCOPES)
     target, source = i.address(0, "global"), i.address(1, "shared")
-    return together(
+    return convergent(
         lambda x: _store_tensor_maps(
             x, "global", target(x), _load_tensor_maps(x, "shared", source(x))
         )

@@ -10,7 +10,7 @@ from ..threads import LANES, lane_mask
 from .decoder import Action, Behaviour, Instruction, Reader, implements
 
 
-def together(run: Action, members: Reader | None = None) -> Behaviour:
+def convergent(run: Action, members: Reader | None = None) -> Behaviour:
     """`run`, once all live lanes of the member mask, by default the whole warp, are at it."""
 
     def ready(x: Execution) -> Array:
@@ -52,7 +52,7 @@ def shuffle(i: Instruction) -> Behaviour:
         for write_flag in flag:
             write_flag(x, valid)
 
-    return together(run, _members(i, 4))
+    return convergent(run, _members(i, 4))
 
 
 @implements("vote")
@@ -62,11 +62,13 @@ def vote(i: Instruction) -> Behaviour:
 
     def run(x: Execution) -> None:
         voters = members(x) & x.threads.active
-        ayes = x.threads.ballot(predicate(x)) & voters
-        everyone, nobody = ayes == voters, ayes == 0
-        write(x, {"all": everyone, "any": ~nobody, "uni": everyone | nobody, "ballot": ayes}[mode])
+        ballot = x.threads.ballot(predicate(x)) & voters
+        everyone, nobody = ballot == voters, ballot == 0
+        write(
+            x, {"all": everyone, "any": ~nobody, "uni": everyone | nobody, "ballot": ballot}[mode]
+        )
 
-    return together(run, members)
+    return convergent(run, members)
 
 
 @implements("activemask")
@@ -88,7 +90,7 @@ def match(i: Instruction) -> Behaviour:
         for write_flag in flag:
             write_flag(x, equal == voters)
 
-    return together(run, members)
+    return convergent(run, members)
 
 
 _REDUCTIONS: dict[str, tuple[np.ufunc, Callable[["np.iinfo[np.int32]"], int]]] = {
@@ -114,7 +116,7 @@ def reduce(i: Instruction) -> Behaviour:
         )
         write(x, combine.reduce(table, axis=1))
 
-    return together(run, members)
+    return convergent(run, members)
 
 
 @implements("elect")
@@ -128,4 +130,4 @@ def elect(i: Instruction) -> Behaviour:
         for write in leader:
             write(x, lowest)
 
-    return together(run, members)
+    return convergent(run, members)

@@ -14,7 +14,7 @@ from ..tensor_core import Multiplier
 from ..threads import Unsupported
 from .decoder import ROUNDINGS, Action, Behaviour, Instruction, Writer, implements
 from .integer import saturate
-from .lanes import together
+from .lanes import convergent
 
 MatrixFunction = Callable[[Array, Array | None, Array, Array], Array]
 _HOPPER_TYPES = set(ELEMENT_BITS) - {"e3m2", "e2m3", "e2m1"}
@@ -28,7 +28,7 @@ def by_whole_warps(i: Instruction, run: Action) -> Behaviour:
             x.threads.require(x.threads.active == 0xFFFFFFFF, "it needs all 32 lanes of the warp")
         run(x)
 
-    return together(checked)
+    return convergent(checked)
 
 
 def product_of(i: Instruction) -> tuple[Multiply, MatrixFunction]:

@@ -38,8 +38,13 @@ def barrier(i: Instruction) -> Behaviour:
 
     def count_votes(x: Execution) -> None:
         barriers, ids = x.machine.barriers, x.threads.ids
-        ayes = barriers.ayes[ids]
-        write(x, {"popc": ayes, "and": ayes == barriers.voters[ids], "or": ayes > 0}[operation])
+        true_votes = barriers.true_votes[ids]
+        write(
+            x,
+            {"popc": true_votes, "and": true_votes == barriers.voters[ids], "or": true_votes > 0}[
+                operation
+            ],
+        )
 
     return Behaviour(count_votes, _released, arrive)
 
