@@ -10,13 +10,13 @@ import numpy as np
 from xdsl.ir import Operation
 
 from ...dialects import ptx
+from ..cfg.barriers import barrier_intervals, is_named_barrier
 from ..memory.accesses import Access, accesses_of, find_accesses
 from ..ranges import ranges_where
 from ..symbolic.addresses import Addresses
 from ..symbolic.expressions import Mask, Symbol
 from .interface import Region
 
-_MAX_EPOCHS = 1000
 _FARTHEST = 1 << 31
 """A bound this large comes from a register's width, and says nothing."""
 _SYNCHRONOUS = ("load", "store", "atomic", "matrix")
@@ -86,43 +86,13 @@ def _block_barriers(addresses: Addresses) -> set[Operation]:
     """The barriers for all threads, on numbers that no barrier for fewer uses."""
     by_number: dict[ptx.Operand, dict[Operation, bool]] = defaultdict(dict)
     for op in addresses.function.operations():
-        if isinstance(op, ptx.InstructionOp) and op.opcode in ("bar", "barrier"):
-            if {"warp", "cluster"} & set(op.modifiers):
-                continue
+        if is_named_barrier(op):
             number, *count = op.sources[: -1 if "red" in op.modifiers else None]
             if (known := addresses.value(number).integer) is None:
                 return set()
             everyone = all(addresses.value(n).integer == addresses.block.count for n in count)
             by_number[known][op] = everyone and "arrive" not in op.modifiers
     return {op for ops in by_number.values() if all(ops.values()) for op in ops}
-
-
-def _epochs(addresses: Addresses) -> tuple[list[set[Operation]], int]:
-    """
-    For each number of block-wide barriers passed, the ops that some thread may then run. Warps may
-    meet at different instructions, so all the paths count. The list repeats from the given index.
-    """
-    barriers = _block_barriers(addresses)
-    epochs: list[set[Operation]] = []
-    seen: dict[frozenset[Operation | None], int] = {}
-    starts = frozenset([addresses.flow.blocks[0].first_op])
-    while starts not in seen:
-        if len(epochs) == _MAX_EPOCHS:
-            return [set(addresses.function.operations())], 0
-        seen[starts] = len(epochs)
-        epochs.append(reached := set())
-        work, following = list(starts), set[Operation | None]()
-        while work:
-            if (op := work.pop()) is None or op in reached:
-                continue
-            reached.add(op)
-            if op in barriers:
-                following.add(op.next_op)
-                if isinstance(op, ptx.InstructionOp) and op.guard is None:
-                    continue
-            work += [op.next_op, *(block.first_op for block in op.successors)]
-        starts = frozenset(following)
-    return epochs, seen[starts]
 
 
 def _footprint(
@@ -146,13 +116,13 @@ def dead_shared_bytes(addresses: Addresses, regions: Sequence[Region]) -> list[S
         return []
     if not addresses.block.is_certain:
         return None
-    epochs, repeat = _epochs(addresses)
+    intervals, repeat = barrier_intervals(addresses.function, _block_barriers(addresses))
     inside = {op for region in regions for block in region.blocks for op in block.ops}
-    numbers = [n for n, epoch in enumerate(epochs) if not epoch.isdisjoint(inside)]
-    first, last = min(numbers[0], repeat), numbers[-1] if numbers[-1] < repeat else len(epochs)
-    during = set[Operation]().union(*(epochs[n] for n in numbers))
-    earlier = set[Operation]().union(*epochs[: last + 1])
-    later = set[Operation]().union(*epochs[first:])
+    numbers = [n for n, interval in enumerate(intervals) if not interval.isdisjoint(inside)]
+    first, last = min(numbers[0], repeat), numbers[-1] if numbers[-1] < repeat else len(intervals)
+    during = set[Operation]().union(*(intervals[n] for n in numbers))
+    earlier = set[Operation]().union(*intervals[: last + 1])
+    later = set[Operation]().union(*intervals[first:])
 
     def masks() -> dict[str, Mask]:
         return {variable.name: np.zeros(variable.size, np.bool_) for variable in variables}

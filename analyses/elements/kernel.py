@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ...dialects import ptx
+from ..cfg.barriers import Boundary, number_intervals
 from ..cfg.control_flow import incoming
 from ..gemm.chains import Chains, uncopied
 from ..gemm.gemms import find_gemms
@@ -26,16 +27,12 @@ class Kernel:
         self.gemms = find_gemms(function, self.chains)
         self.graph = ElementGraph(self.addresses)
 
-        self.position: dict[Operation, int] = {}
-        self.stretch: dict[Operation | Block, int] = {}
-        """Numbers the parts of blocks between barriers, waits and exits."""
-        count = 0
-        for basic_block in self.flow.order:
-            self.stretch[basic_block] = count = count + 1
-            for op in basic_block.ops:
-                self.position[op] = len(self.position)
-                self.stretch[op] = count
-                count += ends_stretch(op)
+        ops = [op for basic_block in self.flow.order for op in basic_block.ops]
+        self.position = {op: number for number, op in enumerate(ops)}
+        regions = number_intervals(ops, Boundary.SCHEDULING)
+        starts = {b: regions[b.first_op] for b in self.flow.order if b.first_op}
+        self.stretch: dict[Operation | Block, int] = {**regions, **starts}
+        """The number of the scheduling region that holds each op, or that begins each block."""
 
         self.places, wanted = gemm_places(self.graph, self.chains, self.gemms)
         self._buffers: dict[ptx.Operand, frozenset[Hashable]] = {}
@@ -59,7 +56,7 @@ class Kernel:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def stretch_of(self, node: Node) -> int:
-        return self.stretch.get(node.value.owner, 0) if node.value else 0
+        return self.stretch.get(node.value.owner, -1) if node.value else -1
 
     def _together(self, first: Node, second: Node) -> bool:
         return self.stretch_of(first) == self.stretch_of(second)
@@ -147,12 +144,3 @@ def _root(address: ptx.Operand) -> Hashable:
         pointer = (op.form, address.index) if op.space == "param" else address
         return pointer if ptx.width(address) == 64 else None
     return address if isinstance(address, ptx.Symbol) else None
-
-
-def ends_stretch(op: Operation) -> bool:
-    """Nothing may be computed across this: a wgmma's results, for one, are not there before it."""
-    if not isinstance(op, ptx.InstructionOp):
-        return False
-    if isinstance(op, ptx.WgmmaOp) and op.multiply and op.guard is None:
-        return False
-    return bool(op.effects & (ptx.Effect.ORDER | ptx.Effect.EXIT))

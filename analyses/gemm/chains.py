@@ -10,6 +10,7 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from ...dialects import ptx
 from ...dialects.fragments import Multiply, Role
+from ..cfg.barriers import Boundary, is_boundary
 from ..cfg.control_flow import ControlFlow, Loop, incoming
 
 
@@ -85,7 +86,7 @@ class _Numbering:
     def visit(self, op: ptx.InstructionOp) -> None:
         form = op.form
         if form.effects & (ptx.Effect.WRITE | ptx.Effect.ORDER):
-            self.epoch += form.space != "global" and form.opcode != "wgmma"
+            self.epoch += is_boundary(op, Boundary.SHARED_UPDATE)
         elif isinstance(op, ptx.MovOp) and (source := op.copied) is not None:
             self.numbers[op.results[0]] = self.numbers.get(source, source)
         elif op.results:

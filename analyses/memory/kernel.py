@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ptx
 from ...dialects.fragments import Multiply, Role, fragment
+from ..cfg.barriers import Boundary, number_intervals
 from ..gemm.chains import Chains
 from ..gemm.gemms import Step, find_gemms
 from ..symbolic.addresses import Addresses
@@ -69,14 +70,7 @@ class KernelMemory:
     @cached_property
     def epochs(self) -> dict[Operation, int]:
         """For each op, the barriers and waits above it in the source."""
-        found: dict[Operation, int] = {}
-        count = 0
-        for op in self.function.operations():
-            if isinstance(op, ptx.InstructionOp) and ptx.Effect.ORDER in op.effects:
-                waits = op.opcode != "wgmma" and "wait" in op.mnemonic
-                count += waits or op.opcode in ("bar", "barrier", "call")
-            found[op] = count
-        return found
+        return number_intervals(self.function.operations(), Boundary.SYNCHRONISATION)
 
     def footprint(self, access: Access) -> Footprint:
         if access not in self._footprints:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation, SSAValue
 
-from ...analyses.elements.kernel import ends_stretch
+from ...analyses.cfg.barriers import Boundary, is_boundary
 from ...analyses.gemm.chains import uncopied
 from ...analyses.gemm.gemms import Gemm, Step
 from ...dialects import ptx
@@ -81,7 +81,7 @@ class _Cutter:
             if isinstance(op, ptx.MatrixOp) and op in plan.multiplies:
                 self._add(*steps[op], position)
             elif self.open and op in plan.kept:
-                if ends_stretch(op) or isinstance(op, ptx.TerminatorOp):
+                if is_boundary(op, Boundary.SCHEDULING):
                     self.open.clear()
                 elif isinstance(op, ptx.LdOp) and op.space in ("global", None):
                     self._close_large()

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
+from ...analyses.cfg.barriers import Boundary, number_intervals
 from ...analyses.gemm.chains import uncopied
 from ...analyses.symbolic.values import block_of
 from ...dialects import ptx, tile
 from .plan import Plan
 
-_FENCES = ptx.Effect.WRITE | ptx.Effect.ORDER | ptx.Effect.EXIT
 _ADDITIONS = ("add.s32", "add.u32", "add.s64", "add.u64")
 _DEEPEST = 12
 
@@ -60,13 +60,8 @@ class Transfers:
         self.plan = plan
         self._sums: dict[SSAValue, _Sum] = {}
         self._alike: dict[Hashable, list[SSAValue]] = defaultdict(list)
-        self._era: dict[Operation, int] = {}
-        """Memory does not change within an era, and control does not leave it."""
-        era = 0
-        for op in plan.kernel.position:
-            self._era[op] = era
-            is_fence = isinstance(op, ptx.InstructionOp) and bool(op.effects & _FENCES)
-            era += is_fence or isinstance(op, ptx.TerminatorOp)
+        self._era = number_intervals(plan.kernel.position, Boundary.ANY)
+        """Memory does not change within one of these intervals, and control does not leave it."""
 
     def _sum(self, value: SSAValue, depth: int = 0) -> _Sum:
         if value not in self._sums:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
-from ...analyses.elements.kernel import ends_stretch
+from ...analyses.cfg.barriers import Boundary, is_boundary
 from ...analyses.elements.nodes import Node
 from ...analyses.gemm.gemms import Step
 from ...analyses.gemm.phases import find_phases
@@ -64,7 +64,7 @@ class Rewrite:
                 self._keep(op)
             elif op is stores[op][-1].op:
                 self._store(stores[op])
-            if ends_stretch(op) or isinstance(op, ptx.TerminatorOp):
+            if is_boundary(op, Boundary.SCHEDULING):
                 # Users first, so that they can say in what layout they want their operands.
                 families.compute(in_stretch.pop(self.kernel.stretch[op], [])[::-1], None)
             if tiles.builder.ops:

@@ -1,9 +1,8 @@
 """Small ways to make and tell instructions, which several steps share."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeGuard
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from ...analyses.gemm.chains import uncopied
 from ...dialects import ptx
@@ -62,9 +61,3 @@ def as_register(build: ptx.Builder, word: ptx.Operand) -> SSAValue:
 def is_zero(operand: ptx.Operand) -> bool:
     constant = uncopied(operand)
     return (constant.bits if isinstance(constant, ptx.Float) else constant) == 0
-
-
-def is_named_barrier(op: Operation) -> TypeGuard[ptx.InstructionOp]:
-    if not isinstance(op, ptx.InstructionOp):
-        return False
-    return op.opcode in ("bar", "barrier") and not {"warp", "cluster"} & {*op.modifiers}

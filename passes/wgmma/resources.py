@@ -8,11 +8,11 @@ from itertools import count
 
 import numpy as np
 
+from ...analyses.cfg.barriers import is_named_barrier
 from ...analyses.limits import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
 from ...analyses.symbolic.expressions import Symbol
 from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx
-from .instructions import is_named_barrier
 from .options import Refusal
 from .sources import Memory
 from .threads import Teams

@@ -8,8 +8,11 @@ from functools import cached_property
 
 from xdsl.ir import Block, Operation, OpResult
 
+from ...analyses.cfg.barriers import Boundary, is_boundary
 from ...dialects import ptx
 from .tidy import is_repeatable
+
+_REGION_ENDS = Boundary.SCHEDULING & ~Boundary.WARP_BARRIER
 
 BufferOf = Callable[[ptx.InstructionOp], Hashable | None]
 
@@ -64,10 +67,7 @@ def _is_note(op: Operation) -> bool:
 
 
 def _is_boundary(op: Operation) -> bool:
-    if isinstance(op, ptx.InstructionOp):
-        ordered = op.effects & (ptx.Effect.ORDER | ptx.Effect.EXIT)
-        return bool(ordered) and not op.mnemonic.startswith("bar.warp")
-    return isinstance(op, ptx.TerminatorOp)
+    return is_boundary(op, _REGION_ENDS)
 
 
 def is_read_only(op: ptx.InstructionOp) -> bool:

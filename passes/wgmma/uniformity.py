@@ -9,12 +9,12 @@ from typing import TypeAlias
 import numpy as np
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
+from ...analyses.cfg.barriers import is_named_barrier
 from ...analyses.cfg.control_flow import incoming
 from ...analyses.symbolic.addresses import Addresses
 from ...analyses.symbolic.arithmetic import Derived
 from ...analyses.symbolic.expressions import Expression, Opaque, Term, Trip
 from ...dialects import ptx
-from .instructions import is_named_barrier
 from .threads import Teams
 
 _Claim: TypeAlias = tuple[Expression | Term | Block, bool]
