@@ -19,6 +19,7 @@ from ..cfg.control_flow import incoming, terminator
 from ..gemm.chains import uncopied
 from ..symbolic.addresses import Addresses
 from ..symbolic.values import block_of
+from ..value_numbering import AvailableExpressions
 from . import bit_fields
 from .bit_fields import Field, Fields
 from .nodes import Kind, Node, may_swap
@@ -93,7 +94,7 @@ class ElementGraph:
         self._fields: dict[SSAValue, Fields] = {}
         self._data: set[SSAValue] = set()
         """Registers that come from arithmetic or a multiply, and so hold no addresses."""
-        self._interned: dict[object, Node] = {}
+        self._interned = AvailableExpressions[Node](self.flow)
         for block in self.flow.order:
             twins: dict[object, BlockArgument] = {}
             for argument in block.args:
@@ -117,24 +118,19 @@ class ElementGraph:
         key = (mnemonic, width, *args) if kind is Kind.STEP else (kind.value, *at, width)
         if len(args) > 1 and args[0].number > args[1].number and may_swap(mnemonic, width, args):
             key = (mnemonic, width, args[1], args[0], *args[2:])
-        node = self._interned.get(key)
-        if node is None or not (kind is not Kind.STEP or self._is_available(node, at[0])):
+        block = block_of(at[0]) if kind is Kind.STEP else None
+        if (node := self._interned.find(key, block)) is None:
             fixed = kind is Kind.STEP and all([arg.fixed for arg in args])
             node = Node(len(self.nodes), kind, width, mnemonic, tuple(args), 0, *at, fixed)
-            self._interned[key] = node
+            self._interned.add(key, block, node)
             self.nodes.append(node)
         return node
 
-    def _is_available(self, node: Node, where: SSAValue) -> bool:
-        assert node.value is not None
-        home, block = block_of(node.value), block_of(where)
-        return home is block or bool(home and block and self.flow.dominates(home, block))
-
     def constant(self, bits: int, width: int) -> Node:
         bits &= (1 << width) - 1
-        if (node := self._interned.get((bits, width))) is None:
+        if (node := self._interned.find((bits, width), None)) is None:
             node = Node(len(self.nodes), Kind.CONSTANT, width, bits=bits, fixed=True)
-            self._interned[bits, width] = node
+            self._interned.add((bits, width), None, node)
             self.nodes.append(node)
         return node
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
@@ -12,6 +12,7 @@ from ...dialects import ptx
 from ...dialects.fragments import Multiply, Role
 from ..cfg.barriers import Boundary, is_boundary
 from ..cfg.control_flow import ControlFlow, Loop, incoming
+from ..value_numbering import ValueNumbering
 
 
 def uncopied(operand: ptx.Operand) -> ptx.Operand:
@@ -67,33 +68,26 @@ class FragmentGrid:
         return len(set(self.cells)) == self.a_count * self.b_count
 
 
-@dataclass
-class _Numbering:
-    """Value numbering that also takes two loads of one address for the same data."""
+class _Fragments:
+    """Numbers fragments. Two loads of one address count as equal until memory may be refilled."""
 
-    numbers: dict[SSAValue, Hashable] = field(default_factory=dict[SSAValue, Hashable])
-    table: dict[Hashable, int] = field(default_factory=dict[Hashable, int])
-    epoch: int = 0
-    """Shared memory is refilled between barriers and waits."""
+    def __init__(self) -> None:
+        self._values = ValueNumbering()
+        self._numbers: dict[Hashable, int] = {}
+        self._interval = 0
 
-    def intern(self, key: Hashable) -> int:
-        return self.table.setdefault(key, len(self.table))
-
-    def of(self, operands: Sequence[ptx.Operand]) -> tuple[Hashable, ...]:
-        numbers = self.numbers
-        return tuple([numbers.get(x, x) if isinstance(x, SSAValue) else x for x in operands])
+    def number(self, op: ptx.MatrixOp, role: Role, registers: Sequence[ptx.Operand]) -> int:
+        interval = self._interval if isinstance(op, ptx.WgmmaOp) else 0
+        key = (role, self._values.leaders(registers), interval)
+        return self._numbers.setdefault(key, len(self._numbers))
 
     def visit(self, op: ptx.InstructionOp) -> None:
         form = op.form
         if form.effects & (ptx.Effect.WRITE | ptx.Effect.ORDER):
-            self.epoch += is_boundary(op, Boundary.SHARED_UPDATE)
-        elif isinstance(op, ptx.MovOp) and (source := op.copied) is not None:
-            self.numbers[op.results[0]] = self.numbers.get(source, source)
+            self._interval += is_boundary(op, Boundary.SHARED_UPDATE)
         elif op.results:
             refilled = ptx.Effect.READ in form.effects and form.space in ("shared", "local", None)
-            key = self.intern((form, self.of(tuple(op.operands)), self.epoch * refilled))
-            for result in op.results:
-                self.numbers[result] = (key, result.index)
+            self._values.visit(op, self._interval * refilled)
 
 
 class Chains:
@@ -102,7 +96,7 @@ class Chains:
         self.links: dict[Operation, Link] = {}
         if not any(isinstance(op, ptx.MatrixOp) for op in function.operations()):
             return
-        numbering, generations = _Numbering(), dict[ptx.Operand, int]()
+        fragments, generations = _Fragments(), dict[ptx.Operand, int]()
 
         def generation(operands: Iterable[ptx.Operand]) -> int:
             return max([generations.get(operand, 0) for operand in operands], default=0)
@@ -112,16 +106,13 @@ class Chains:
                 if isinstance(op, ptx.MatrixOp) and (multiply := op.multiply):
                     registers: dict[Role, tuple[ptx.Operand, ...]]
                     registers = {"a": op.a, "b": op.b, "c": op.c}
-                    a, b = (
-                        numbering.intern((x, numbering.of(registers[x]), _epoch(op, numbering)))
-                        for x in ("a", "b")
-                    )
+                    a, b = (fragments.number(op, x, registers[x]) for x in ("a", "b"))
                     loop = self.flow.loop_of(block)
                     age = generation((*registers["a"], *registers["b"]))
                     self.links[op] = Link(op, multiply, len(self.links), loop, a, b, registers, age)
                     generations |= dict.fromkeys(op.results, max(age + 1, generation(op.operands)))
                 elif isinstance(op, ptx.InstructionOp):
-                    numbering.visit(op)
+                    fragments.visit(op)
                     if generations and (age := generation(op.operands)):
                         generations |= dict.fromkeys(op.results, age)
         self._connect()
@@ -188,10 +179,6 @@ class Chains:
         columns = {b: n for n, b in enumerate(dict.fromkeys(link.b for link in links))}
         cells = tuple((rows[link.a], columns[link.b]) for link in links)
         return FragmentGrid(len(rows), len(columns), cells, tuple(map(len, self.chains(links))))
-
-
-def _epoch(op: ptx.MatrixOp, numbering: _Numbering) -> int:
-    return numbering.epoch if isinstance(op, ptx.WgmmaOp) else 0
 
 
 def _result_kind(multiply: Multiply) -> tuple[str, int, int, str]:

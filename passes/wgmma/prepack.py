@@ -16,12 +16,12 @@ from ...analyses.symbolic.addresses import Addresses
 from ...analyses.symbolic.expressions import Parameter, Symbol, Trip
 from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx
+from ..cleanup.common_values import is_repeatable
 from .copier import Copier, Resolve, finish_copies
 from .plan import Plan
 from .resources import SLOT_ALIGNMENT
 from .sources import Memory
 from .threads import ThreadValues
-from .tidy import is_repeatable
 
 PARAMETER = "wgmma_weights"
 _BUFFER = "wgmma_stage"

@@ -12,6 +12,7 @@ from ...analyses.gemm.gemms import find_gemms
 from ...analyses.symbolic.thread_block import Shape, ThreadBlock
 from ...dialects import ptx
 from ...dialects.bulk import collector_paused
+from ..cleanup.common_values import remove_unused, share_values
 from ..cleanup.contraction import bring_together, keep_apart
 from ..lowering.lower_tiles import lower_function
 from ..raising.recognise_phases import raise_function
@@ -26,7 +27,6 @@ from .producers import BulkFeed, Feed, spin_on_waits
 from .profit import outgrows_instruction_cache, transposing_pays
 from .resources import require_hopper
 from .rolling import roll_up
-from .tidy import remove_unused, share_values
 from .transposition import transpose
 
 _MOST_THREADS = 512

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, OpResult
 
 from ...analyses.cfg.barriers import Boundary, is_boundary
 from ...dialects import ptx
-from .tidy import is_repeatable
+from ..cleanup.common_values import is_repeatable
 
 _REGION_ENDS = Boundary.SCHEDULING & ~Boundary.WARP_BARRIER
 

@@ -12,9 +12,9 @@ from ...analyses.memory.accesses import Access, accesses_of, may_overlap
 from ...analyses.symbolic.addresses import Addresses
 from ...analyses.symbolic.expressions import Parameter, Symbol
 from ...dialects import ptx
+from ..cleanup.common_values import is_repeatable
 from .options import Refusal
 from .scheduling import Stretch, is_read_only
-from .tidy import is_repeatable
 from .uniformity import Agreement
 
 _LONGEST_RECIPE = 48
