@@ -1,8 +1,8 @@
-"""Removes repeated and unused instructions, which ptxas keeps when they hang on volatile asm."""
+"""Removes repeated instructions, which ptxas keeps when they depend on volatile asm."""
 
 from collections.abc import Sequence
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from ...analyses.cfg.control_flow import ControlFlow
 from ...analyses.contraction import may_fuse
@@ -38,22 +38,4 @@ def share_values(function: ptx.FuncOp) -> None:
             if same := numbering.visit(op) if shareable else _transposed_back(op):
                 for result, value in zip(op.results, same, strict=True):
                     result.replace_all_uses_with(value)
-                block.erase_op(op)
-
-
-def _is_removable(op: Operation) -> bool:
-    if not isinstance(op, ptx.InstructionOp):
-        return isinstance(op, ptx.UndefOp)
-    # Lanes on another path may wait for a shuffle, but never for an aligned instruction.
-    harmless = ptx.Effect.READ | (
-        ptx.Effect.LANES if "aligned" in op.modifiers else ptx.Effect.NONE
-    )
-    return not op.effects & ~harmless
-
-
-def remove_unused(function: ptx.FuncOp) -> None:
-    for block in reversed(ControlFlow(function).order):
-        for op in list(reversed(block.ops)):
-            unused = all(result.first_use is None for result in op.results)
-            if unused and _is_removable(op):
                 block.erase_op(op)

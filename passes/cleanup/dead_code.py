@@ -1,4 +1,4 @@
-"""Removing what a rewrite has left unused. Code that was dead before is the user's, and stays."""
+"""Removes dead code. Passes that promise a small diff erase only what they have made dead."""
 
 from collections.abc import Iterable
 
@@ -8,14 +8,23 @@ from xdsl.traits import Pure
 from ...dialects import ptx
 
 
-def _is_removable(op: Operation) -> bool:
-    if isinstance(op, ptx.InstructionOp):
-        return not op.effects & ~ptx.Effect.READ
-    return op.has_trait(Pure)
+def _is_dead(op: Operation) -> bool:
+    if not op.results or any(result.first_use for result in op.results):
+        return False
+    if not isinstance(op, ptx.InstructionOp):
+        return op.has_trait(Pure)
+    # Lanes on another path may wait for a shuffle, but never for an aligned instruction.
+    lanes = ptx.Effect.LANES if "aligned" in op.modifiers else ptx.Effect.NONE
+    return not op.effects & ~(ptx.Effect.READ | lanes)
+
+
+def remove_unused(function: ptx.FuncOp) -> None:
+    """Erase all of the function's dead code, including what was dead before the rewrite."""
+    erase_with_dead_inputs(filter(_is_dead, function.operations()))
 
 
 def erase_with_dead_inputs(ops: Iterable[Operation]) -> None:
-    """Only ops among `ops` may use their results."""
+    """Erase ops that only each other use, and then whatever only they needed."""
     work = list(ops)
     while work:
         inputs: dict[Operation, None] = {}
@@ -27,10 +36,4 @@ def erase_with_dead_inputs(ops: Iterable[Operation]) -> None:
             op.detach()
             op.drop_all_references()
         assert not any(result.first_use for op in work for result in op.results)
-        work = [
-            op
-            for op in inputs
-            if op.parent is not None
-            and not any(result.first_use for result in op.results)
-            and _is_removable(op)
-        ]
+        work = [op for op in inputs if op.parent is not None and _is_dead(op)]

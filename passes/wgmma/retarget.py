@@ -12,8 +12,9 @@ from ...analyses.gemm.gemms import find_gemms
 from ...analyses.symbolic.thread_block import Shape, ThreadBlock
 from ...dialects import ptx
 from ...dialects.bulk import collector_paused
-from ..cleanup.common_values import remove_unused, share_values
+from ..cleanup.common_values import share_values
 from ..cleanup.contraction import bring_together, keep_apart
+from ..cleanup.dead_code import remove_unused
 from ..lowering.lower_tiles import lower_function
 from ..raising.recognise_phases import raise_function
 from .decisions import assumptions, decide, describe
