@@ -78,11 +78,24 @@ class ControlFlow:
     @cached_property
     def _reverse_tree(self) -> Dominators:
         exits = [number for number, successors in enumerate(self._successors) if not successors]
-        return Dominators([*self._tree.predecessors, exits], root=len(self.blocks))
+        while True:
+            tree = Dominators([*self._tree.predecessors, exits], root=len(self.blocks))
+            # A loop that is only left by guarded exits counts as ending in its last block.
+            endless = next((n for n in self._tree.postorder if not tree.reachable(n)), None)
+            if endless is None:
+                return tree
+            exits.append(endless)
 
     def controllers(self, block: Block) -> list[Block]:
         """The blocks whose branches, not guarded exits, directly decide whether this one runs."""
         return [self.blocks[n] for n in sorted(self._reverse_tree.frontiers[self.index[block]])]
+
+    @cached_property
+    def is_reducible(self) -> bool:
+        """Whether each cycle has one entry, so that `loops` covers all of them."""
+        rank = {block: number for number, block in enumerate(self.order)}
+        edges = ((source, block) for block in self.order for source in self.predecessors(block))
+        return all(rank[a] < rank[b] or self.dominates(b, a) for a, b in edges)
 
     @cached_property
     def loops(self) -> list[Loop]:

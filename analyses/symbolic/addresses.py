@@ -12,10 +12,11 @@ from xdsl.ir import Block, Operation
 from ...dialects import ptx
 from ..cfg.control_flow import ControlFlow, Loop, terminator
 from .arithmetic import Derived, is_uniform
-from .expressions import ONE, Bounds, Expression, Given, Mask, Opaque, Product, Term, Trip
+from .expressions import ONE, Bounds, Expression, Given, Mask, Opaque, Product, Term, Trip, Vector
 from .formulas import spell
 from .induction import LoopValues
 from .thread_block import Shape, ThreadBlock
+from .uniformity import Uniformity
 from .values import Leaves, is_instruction, is_only_way_in
 
 
@@ -28,6 +29,7 @@ class Addresses:
         self.flow = ControlFlow(function)
         self.leaves = Leaves(function, self.block)
         self._values = LoopValues(self.leaves, self.flow, solves=solve_loops)
+        self._uniformities: dict[tuple[int, bytes], Uniformity] = {}
         self._reachable: dict[Block, set[Block]] = {}
         self._conditions: dict[Block, tuple[Expression, ...]] = {}
 
@@ -94,28 +96,21 @@ class Addresses:
 
         return value.keeping(is_fixed)
 
+    def uniformity(self, groups: Vector) -> Uniformity:
+        """Return the analysis for these groups of threads, given as rows of thread numbers."""
+        if (key := (len(groups), groups.tobytes())) not in self._uniformities:
+            self._uniformities[key] = Uniformity(self._values, groups)
+        return self._uniformities[key]
+
     def is_uniform(self, value: Expression, threads: Mask, in_one_trip: bool = False) -> bool:
-        """Whether these threads certainly agree on a value, and on the trips that it counts."""
-        work, seen = [value], set[Term]()
-        while work:
-            if not is_uniform(value := work.pop(), threads):
-                return False
-            for leaf in value.leaves - seen:
-                seen.add(leaf)
-                if isinstance(leaf, Trip) and not in_one_trip:
-                    work += [condition for _, condition in self._values.ways_out(leaf.loop)]
-        return True
+        """Return whether these threads certainly agree on a value."""
+        return self.uniformity(np.flatnonzero(threads)[None]).is_uniform(value, in_one_trip)
 
     def run_together(self, place: Block | Operation, threads: Mask) -> bool:
-        """Whether it is certain that all of these threads get there, or none."""
-        block = place if isinstance(place, Block) else place.parent
-        assert block is not None
-        deciding = [] if isinstance(place, Block) else self._conditions_within(place)
-        for above in _closure(self.flow.predecessors(block), self.flow.predecessors):
-            deciding += [self.guard(op) for op in self._values.exits_in(above)]
-        for above in _closure(self.flow.controllers(block), self.flow.controllers):
-            deciding += [taken for _, taken in self.edge_conditions(above)]
-        return all(self.is_uniform(condition, threads) for condition in deciding)
+        """Return whether it is certain that all of these threads run this, or none."""
+        uniformity = self.uniformity(np.flatnonzero(threads)[None])
+        guard = ONE if isinstance(place, Block) else self.guard(place)
+        return uniformity.reach_together(place) and uniformity.is_uniform(guard)
 
     def reachable_from(self, start: Block) -> set[Block]:
         """Itself included."""

@@ -11,7 +11,7 @@ from ...dialects import ptx
 
 
 def is_repeatable(op: ptx.InstructionOp) -> bool:
-    """Return whether the op gives the same results wherever it stands in a kernel that calls nothing."""
+    """Return whether the op gives the same results anywhere in a kernel that calls nothing."""
     return not op.effects or (isinstance(op, ptx.LdOp) and op.space in ("param", "const"))
 
 

@@ -21,7 +21,6 @@ from .sources import Memory, Recipe, Sources
 from .staging import FRAGMENT_BYTES, Stager, Tile
 from .threads import WARPGROUP, Teams
 from .transposition import can_transpose
-from .uniformity import Agreement
 
 _STAGE_BYTES = 20 * 1024
 """Larger stages need fewer barriers, but more registers for the loads that are under way."""
@@ -67,7 +66,7 @@ class Planner:
     def transposable(self, stretch: Stretch) -> list[Panel]:
         """The panels whose warps share A but not B."""
         try:
-            agreement = self._agreements(stretch)[-1]
+            teams = self._teams(stretch)[-1]
         except Refusal:
             return []
         sources = Sources(stretch, self.memory)
@@ -75,15 +74,15 @@ class Planner:
         for op in stretch.multiplies:
             with suppress(Refusal):
                 _check_instruction(op)
-                if not all(map(agreement.lane_by_lane, op.b)):
-                    sources.recipe(op.a, agreement)
+                if not all(map(self.addresses.uniformity(teams.members).is_uniform_per_lane, op.b)):
+                    sources.recipe(op.a, teams)
                     chosen.add(op)
         return [x for x in find_panels(stretch, chosen, fit=False) if can_transpose(x, stretch)]
 
     def _plan(self, stretch: Stretch, known_to_pay: Collection[ptx.MatrixOp]) -> Iterator[Plan]:
         sources = Sources(stretch, self.memory)
-        agreement, recipes, refusals = max(
-            (self._recipes(agreement, sources) for agreement in self._agreements(stretch)),
+        teams, recipes, refusals = max(
+            (self._recipes(teams, sources) for teams in self._teams(stretch)),
             key=lambda found: len(found[1]),
         )
         self.refusals.update(refusals)
@@ -95,14 +94,14 @@ class Planner:
         if not panels:
             return
 
-        teams, loop = agreement.teams, self.addresses.flow.loop_of(stretch.block)
+        loop = self.addresses.flow.loop_of(stretch.block)
         room = self.resources.room_for(teams) // 2 // SLOT_ALIGNMENT * SLOT_ALIGNMENT
         most_bytes = min(room, _STAGE_BYTES)
         tiles = [tile for panel in panels for tile in self._tiles(panel, most_bytes)]
         if loop is None and sum(tile.size + SLOT_ALIGNMENT for tile in tiles) <= 2 * most_bytes:
             most_bytes *= 2  # One stage takes the room of both slots.
             tiles = [tile for panel in panels for tile in self._tiles(panel, most_bytes)]
-        stages = Stager(self.memory, agreement, recipes).stages(tiles, most_bytes)
+        stages = Stager(self.memory, teams, recipes).stages(tiles, most_bytes)
         written = any(self.memory.writers(x) for stage in stages for x in stage.loads)
         looks_ahead = (
             stretch.is_whole_block
@@ -124,7 +123,7 @@ class Planner:
         self.resources.reserve(teams, plan.team_bytes, repeats or written)
         yield plan
 
-    def _agreements(self, stretch: Stretch) -> list[Agreement]:
+    def _teams(self, stretch: Stretch) -> list[Teams]:
         """For each way to form teams of the threads that get here, the largest teams first."""
         instructions = (op for op in stretch.ops if isinstance(op, ptx.InstructionOp))
         start = next((op for op in instructions if op.guard is None), stretch.multiplies[0])
@@ -135,25 +134,27 @@ class Planner:
             who = f"{count} threads" if threads.all() else self.addresses.block.describe(threads)
             raise Refusal(f"it is run by {who}, not by whole, consecutive warpgroups")
         ways = [Teams(first, size, count // size) for size in dict.fromkeys((count, WARPGROUP))]
-        found = [Agreement(self.addresses, teams) for teams in ways]
-        if not (found := [agreement for agreement in found if agreement.reach_together(start)]):
+        uniformity = self.addresses.uniformity
+        if not (ways := [x for x in ways if uniformity(x.members).reach_together(start)]):
             raise Refusal("the warps of a warpgroup may not reach it together")
-        if not (found := [agreement for agreement in found if agreement.kept_in_step(start)]):
-            raise Refusal("the warps of a warpgroup wait at different barriers before it")
-        return found
+        if not (ways := [x for x in ways if uniformity(x.members).are_in_step(start)]):
+            raise Refusal(
+                "the warps of a warpgroup wait at different barriers before it, or on a lock"
+            )
+        return ways
 
     def _recipes(
-        self, agreement: Agreement, sources: Sources
-    ) -> tuple[Agreement, _Recipes, dict[ptx.MatrixOp, str]]:
+        self, teams: Teams, sources: Sources
+    ) -> tuple[Teams, _Recipes, dict[ptx.MatrixOp, str]]:
         recipes: _Recipes = {}
         refusals: dict[ptx.MatrixOp, str] = {}
         for op in sources.stretch.multiplies:
             try:
                 _check_instruction(op)
-                recipes[op] = sources.recipe(op.b, agreement)
+                recipes[op] = sources.recipe(op.b, teams)
             except Refusal as refusal:
                 refusals[op] = str(refusal)
-        return agreement, recipes, refusals
+        return teams, recipes, refusals
 
     def _pays(self, panel: Panel, recipes: _Recipes) -> bool:
         recipe = recipes[panel.ops[0]]

@@ -15,7 +15,7 @@ from ...dialects import ptx
 from ..cleanup.common_values import is_repeatable
 from .options import Refusal
 from .scheduling import Stretch, is_read_only
-from .uniformity import Agreement
+from .threads import Teams
 
 _LONGEST_RECIPE = 48
 
@@ -111,14 +111,15 @@ class Sources:
         self.memory = memory
         self._loaded: dict[Operation, bool] = {}
 
-    def recipe(self, fragment: Sequence[ptx.Operand], agreement: Agreement) -> Recipe:
+    def recipe(self, fragment: Sequence[ptx.Operand], teams: Teams) -> Recipe:
         recipe = Recipe()
         for register in fragment:
             if not self._is_loaded(register):
                 raise Refusal("B is computed or held in registers, not loaded for this multiply")
             self._collect(register, recipe.ops)
         addresses = [load.address for load in recipe.loads]
-        if not all(map(agreement.lane_by_lane, (*addresses, *recipe.given))):
+        uniformity = self.memory.addresses.uniformity(teams.members)
+        if not all(map(uniformity.is_uniform_per_lane, (*addresses, *recipe.given))):
             raise Refusal("the warps of a warpgroup do not share B")
         for load in recipe.loads:
             if (write := self.memory.writer_between(load, self.stretch)) is not None:

@@ -20,8 +20,7 @@ from ...analyses.union_find import grouped
 from ...dialects import ptx
 from .panels import Panel
 from .sources import Memory, Recipe, data_operands
-from .threads import Numbers, is_computable
-from .uniformity import Agreement
+from .threads import Numbers, Teams, is_computable
 
 ROW_BYTES = 16
 FRAGMENT_BYTES = 256
@@ -150,10 +149,10 @@ class Stage:
 class Stager:
     """Lays out the tiles of one stretch."""
 
-    def __init__(self, memory: Memory, agreement: Agreement, recipes: Mapping[ptx.MmaOp, Recipe]):
+    def __init__(self, memory: Memory, teams: Teams, recipes: Mapping[ptx.MmaOp, Recipe]):
         self.memory = memory
-        self.agreement = agreement
-        self.teams = agreement.teams
+        self.uniformity = memory.addresses.uniformity(teams.members)
+        self.teams = teams
         self.recipes = recipes
         self._anchors: dict[Hashable, Anchor] = {}
 
@@ -213,7 +212,7 @@ class Stager:
             or np.any((starts - starts[0, 0, 0]) % ROW_BYTES)
             or self.memory.buffer_of(load) is None
             or first_words.zeros < 4
-            or not self.agreement.in_all_threads(access.address.symbolic)
+            or not self.uniformity.is_uniform(access.address.symbolic)
         ):
             return None
 

@@ -32,6 +32,11 @@ class Teams:
     def warps(self) -> int:
         return self.size // WARP
 
+    @property
+    def members(self) -> Numbers:
+        """The numbers of the threads in the block, as `[team, thread]`."""
+        return self.first + np.arange(self.size * self.count).reshape(self.count, self.size)
+
     def split(self, per_thread: Numbers) -> Numbers:
         """From the threads of a block to `[team, warp, lane]`."""
         ours = per_thread[self.first : self.first + self.size * self.count]
