@@ -14,7 +14,7 @@ from ...dialects import ptx
 from ..gemm.chains import uncopied
 from ..symbolic.addresses import Addresses
 from ..symbolic.expressions import Expression, Given, Mask, Vector
-from ..symbolic.values import pointer_in
+from ..symbolic.pointers import pointer_in
 from .kernel import Kernel
 from .nodes import Node
 from .shared_trees import SharedTree, find_trees

@@ -14,8 +14,8 @@ from ...dialects import ptx
 from ...dialects.fragments import ELEMENT_BITS, Role
 from ..symbolic.addresses import Addresses
 from ..symbolic.arithmetic import Derived, shift_right
-from ..symbolic.expressions import ZERO, Expression, Mask, Opaque, Parameter, Symbol, Term
-from ..symbolic.values import pointer_in
+from ..symbolic.expressions import ZERO, Expression, Mask, Opaque, Parameter, Register, Symbol, Term
+from ..symbolic.pointers import pointer_in
 from .descriptors import MatrixDescriptor, decode, descriptor_operands
 
 
@@ -44,12 +44,8 @@ class Access:
     """In a texture, surface or tensor."""
     descriptor: MatrixDescriptor | None = None
     """With one, `size` spans the gaps in its tile too."""
-
-    @cached_property
-    def base(self) -> Term | None:
-        """A `Symbol`, a `Parameter`, a loaded pointer (`Opaque`), or a symbol rounded up."""
-        rounded = (t for t in self.address.terms if self.address.parts.get((t,)) is not None)
-        return pointer_in(self.address) or next(filter(_is_rounded_symbol, rounded), None)
+    base: Term | None = None
+    """A `Symbol`, a `Parameter`, a loaded pointer or a symbol rounded up; None if not certain."""
 
     @cached_property
     def offset(self) -> Expression:
@@ -76,7 +72,13 @@ def accesses_of(addresses: Addresses, op: Operation) -> list[Access]:
         ptx.Effect.READ | ptx.Effect.WRITE
     ):
         return []
-    return [_with_space(access) for access in _accesses(addresses, op)]
+    return [_with_space(_with_base(addresses, access)) for access in _accesses(addresses, op)]
+
+
+def _with_base(addresses: Addresses, access: Access) -> Access:
+    address = access.address
+    rounded = (t for t in address.terms if (t,) in address.parts and _is_rounded_symbol(t))
+    return replace(access, base=addresses.pointer(address) or next(rounded, None))
 
 
 def _with_space(access: Access) -> Access:
@@ -214,28 +216,40 @@ def wmma_tile(addresses: Addresses, op: ptx.InstructionOp) -> WmmaTile | None:
 
 
 def may_overlap(
-    addresses: Addresses, first: Access, second: Access, distinct_parameters: bool = False
+    addresses: Addresses,
+    first: Access,
+    second: Access,
+    distinct_parameters: bool = False,
+    across_blocks: bool = False,
 ) -> bool:
     """
-    Whether any threads of one block, in any trips, may touch the same byte through both. Two
-    pointer parameters may be equal, unless `distinct_parameters` says that they are not.
+    Return False only if no two threads can touch the same byte through both, in any iterations.
+
+    The threads are those of one block, unless `across_blocks` is set. Two pointer parameters may be
+    equal, unless `distinct_parameters` promises that they are not. Threads and offsets are relied
+    on only if the block's shape is certain.
     """
-    if not first.threads.any() or not second.threads.any():
-        return False
     spaces = {first.space, second.space}
     if spaces & {"texture", "surface"}:
-        return spaces <= {"texture", "surface", "global", "generic"} and not (
-            distinct_parameters and _are_distinct(first.base, second.base, True)
-        )
-    if len(spaces - {"generic"}) > 1 or _are_distinct(first.base, second.base, distinct_parameters):
+        if not spaces <= {"texture", "surface", "global", "generic"}:
+            return False
+        return not (distinct_parameters and _in_distinct_buffers(first, second, True))
+    if len(spaces - {"generic"}) > 1 or _in_distinct_buffers(first, second, distinct_parameters):
+        return False
+    if not addresses.block.is_certain:
+        return True
+    if not first.threads.any() or not second.threads.any():
         return False
     if first.size is None or second.size is None:
         return True
+    per_block = across_blocks and not spaces <= {"shared", "local"}
     ends: list[tuple[np.ndarray, np.ndarray]] = []
     rests: list[Expression] = []
     for access in (first, second):
-        # What is the same for all threads and trips cancels; the rest is taken at its bounds.
+        # What is the same for all threads and iterations cancels; the rest is taken at its bounds.
         fixed = addresses.fixed_part(access.address, addresses.block.everyone)
+        if per_block and any(isinstance(leaf, Register) for leaf in fixed.leaves):
+            return True
         moving = access.address - fixed
         low, high = moving.bounds_with(addresses.limits(moving))
         low, high = (np.broadcast_to(b, access.threads.shape)[access.threads] for b in (low, high))
@@ -249,10 +263,10 @@ def may_overlap(
     return bool(((a[:, None] < d) & (c < b[:, None])).any())
 
 
-def _are_distinct(first: Term | None, second: Term | None, parameters: bool) -> bool:
-    if first is second:
+def _in_distinct_buffers(first: Access, second: Access, distinct_parameters: bool) -> bool:
+    # The base of a tensor copy's global side is its tensor map, which may describe any buffer.
+    indirect = any(a.kind == "tensor" and a.space == "global" for a in (first, second))
+    if indirect or first.base is second.base:
         return False
-    if isinstance(first, Symbol) and isinstance(second, Symbol):
-        return True
-    named = Parameter | Symbol
-    return parameters and isinstance(first, named) and isinstance(second, named)
+    named = Parameter | Symbol if distinct_parameters else Symbol
+    return isinstance(first.base, named) and isinstance(second.base, named)

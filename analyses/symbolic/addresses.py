@@ -15,6 +15,7 @@ from .arithmetic import Derived, is_uniform
 from .expressions import ONE, Bounds, Expression, Given, Mask, Opaque, Product, Term, Trip, Vector
 from .formulas import spell
 from .induction import LoopValues
+from .pointers import pointer_in
 from .thread_block import Shape, ThreadBlock
 from .uniformity import Uniformity
 from .values import Leaves, is_instruction, is_only_way_in
@@ -23,12 +24,23 @@ from .values import Leaves, is_instruction, is_only_way_in
 class Addresses:
     """Everything is worked out on demand and kept. Valid while the control flow is unchanged."""
 
-    def __init__(self, function: ptx.FuncOp, block: Shape | None = None, solve_loops: bool = True):
+    def __init__(
+        self,
+        function: ptx.FuncOp,
+        block: Shape | ThreadBlock | None = None,
+        solve_loops: bool = True,
+    ):
+        """
+        Without a `block`, its shape is taken from the kernel or guessed. With `ANY_BLOCK` nothing
+        is guessed: thread indices stay symbols, and values are exact modulo their register's width;
+        what loops carry and predicates choose is then unknown.
+        """
         self.function = function
-        self.block = ThreadBlock.of(function, block)
+        self.block = block if isinstance(block, ThreadBlock) else ThreadBlock.of(function, block)
         self.flow = ControlFlow(function)
         self.leaves = Leaves(function, self.block)
-        self._values = LoopValues(self.leaves, self.flow, solves=solve_loops)
+        solves = solve_loops and not self.block.is_symbolic
+        self._values = LoopValues(self.leaves, self.flow, solves)
         self._uniformities: dict[tuple[int, bytes], Uniformity] = {}
         self._reachable: dict[Block, set[Block]] = {}
         self._conditions: dict[Block, tuple[Expression, ...]] = {}
@@ -37,6 +49,23 @@ class Addresses:
         """Of a register, an immediate, a symbol, a special register or `[address+offset]`."""
         found = self._values.operand(operand)
         return Expression.of(Opaque(None, "its operand is unusual", 0)) if found is None else found
+
+    def pointer(self, address: Expression) -> Term | None:
+        """Return the term that names an address's buffer, or None if it may be in any."""
+        return pointer_in(address, lambda term: term in self._known_pointers)
+
+    @cached_property
+    def _known_pointers(self) -> set[Term | None]:
+        """The terms that are declared `.ptr`, or that are some address's only candidate."""
+        declared = (p for p in self.function.params if p.pointer and p.size == 8)
+        known = {self.leaves.parameter(p.name, 0, 8).term for p in declared}
+        for op in filter(is_instruction, self.function.operations()):
+            if op.opcode == "cvta":
+                known.add(pointer_in(self.value(op.sources[0])))
+            elif op.opcode in ("ld", "st", "atom", "red", "cp", "wmma"):
+                places = (source for source in op.sources if isinstance(source, ptx.Address))
+                known.update(pointer_in(self.value(place)) for place in places)
+        return known
 
     def spell(self, value: Expression, threads: Mask | None = None) -> str:
         """A closed form that holds for these threads: `p[40] + 16*lane + 27648*tid.z + 320`."""

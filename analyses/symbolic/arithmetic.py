@@ -28,6 +28,7 @@ from .expressions import (
     Opaque,
     Symbol,
     Term,
+    ThreadIndex,
     Trip,
     collapsed,
     common_part,
@@ -220,6 +221,8 @@ def derive(name: str, *operands: Expression, bits: int, signed: bool = True) -> 
         if np.all(low == high) and _within(bounds, -(2.0**52), 2.0**52):
             return Expression.of(np.atleast_1d(low).astype(np.int64))
         zeros = [operand.zeros for operand in operands[name == "select" :]]
+        if name == "wrap" and bits < 53:
+            bounds = low, high + 1 - 2.0 ** min(zeros[0], bits - 1)
         kept = name in ("or", "xor", "min", "max", "select", "wrap", "rem")
         term = _terms[key] = Derived(
             *key,
@@ -237,6 +240,15 @@ def extend(value: Expression, bits: int, signed: bool) -> Expression:
     if bits >= 32 or _within(value.bounds, *type_bounds(bits, signed)):
         return value
     return derive("wrap", value, bits=bits, signed=signed)
+
+
+def in_range(value: Expression, bits: int, signed: bool) -> Expression:
+    """Like `extend`, but without the assumption that index arithmetic does not overflow."""
+    if not value.terms or _within(value.bounds, *type_bounds(bits, signed)):
+        return value
+    # A constant that fits below the lowest bit of the rest cannot carry into it.
+    low = value.constant & ((1 << min(value.symbolic.zeros, bits - 1, 62)) - 1)
+    return derive("wrap", value - low, bits=bits, signed=signed) + low
 
 
 def _split(value: Expression, bits: int) -> tuple[Expression, Expression] | None:
@@ -417,7 +429,7 @@ def is_uniform(value: Expression, threads: Mask) -> bool:
                 return False
             for term in set(product) - seen if np.any(mine) else ():
                 seen.add(term)
-                if isinstance(term, Opaque):
+                if isinstance(term, Opaque | ThreadIndex):
                     return False
                 work += term.operands if isinstance(term, Derived) else ()
     return True

@@ -110,6 +110,16 @@ class Register(Term):
 
 
 @dataclass(eq=False)
+class ThreadIndex(Term):
+    """`tid.x`, `laneid` and the like, where no block shape is assumed."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False)
 class Trip(Term):
     """How often a loop has gone back to its header since it was entered: 0, 1, 2, …"""
 
@@ -127,6 +137,7 @@ class Opaque(Term):
     value: SSAValue | None
     reason: str
     line: int
+    may_be_pointer: bool = False
 
     def __str__(self) -> str:
         return f"unknown@{self.line}"

@@ -11,6 +11,7 @@ from ...dialects import ptx
 from ..cfg.control_flow import ControlFlow, Loop, incoming, terminator
 from .arithmetic import LONGEST_RING, Derived, derive, divide, ring, substitute
 from .expressions import ONE, ZERO, Expression, Given, Opaque, Term, Trip, wrapped
+from .pointers import possible_pointers
 from .values import (
     Edge,
     Leaves,
@@ -20,7 +21,6 @@ from .values import (
     is_instruction,
     line_of,
     opaque,
-    pointer_part,
 )
 
 
@@ -95,12 +95,12 @@ class LoopValues(Values):
             self._bodies[loop]._bodies = self._bodies
         return self._bodies[loop]
 
-    def _unknown(self, value: SSAValue, reason: str, start: Expression) -> Expression:
-        """An unknown offset still leaves the base known."""
-        base = pointer_part(start)
+    def _unknown(
+        self, value: SSAValue, reason: str, base: Expression, may_be_pointer: bool = False
+    ) -> Expression:
         if not base.terms or self._scope is not True:
             return opaque(value, reason)
-        return base + Expression.of(Opaque(None, reason, line_of(value)))
+        return base + Expression.of(Opaque(None, reason, line_of(value), may_be_pointer))
 
     def _next(self, value: BlockArgument, loop: Loop) -> Expression | None:
         """What a carried value becomes in one trip, once the loops inside have run their course."""
@@ -141,7 +141,7 @@ class LoopValues(Values):
                 if (lagged := self._lagged(start, (yield latch), loop)) is not None:
                     return lagged.wrap(ptx.width(value))
         if self._only_advances(value, loop):
-            return self._unknown(value, reason, start)
+            return self._unknown(value, reason, possible_pointers(start))
         return opaque(value, reason)
 
     def _is_lagging(self, value: BlockArgument, loop: Loop) -> bool:

@@ -11,6 +11,7 @@ from .arithmetic import (
     compare,
     derive,
     extend,
+    in_range,
     is_uniform,
     select,
     shift_left,
@@ -30,8 +31,8 @@ _OPCODES = frozenset(
 _UNMODELLED = frozenset(("sat", "relu", "pack", "s16x2", "u16x2", "b128"))
 
 
-def is_modelled(op: ptx.InstructionOp) -> bool:
-    if not op.types and op.opcode != "elect":
+def is_modelled(op: ptx.InstructionOp, block: ThreadBlock) -> bool:
+    if (not op.types and op.opcode != "elect") or (block.is_symbolic and not _is_exact(op)):
         return False
     if op.opcode in ("mov", "selp", "elect"):
         return "b128" not in op.types
@@ -40,6 +41,27 @@ def is_modelled(op: ptx.InstructionOp) -> bool:
         and _UNMODELLED.isdisjoint(op.modifiers)
         and not any(map(ptx.is_float, op.types))
     )
+
+
+def _is_exact(op: ptx.InstructionOp) -> bool:
+    """Whether the op's model needs neither a block's lanes nor the absence of overflow."""
+    if op.guard is not None:
+        return False
+    if op.opcode == "mov":
+        return not any(len(ptx.items(arg)) > 1 for arg in op.args)
+    if op.mnemonic == "and.b64":
+        return (1 << 32) - 1 not in op.sources
+    return op.opcode not in ("shfl", "elect", "selp", "bfi", "prmt", "shf", "lop3")
+
+
+def as_read(op: ptx.InstructionOp, operand: ptx.Operand, value: Expression) -> Expression:
+    """Wrap an operand into its type's range, unless the op only needs it modulo its width."""
+    modular = op.opcode in ("add", "sub", "neg", "not", "shl", "mov", "cvta", "ld")
+    is_addend = op.opcode == "mad" and operand is op.sources[2] and operand not in op.sources[:2]
+    if modular or is_addend or op.mnemonic.startswith(("mul.lo", "mad.lo")) or "pred" in op.types:
+        return value
+    signed = op.types[-1][0] == "s" or op.opcode in ("and", "or", "xor")
+    return in_range(value, ptx.TYPE_BITS[op.types[-1]], signed)
 
 
 def field(value: Expression, start: int, length: int, bits: int) -> Expression:

@@ -25,6 +25,8 @@ class ThreadBlock:
 
     shape: Shape
     origin: Literal["given", "reqntid", "maxntid", "assumed"] = "given"
+    is_symbolic: bool = False
+    """Whether its one thread stands for any thread of a block of any shape."""
 
     @staticmethod
     def of(function: ptx.FuncOp, shape: Shape | None = None) -> ThreadBlock:
@@ -127,6 +129,9 @@ class ThreadBlock:
                 which = "all warps" if warps.all() else _listed("warp", warps)
                 return which if lanes.all() else f"{_listed('lane', lanes)} of {which}"
         return _listed("thread", threads)
+
+
+ANY_BLOCK = ThreadBlock((1, 1, 1), "assumed", is_symbolic=True)
 
 
 def _listed(noun: str, members: Mask) -> str:

@@ -19,10 +19,11 @@ from ...dialects import ptx
 from ..cfg.barriers import is_named_barrier
 from ..cfg.control_flow import Loop, incoming, terminator
 from .arithmetic import Derived
-from .expressions import Expression, Opaque, Parameter, Symbol, Term, Trip, Vector
+from .expressions import Expression, Opaque, Parameter, Symbol, Term, ThreadIndex, Trip, Vector
 from .induction import LoopValues
+from .pointers import pointer_in
 from .thread_block import WARP
-from .values import is_instruction, pointer_in
+from .values import is_instruction
 
 
 class _Kind(Enum):
@@ -126,7 +127,9 @@ class Uniformity:
             yield from ((operand, kind) for operand in subject.operands)
         elif isinstance(subject, Opaque):
             yield from self._of_value(subject.value, kind, control)
-        elif isinstance(subject, Parameter) and not self._values.leaves.function.is_entry:
+        elif isinstance(subject, ThreadIndex) or (
+            isinstance(subject, Parameter) and not self._values.leaves.function.is_entry
+        ):
             yield None
         elif kind is not _Kind.IN_ONE_ITERATION:
             yield from ((x.loop, control) for x in subject.leaves if isinstance(x, Trip))

@@ -11,6 +11,7 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ...dialects import ptx
 from ..cfg.control_flow import ControlFlow, Loop, incoming, terminator
+from ..limits import MAX_THREADS
 from . import integer_instructions
 from .arithmetic import SHARED_ADDRESS_LIMIT, extend, select
 from .expressions import (
@@ -21,11 +22,13 @@ from .expressions import (
     Register,
     Symbol,
     Term,
+    ThreadIndex,
     Trip,
     common_part,
     type_bounds,
 )
-from .thread_block import ThreadBlock
+from .pointers import may_hold_pointer, pointer_in, possible_pointers
+from .thread_block import WARP, ThreadBlock
 
 MOST_PRODUCTS, MOST_FACTORS, MOST_DEPTH = 48, 6, 24
 
@@ -95,6 +98,8 @@ class Leaves:
 
     def special(self, name: str) -> Expression | None:
         block = self.block
+        if block.is_symbolic and (name.removeprefix("n") in block.tid or "lane" in name):
+            return self._of_any_block(name)
         if name in block.tid:
             return Expression.of(block.tid[name])
         if name[1:] in block.tid:
@@ -111,6 +116,15 @@ class Leaves:
             return Expression.of(self._terms.setdefault(("%", name), term))
         return None
 
+    def _of_any_block(self, name: str) -> Expression | None:
+        if name.startswith("lanemask"):
+            return None
+        if name.startswith("ntid"):
+            term = Register(name, bounds=(1.0, float(MAX_THREADS)))
+        else:
+            term = ThreadIndex(name, bounds=(0.0, (WARP if "lane" in name else MAX_THREADS) - 1.0))
+        return Expression.of(self._terms.setdefault(("%", name), term))
+
     def trip(self, loop: Loop) -> Trip:
         if loop not in self._terms:
             self._terms[loop] = Trip(loop, line_of(loop.header), bounds=(0.0, 2.0**31 - 1))
@@ -121,29 +135,6 @@ class Leaves:
 
 def is_instruction(op: Operation) -> TypeGuard[ptx.InstructionOp]:
     return isinstance(op, ptx.InstructionOp)
-
-
-def pointer_in(value: Expression) -> Term | None:
-    """The symbol, 64-bit parameter or loaded pointer that the rest is an offset from."""
-    ranked: list[tuple[tuple[int, int], Term]] = []
-    for term in value.terms:
-        factor = value.parts.get((term,))
-        if not isinstance(factor, int):
-            continue
-        if isinstance(term, Symbol) and factor == term.alignment:
-            ranked.append(((0, 0), term))
-        elif factor == 1 and isinstance(term, Parameter) and term.size == 8:
-            ranked.append(((1, term.offset), term))
-        elif (
-            factor == 1 and isinstance(term, Opaque) and term.value and ptx.width(term.value) == 64
-        ):
-            ranked.append(((2, term.line), term))
-    return min(ranked, key=lambda entry: entry[0])[1] if ranked else None
-
-
-def pointer_part(value: Expression) -> Expression:
-    pointer = pointer_in(value)
-    return value.keeping(lambda product: product == (pointer,))
 
 
 class _Unsolved(Exception):
@@ -225,7 +216,7 @@ class Values(ABC):
             unset = isinstance(op, ptx.UndefOp)
             return opaque(value, "it is never set" if unset else f"it comes from {op.name}")
         from_parameter = isinstance(op, ptx.LdOp) and op.space in ("param", None)
-        if not (from_parameter or integer_instructions.is_modelled(op)):
+        if not (from_parameter or integer_instructions.is_modelled(op, self.leaves.block)):
             return opaque(value, _reason(op))
         for operand in op.operands:
             _ = yield operand
@@ -249,14 +240,15 @@ class Values(ABC):
         def read(operand: ptx.Operand) -> Expression:
             if (found := self.operand(operand, bits)) is None:
                 raise _Unsolved
-            return found
+            exact = self.leaves.block.is_symbolic
+            return integer_instructions.as_read(op, operand, found) if exact else found
 
         if isinstance(op, ptx.LdOp):
             address = read(op.address)
             symbol, size = pointer_in(address), bits // 8
-            offset = (address - pointer_part(address)).integer
             if not isinstance(symbol, Symbol) or symbol.name not in self.leaves.parameters:
                 return []
+            offset = (address - self.leaves.symbol(symbol.name)).integer
             if offset is None or not 1 <= size <= 8:
                 return []
             words = [
@@ -294,7 +286,7 @@ class Values(ABC):
             choices.append((yield passed))
         if len(set(choices)) == 1:
             return choices[0]
-        fork = self.flow.dominator(value.block)
+        fork = None if self.leaves.block.is_symbolic else self.flow.dominator(value.block)
         if fork is not None and isinstance(branch := terminator(fork), ptx.CondBraOp):
             sides: list[set[Expression]] = [set(), set(), set()]
             for (source, _), choice in zip(edges, choices, strict=True):
@@ -303,7 +295,9 @@ class Values(ABC):
                 predicate = yield branch.operands[0]
                 taken = predicate if branch.taken_when else ONE - predicate
                 return select(taken, sides[0].pop(), sides[1].pop(), ptx.width(value))
-        return self._unknown(value, "it depends on the path taken", common_part(*choices))
+        common = possible_pointers(common_part(*choices))
+        chooses_pointer = any(may_hold_pointer(choice - common) for choice in choices)
+        return self._unknown(value, "it depends on the path taken", common, chooses_pointer)
 
     def _side(self, fork: Block, source: Block, join: Block) -> int:
         """Which successor of `fork` leads to the edge from `source` to `join`; 2 if either may."""
@@ -317,7 +311,10 @@ class Values(ABC):
         return 2
 
     @abstractmethod
-    def _unknown(self, value: SSAValue, reason: str, start: Expression) -> Expression: ...
+    def _unknown(
+        self, value: SSAValue, reason: str, base: Expression, may_be_pointer: bool = False
+    ) -> Expression:
+        """Return `base` plus something unknown, so that an unknown offset keeps its buffer."""
 
 
 def is_only_way_in(flow: ControlFlow, source: Block, block: Block) -> bool:
@@ -327,7 +324,8 @@ def is_only_way_in(flow: ControlFlow, source: Block, block: Block) -> bool:
 
 def opaque(value: SSAValue, reason: str) -> Expression:
     bits = min(ptx.width(value), 64)
-    return Expression.of(Opaque(value, reason, line_of(value), bounds=type_bounds(bits, bits > 1)))
+    bounds = type_bounds(bits, bits > 1)
+    return Expression.of(Opaque(value, reason, line_of(value), bits == 64, bounds=bounds))
 
 
 def _reason(op: ptx.InstructionOp) -> str:

@@ -8,7 +8,8 @@ import xdsl_ptx
 from xdsl_ptx.analyses.memory.accesses import find_accesses, may_overlap
 from xdsl_ptx.analyses.symbolic.addresses import Addresses
 from xdsl_ptx.analyses.symbolic.closed_forms import fit, fit_tiles
-from xdsl_ptx.analyses.symbolic.expressions import Parameter
+from xdsl_ptx.analyses.symbolic.expressions import Parameter, ThreadIndex
+from xdsl_ptx.analyses.symbolic.thread_block import ANY_BLOCK
 from xdsl_ptx.dialects import ptx
 
 
@@ -88,6 +89,28 @@ def test_random_programs(seed):
             given = {leaf: n if isinstance(leaf, Parameter) else block for leaf in value.leaves}
             found = addresses.block.spread(value.evaluate(given)).astype(np.int32)
             assert found.tolist() == out[block, :, d].tolist(), (store.line, addresses.spell(value))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_without_a_block_shape_values_are_exact_even_if_they_overflow(seed):
+    rng, count = random.Random(seed), 16
+    body = "mad.lo.s32 %r99, %r2, 64, %r1; mul.wide.u32 %rd1, %r99, 128; add.s64 %rd1, %rd0, %rd1;"
+    body += "mad.lo.s32 %r3, %r1, 0x7654321, %r0; mad.lo.s32 %r4, %r2, 0x40000000, 0x7ffffff8;"
+    for d in range(5, count):
+        widen = rng.choice(["cvt.u64.u32", "cvt.s64.s32"])
+        body += f"\n{random_instruction(rng, d)} {widen} %rd2, %r{d};"
+        body += f" st.global.u64 [%rd1+{8 * d}], %rd2;"
+    module, n = kernel(body), rng.choice([-3, 2**31 - 2, -(2**31)])
+    out = np.zeros((3, 64, 16), np.int64)
+    xdsl_ptx.launch(module, "k", 3, 64, [out, np.int32(n), np.uint64(0)])
+    addresses = Addresses(ptx.find_entry(module), ANY_BLOCK)
+    stores = [op for op in addresses.function.operations() if isinstance(op, ptx.StOp)]
+    for d, store in enumerate(stores, 5):
+        value = addresses.value(store.data[0])
+        for block in range(3) if not value.unresolved else ():
+            numbers = {Parameter: n, ThreadIndex: np.arange(64)}
+            found = value.evaluate({x: numbers.get(type(x), block) for x in value.leaves})
+            assert (found == out[block, :, d]).all(), (store.line, addresses.spell(value))
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -185,3 +208,33 @@ def test_overlap():
     assert not may_overlap(addresses, even, others)
     assert may_overlap(addresses, mine, others)
     assert not may_overlap(addresses, mine, others, distinct_parameters=True)
+
+
+def test_overlap_relies_on_no_guessed_block_and_knows_other_blocks():
+    body = """mad.lo.s32 %r3, %r2, 256, %r1; cvt.u64.u32 %rd1, %r3; add.s64 %rd1, %rd0, %rd1;
+        st.global.u8 [%rd1], 0; st.global.u8 [%rd1+256], 0;"""
+    addresses, accesses = analysed(body)
+    assert not may_overlap(addresses, *accesses)
+    assert may_overlap(addresses, *accesses, across_blocks=True)
+    addresses, accesses = analysed(body, block=None)
+    assert may_overlap(addresses, *accesses)
+
+
+@pytest.mark.parametrize(
+    ("body", "base"),
+    [
+        ("add.s64 %rd1, %rd0, %rd2;", None),
+        ("cvta.to.global.u64 %rd2, %rd2; add.s64 %rd1, %rd0, %rd2;", "other"),
+        ("ld.global.u8 %r3, [%rd2+8]; add.s64 %rd1, %rd0, %rd2;", "other"),
+        ("mad.lo.s64 %rd1, %rd0, 4, %rd2;", "other"),
+        ("ld.global.u64 %rd3, [%rd2]; add.s64 %rd1, %rd3, %rd0;", None),
+        ("and.b64 %rd3, %rd2, -16; add.s64 %rd1, %rd3, %rd0;", None),
+        ("selp.b64 %rd3, %rd2, 0, %p0; add.s64 %rd1, %rd3, %rd0;", None),
+        ("setp.eq.u32 %p0, %r1, 0; selp.b64 %rd3, %rd2, 0, %p0; add.s64 %rd1, %rd3, %rd0;", None),
+        ("mov.b64 %rd3, {%r0, %r2}; add.s64 %rd1, %rd3, %rd0;", None),
+    ],
+)
+def test_a_wide_offset_is_not_taken_for_the_buffer(body, base):
+    start = "ld.param.u64 %rd2, [other]; setp.eq.u32 %p0, %r0, 0;"
+    _, accesses = analysed(f"{start} {body} st.global.u8 [%rd1], 0;")
+    assert (accesses[-1].base and str(accesses[-1].base)) == base
