@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from .passes.splice import CutPass, SplicePass
     from .passes.to_linalg import ConvertTileToLinalgPass
     from .passes.wgmma import RetargetWgmmaPass
-    from .runtime.arguments import Surface, TensorMap, Texture
+    from .runtime.arguments import Pointer, Surface, TensorMap, Texture
+    from .runtime.launch_file import read_launch
     from .tools.api import launch, lift
     from .tools.cut import cut
     from .tools.optimise import optimise
@@ -33,6 +34,7 @@ __all__ = [
     "ConvertTileToLinalgPass",
     "CutPass",
     "LowerTilesPass",
+    "Pointer",
     "PtxError",
     "RecognisePhasesPass",
     "RetargetWgmmaPass",
@@ -46,6 +48,7 @@ __all__ = [
     "launch",
     "lift",
     "optimise",
+    "read_launch",
     "read_taps",
     "report",
     "splice",
@@ -62,7 +65,8 @@ _EXPORTS = {
     "passes.wgmma": ("RetargetWgmmaPass",),
     "passes.splice": ("CutPass", "SplicePass"),
     "passes.to_linalg": ("ConvertTileToLinalgPass",),
-    "runtime.arguments": ("Surface", "TensorMap", "Texture"),
+    "runtime.arguments": ("Pointer", "Surface", "TensorMap", "Texture"),
+    "runtime.launch_file": ("read_launch",),
     "tools.api": ("launch", "lift"),
     "tools.cut": ("cut",),
     "tools.optimise": ("optimise",),

@@ -63,10 +63,22 @@ class Surface(Image):
 
 
 @dataclass(frozen=True, eq=False)
+class Pointer:
+    """The address of a byte inside `data`, or of its end. The kernel may reach all of `data`."""
+
+    data: Array
+    offset: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.offset <= self.data.nbytes:
+            raise PtxError(f"byte {self.offset} lies outside the buffer's {self.data.nbytes}")
+
+
+@dataclass(frozen=True, eq=False)
 class TensorMap:
     """A tiled `CUtensorMap` over `data`, or over a view of it with `shape` and `strides`.
 
-    All sizes are in NumPy's order, the innermost last. Strides are in bytes.
+    All sizes are in NumPy's order, the innermost last. Strides and `offset` are in bytes.
     """
 
     data: Array
@@ -74,8 +86,11 @@ class TensorMap:
     swizzle: int = 0
     shape: tuple[int, ...] | None = None
     strides: tuple[int, ...] | None = None
+    offset: int = 0
 
     def __post_init__(self) -> None:
+        if self.offset % 16:
+            raise PtxError("a tensor starts at a multiple of 16 bytes")
         view = self.view
         if not 1 <= len(self.box) == view.ndim <= 5:
             raise PtxError("a tensor map has one to five dimensions, and a box size for each")
@@ -91,12 +106,14 @@ class TensorMap:
     def view(self) -> Array:
         shape = self.shape or self.data.shape
         try:
-            return np.ndarray(shape, self.data.dtype, bytes_of(self.data), strides=self.strides)
+            return np.ndarray(
+                shape, self.data.dtype, bytes_of(self.data), self.offset, self.strides
+            )
         except (TypeError, ValueError, OverflowError):
             raise PtxError("the tensor map's shape and strides do not fit its buffer") from None
 
 
-Resource: TypeAlias = Array | Texture | Surface | TensorMap
+Resource: TypeAlias = Array | Pointer | Texture | Surface | TensorMap
 """An argument that lives in device memory."""
 
 Argument: TypeAlias = "Resource | np.generic | Mapping[int, Argument]"
@@ -105,6 +122,18 @@ Argument: TypeAlias = "Resource | np.generic | Mapping[int, Argument]"
 
 def array_of(resource: Resource) -> Array:
     return resource if isinstance(resource, np.ndarray) else resource.data
+
+
+def start_of(resource: Resource) -> int:
+    """Return how many bytes into its array the address that the kernel receives lies."""
+    return resource.offset if isinstance(resource, Pointer | TensorMap) else 0
+
+
+def resources_in(args: Sequence[Argument]) -> Iterator[Resource]:
+    """Yield every argument and struct field that lives in device memory."""
+    for number, argument in enumerate(args, 1):
+        fields = (field for _, field in _fields(argument, number))
+        yield from (field for field in fields if not isinstance(field, np.generic))
 
 
 def bytes_of(array: Array) -> Array:
@@ -139,7 +168,7 @@ def pack_arguments(
 
 def _has_width(argument: object) -> bool:
     """Python numbers and lists are the usual mistake."""
-    return isinstance(argument, np.generic | np.ndarray | Image | TensorMap)
+    return isinstance(argument, np.generic | np.ndarray | Pointer | Image | TensorMap)
 
 
 def _fields(argument: Argument, number: int) -> Iterator[tuple[int, Resource | np.generic]]:

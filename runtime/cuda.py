@@ -2,13 +2,14 @@
 
 import ctypes
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from ..analyses.limits import Dimensions, block_shape, check_shared_bytes, grid_shape
+from ..analyses.symbolic.thread_block import Shape
 from ..dialects.diagnostics import PtxError
 from .arguments import (
     Argument,
@@ -19,8 +20,13 @@ from .arguments import (
     Texture,
     array_of,
     pack_arguments,
+    resources_in,
+    start_of,
 )
 from .emulator.floats import Array
+
+_TENSOR_MAP_TYPES = ("int32", "int64", "float16", "float32", "float64", "bfloat16")
+"""The element types that the driver knows beside the unsigned ones."""
 
 
 def run(
@@ -32,9 +38,12 @@ def run(
     shared_bytes: int = 0,
     *,
     repeat: int = 0,
+    cluster: Shape | None = None,
+    variables: Mapping[str, Array] | None = None,
 ) -> list[float]:
     """Launch `entry` of PTX text or a cubin on the first card, and update the buffers in `args`.
 
+    `variables` gives the contents of module variables, and is updated too.
     Then launch it `repeat` more times, without copying anything back, and return the
     milliseconds that each of those launches took.
     """
@@ -42,13 +51,22 @@ def run(
     check_shared_bytes(shared_bytes)
     with ExitStack() as cleanup:
         card = _Card(cleanup)
-        function = card.load(code, entry, shared_bytes)
+        module = card.load(code)
+        function = card.kernel(module, entry, shared_bytes)
+        for name, array in (variables or {}).items():
+            card.set_variable(module, name, array)
+        card.upload(array_of(r) for r in resources_in(args) if not isinstance(r, Image))
         sizes = card.parameter_sizes(function)
         packed = pack_arguments(args, sizes, lambda resource, _: card.place(resource))
         images = [ctypes.create_string_buffer(image) for image in packed]
         pointers = (ctypes.c_void_p * len(images))(*map(ctypes.addressof, images))
-        launch = (function, *grid, *block, shared_bytes, 0, ctypes.addressof(pointers), 0)
-        card.call("cuLaunchKernel", *launch)
+        launch = (
+            card.configuration(grid, block, shared_bytes, cluster),
+            function,
+            ctypes.addressof(pointers),
+            0,
+        )
+        card.call("cuLaunchKernelEx", *launch)
         card.call("cuCtxSynchronize")
         card.copy_back()
 
@@ -57,7 +75,7 @@ def run(
         pairs = list(zip(events[::2], events[1::2], strict=True))
         for start, stop in pairs:
             card.call("cuEventRecord", start, 0)
-            card.call("cuLaunchKernel", *launch)
+            card.call("cuLaunchKernelEx", *launch)
             card.call("cuEventRecord", stop, 0)
         card.call("cuCtxSynchronize")
         return [card.call("cuEventElapsedTime", start, stop) for start, stop in pairs]
@@ -76,7 +94,8 @@ class _Card:
         except (RuntimeError, OSError, PtxError) as error:
             raise PtxError("no CUDA card or driver was found; use the device 'cpu'") from error
         self.cleanup = cleanup
-        self.buffers: dict[tuple[int, int], tuple[Array, int]] = {}
+        self.buffers: dict[int, tuple[Array, int]] = {}
+        """Each array and its address on the card, by the array's `id`."""
         self.surfaces: list[tuple[Surface, Any]] = []
         # Never released: making the context again would cost every launch a fraction of a second.
         context = self.call("cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", 0))
@@ -94,24 +113,70 @@ class _Card:
         self.cleanup.callback(getattr(self.driver, destructor), handle)
         return handle
 
-    def load(self, code: str | bytes, entry: str, shared_bytes: int) -> Any:
+    def load(self, code: str | bytes) -> Any:
         option, log = self.driver.CUjit_option, bytearray(4096)
         keys = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         image = code if isinstance(code, bytes) else code.encode() + b"\0"
         try:
-            module = self.create(
+            return self.create(
                 "cuModuleLoadDataEx", "cuModuleUnload", image, len(keys), keys, [log, len(log)]
             )
         except PtxError as error:
             report = log.partition(b"\0")[0].decode(errors="replace").strip()
             message = f"{error.message}; lines are those of the PTX as sent to the driver:"
             raise PtxError(f"{message}\n{report}" if report else error.message) from None
+
+    def kernel(self, module: Any, entry: str, shared_bytes: int) -> Any:
         status, function = self.driver.cuModuleGetFunction(module, entry.encode())
         if status:
             raise PtxError(f"there is no kernel named '{entry}'")
-        attribute = self.driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        self.call("cuFuncSetAttribute", function, attribute, shared_bytes)
+        attribute = self.driver.CUfunction_attribute
+        shared = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.call("cuFuncSetAttribute", function, shared, shared_bytes)
+        # This allows clusters of 9 to 16 blocks. A card without clusters may refuse it.
+        large_clusters = attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        self.driver.cuFuncSetAttribute(function, large_clusters, 1)
         return function
+
+    def configuration(
+        self, grid: Shape, block: Shape, shared_bytes: int, cluster: Shape | None
+    ) -> Any:
+        driver = self.driver
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = block
+        config.sharedMemBytes = shared_bytes
+        if cluster:
+            attribute = driver.CUlaunchAttribute()
+            attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            size = attribute.value.clusterDim
+            size.x, size.y, size.z = cluster
+            config.attrs, config.numAttrs = [attribute], 1
+        return config
+
+    def set_variable(self, module: Any, name: str, array: Array) -> None:
+        status, address, size = self.driver.cuModuleGetGlobal(module, name.encode())
+        if status:
+            raise PtxError(f"the module has no .global or .const variable named '{name}'")
+        if array.nbytes > size:
+            raise PtxError(f"the variable '{name}' has {size} bytes, not {array.nbytes}")
+        self._copy_in(array, int(address))
+
+    def upload(self, arrays: Iterable[Array]) -> None:
+        """Copy arrays to the card. Those that overlap on the host overlap in one allocation."""
+        groups: list[list[Array]] = []
+        end = 0
+        for array in sorted(arrays, key=lambda array: array.ctypes.data):
+            if array.ctypes.data >= end:
+                groups.append([])
+            groups[-1].append(array)
+            end = max(end, array.ctypes.data + array.nbytes)
+        for group in groups:
+            start = group[0].ctypes.data
+            size = max(array.ctypes.data + array.nbytes for array in group) - start
+            base = int(self.create("cuMemAlloc", "cuMemFree", max(size, 1)))
+            for array in group:
+                self._copy_in(array, base + array.ctypes.data - start)
 
     def parameter_sizes(self, function: Any) -> list[int]:
         sizes: list[int] = []
@@ -127,7 +192,7 @@ class _Card:
         elif isinstance(resource, Surface):
             handle = self._surface(resource)
         else:
-            handle = self._buffer(array_of(resource))
+            handle = self._address(resource)
         return int(handle).to_bytes(8, "little")
 
     def copy_back(self) -> None:
@@ -137,13 +202,12 @@ class _Card:
         for surface, array in self.surfaces:
             self._copy_image(surface, "dst", array, "src")
 
-    def _buffer(self, array: Array) -> int:
-        key = (array.ctypes.data, array.nbytes)
-        if key not in self.buffers:
-            address = int(self.create("cuMemAlloc", "cuMemFree", max(array.nbytes, 1)))
-            self.call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
-            self.buffers[key] = (array, address)
-        return self.buffers[key][1]
+    def _copy_in(self, array: Array, address: int) -> None:
+        self.call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
+        self.buffers[id(array)] = (array, address)
+
+    def _address(self, resource: Resource) -> int:
+        return self.buffers[id(array_of(resource))][1] + start_of(resource)
 
     def _image(self, image: Image) -> Any:
         """Upload an image and describe it as a resource."""
@@ -197,11 +261,13 @@ class _Card:
     def _tensor_map(self, tensor: TensorMap) -> bytes:
         driver, data = self.driver, tensor.view
         swizzle = f"{tensor.swizzle}B" if tensor.swizzle else "NONE"
+        known = data.dtype.name in _TENSOR_MAP_TYPES
+        element = data.dtype.name.upper() if known else f"UINT{8 * data.itemsize}"
         descriptor = self.call(
             "cuTensorMapEncodeTiled",
-            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * data.itemsize}"),
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             data.ndim,
-            self._buffer(tensor.data),
+            self._address(tensor),
             [driver.cuuint64_t(size) for size in data.shape[::-1]],
             [driver.cuuint64_t(stride) for stride in data.strides[-2::-1] or (16,)],
             [driver.cuuint32_t(size) for size in tensor.box[::-1]],

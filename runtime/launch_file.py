@@ -11,16 +11,35 @@ import numpy as np
 
 from ..analyses.limits import block_shape, check_shared_bytes, grid_shape
 from ..analyses.symbolic.thread_block import Shape
-from .arguments import DTYPES, Argument, Surface, TensorMap, Texture, bytes_of
+from .arguments import (
+    DTYPES,
+    Argument,
+    Pointer,
+    Surface,
+    TensorMap,
+    Texture,
+    array_of,
+    bytes_of,
+    start_of,
+)
 from .emulator.floats import FORMATS, Array, encode
 from .toml_table import Table
 
 FORMAT = 1
 MAX_BUFFER_BYTES = 4 << 30
+MARK = "TODO"
+"""What stands in a launch file for a value that its user has yet to fill in."""
+NAME = re.compile(r"[\w$][\w$.-]{0,199}")
 
 _CONTENTS = ("fill", "values", "file", "random")
+_BUFFER_KEYS = ("type", "shape", "parts", "output", *_CONTENTS)
 _VIEWS = ("texture", "surface", "tensor_map")
+_TEXT_KEYS = ("name", "alias", "entry")
 _RANDOM_CHUNK = 1 << 20
+
+
+Position = tuple[int, ...]
+"""An argument's index and then, for a field, its offset in each struct around it."""
 
 
 @dataclass(frozen=True)
@@ -32,24 +51,34 @@ class Launch:
     block: Shape
     args: list[Argument]
     buffers: dict[str, Array]
-    """The arrays inside `args`, by name."""
+    """The arrays inside `args`, and those of `globals`, by name."""
     shared_bytes: int = 0
     outputs: frozenset[str] = frozenset()
     """Buffers that are outputs even if the kernel leaves them alone."""
     files: frozenset[Path] = frozenset()
     """The data files that were read."""
+    cluster: Shape | None = None
+    globals: tuple[str, ...] = ()
+    """The buffers that are the contents of the module variables of the same names."""
+    names: dict[Position, str] = field(default_factory=dict[Position, str])
+    """The name of each argument and struct field."""
 
     def instantiate(self) -> tuple[list[Argument], dict[str, Array]]:
-        """Fresh copies of `args` and `buffers`, for one run to update."""
+        """Return fresh copies of `args` and `buffers`, for one run to update."""
         return copy.deepcopy((self.args, self.buffers))
 
 
-def read_launch(path: str | Path) -> Launch:
-    """Read a launch file and the data that it names."""
+def read_launch(path: str | Path, *, reseed: int = 0) -> Launch:
+    """Read a launch file and the data that it names. `reseed` is added to every random seed."""
     top = Table.read(Path(path))
     if top.get("format", int, FORMAT) != FORMAT:
         raise top.error(f"this release reads only format {FORMAT}", "format")
-    top.allow("format", "entry", "grid", "block", "shared_bytes", "args")
+    if marks := [path for path in top.places_of(MARK) if path[-1] not in _TEXT_KEYS]:
+        others = f", and {len(marks) - 1} more after it" if marks[1:] else ""
+        raise top.error(f'this "{MARK}" is still to be filled in{others}', *marks[0])
+    top.allow(
+        "format", "entry", "grid", "block", "cluster", "shared_bytes", "args", "buffers", "globals"
+    )
     grid, block = top.sizes("grid"), top.sizes("block")
     shared_bytes = top.get("shared_bytes", int, 0)
     with top.blamed("grid"):
@@ -58,82 +87,134 @@ def read_launch(path: str | Path) -> Launch:
         block = block_shape(block)
     with top.blamed("shared_bytes"):
         check_shared_bytes(shared_bytes)
-    reader = _ArgumentReader()
+    reader = _ArgumentReader(reseed)
     with np.errstate(all="ignore"):
-        args = [reader.read(table) for table in top.tables("args")]
-    entry = top.get("entry", str) if "entry" in top else None
-    outputs, files = frozenset(reader.outputs), frozenset(reader.files)
-    return Launch(entry, grid, block, args, reader.buffers, shared_bytes, outputs, files)
+        variables = tuple(reader.read_storage(table) for table in top.tables("globals"))
+        for table in top.tables("buffers"):
+            reader.read_storage(table)
+        args = [reader.read(table, (index,)) for index, table in enumerate(top.tables("args"))]
+    return Launch(
+        top.get("entry", str) if "entry" in top else None,
+        grid,
+        block,
+        args,
+        reader.buffers,
+        shared_bytes,
+        frozenset(reader.outputs),
+        frozenset(reader.files),
+        _cluster(top),
+        variables,
+        reader.names,
+    )
+
+
+def _cluster(top: Table) -> Shape | None:
+    if "cluster" not in top:
+        return None
+    sizes = top.sizes("cluster")
+    if len(sizes) > 3:
+        raise top.error(f"cluster has one to three sizes, not {len(sizes)}", "cluster")
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
 
 
 @dataclass
 class _ArgumentReader:
+    reseed: int
     named: dict[str, Argument] = field(default_factory=dict[str, Argument])
+    names: dict[Position, str] = field(default_factory=dict[Position, str])
     buffers: dict[str, Array] = field(default_factory=dict[str, Array])
     outputs: set[str] = field(default_factory=set[str])
     files: set[Path] = field(default_factory=set[Path])
 
-    def read(self, table: Table, *placement: str) -> Argument:
-        common = ("name", *placement)
-        buffer_keys = ("type", "shape", "parts", "output", *_CONTENTS, *_VIEWS)
-        table.allow(*common, "alias", "fields", "value", *buffer_keys)
-        name = table.get("name", str)
-        if not re.fullmatch(r"\w[\w.-]{0,99}", name):
-            raise table.error("a name is up to 100 letters, digits, '_', '-' and '.'", "name")
+    def read_storage(self, table: Table) -> str:
+        """Read a buffer that is not itself an argument, and return its name."""
+        table.allow("name", *_BUFFER_KEYS)
+        name = _name(table)
+        self._define(table, name, self._buffer(table, name))
+        return name
 
+    def read(self, table: Table, position: Position) -> Argument:
+        common = ("name", "offset") if len(position) > 1 else ("name",)
+        table.allow(*common, "alias", "byte_offset", "fields", "value", *_BUFFER_KEYS, *_VIEWS)
+        name = self.names[position] = _name(table)
         if "alias" in table:
-            table.allow(*common, "alias")
+            table.allow(*common, "alias", "byte_offset", *_VIEWS)
             if table.get("alias", str) not in self.named:
-                raise table.error("no earlier argument has this name", "alias")
-            argument = self.named[table.get("alias", str)]
+                raise table.error("no earlier argument or buffer has this name", "alias")
+            argument = _view(table, self.named[table.get("alias", str)])
         elif "fields" in table:
             table.allow(*common, "fields")
-            argument = self._struct(table)
+            argument = self._struct(table, position)
         elif "value" in table:
             table.allow(*common, "type", "value")
             table.get("value", float)
             argument = _numbers(table, "value")[()]
         else:
-            argument = self._buffer(table, name)
+            argument = _view(table, self._buffer(table, name))
+        self._define(table, name, argument)
+        return argument
 
+    def _define(self, table: Table, name: str, argument: Argument) -> None:
         if name in self.named:
             raise table.error(f"'{name}' is used twice", "name")
         self.named[name] = argument
-        return argument
 
-    def _struct(self, table: Table) -> Argument:
+    def _struct(self, table: Table, position: Position) -> Argument:
         fields: dict[int, Argument] = {}
         for member in table.tables("fields"):
-            argument = self.read(member, "offset")
             offset = member.get("offset", int)
             if offset < 0 or offset in fields:
                 raise member.error("the offset is negative or used twice", "offset")
-            fields[offset] = argument
+            fields[offset] = self.read(member, (*position, offset))
         return fields
 
-    def _buffer(self, table: Table, name: str) -> Argument:
-        data = self.buffers[name] = _contents(table)[0]
+    def _buffer(self, table: Table, name: str) -> Array:
+        data = self.buffers[name] = _contents(table, self.reseed)[0]
         for part in table.tables("parts"):
-            _overwrite(bytes_of(data), part)
+            _overwrite(bytes_of(data), part, self.reseed)
         self.files |= {_path(t).resolve() for t in (table, *table.tables("parts")) if "file" in t}
         if table.get("output", bool, False):
             self.outputs.add(name)
-        view = _at_most_one(table, _VIEWS)
-        if view == "tensor_map":
-            options = table.table(view)
-            options.allow("box", "swizzle", "shape", "strides")
-            box, swizzle = options.sizes("box"), options.get("swizzle", int, 0)
-            layout = {key: options.sizes(key) for key in ("shape", "strides") if key in options}
-            with table.blamed(view):
-                return TensorMap(data, box, swizzle, **layout)
-        if view == "texture" and table.items[view] is not False:
-            sampler = {} if table.items[view] is True else _sampler(table.table(view))
-            with table.blamed(view):
-                return Texture(data, **sampler)
-        if view == "surface" and table.get(view, bool):
-            with table.blamed(view):
-                return Surface(data)
         return data
+
+
+def _name(table: Table) -> str:
+    name = table.get("name", str)
+    if not NAME.fullmatch(name):
+        raise table.error("a name is up to 200 letters, digits, '_', '$', '-' and '.'", "name")
+    return name
+
+
+def _view(table: Table, target: Argument) -> Argument:
+    """Return what the kernel receives for `target`: itself, a pointer into it or a descriptor."""
+    view = _at_most_one(table, _VIEWS)
+    if view and table.items[view] is False:
+        view = None
+    if view is None and "byte_offset" not in table:
+        return target
+    if not isinstance(target, np.ndarray | Pointer | TensorMap):
+        raise table.error("this names no buffer", "alias")
+    data, offset = array_of(target), start_of(target) + table.get("byte_offset", int, 0)
+    if view is None:
+        with table.blamed("byte_offset"):
+            return Pointer(data, offset)
+    if view == "tensor_map":
+        options = table.table(view)
+        options.allow("box", "swizzle", "shape", "strides")
+        box, swizzle = options.sizes("box"), options.get("swizzle", int, 0)
+        layout = {key: options.sizes(key) for key in ("shape", "strides") if key in options}
+        with table.blamed(view):
+            return TensorMap(data, box, swizzle, offset=offset, **layout)
+    if offset:
+        raise table.error("an image starts where its buffer does", view)
+    if view == "texture":
+        sampler = {} if table.items[view] is True else _sampler(table.table(view))
+        with table.blamed(view):
+            return Texture(data, **sampler)
+    table.get(view, bool)
+    with table.blamed(view):
+        return Surface(data)
 
 
 def _sampler(table: Table) -> dict[str, Any]:
@@ -153,12 +234,12 @@ def _at_most_one(table: Table, keys: tuple[str, ...]) -> str | None:
     return present[0] if present else None
 
 
-def _overwrite(target: Array, part: Table) -> None:
+def _overwrite(target: Array, part: Table, reseed: int) -> None:
     part.allow("offset", "type", "shape", "repeat", "stride", *_CONTENTS)
     offset, repeat = part.get("offset", int), part.get("repeat", int, 1)
     if not 1 <= repeat <= len(target):
         raise part.error(f"expected 1 to {len(target)}", "repeat")
-    copies = bytes_of(_contents(part, repeat)).reshape(repeat, -1)
+    copies = bytes_of(_contents(part, reseed, repeat)).reshape(repeat, -1)
     size = copies.shape[1]
     stride = part.get("stride", int, size)
     if stride < size:
@@ -173,7 +254,7 @@ def _type(table: Table) -> str:
     return table.choice("type", *DTYPES, required=True)
 
 
-def _contents(table: Table, copies: int = 1) -> Array:
+def _contents(table: Table, reseed: int, copies: int = 1) -> Array:
     """The data of a buffer or part, with a first axis over its copies."""
     dtype, source = DTYPES[_type(table)], _at_most_one(table, _CONTENTS)
     given = None
@@ -192,7 +273,7 @@ def _contents(table: Table, copies: int = 1) -> Array:
         table.get("fill", float)
         data[:] = _numbers(table, "fill")
     elif source == "random":
-        _randomise(data.reshape(-1), table.table("random"), _type(table))
+        _randomise(data.reshape(-1), table.table("random"), _type(table), reseed)
     return data
 
 
@@ -236,14 +317,14 @@ def _file(table: Table, dtype: np.dtype[Any]) -> Array:
     return np.atleast_1d(data).astype(native, copy=False).view(dtype)
 
 
-def _randomise(data: Array, table: Table, name: str) -> None:
+def _randomise(data: Array, table: Table, name: str, reseed: int) -> None:
     uniform = name not in FORMATS or "low" in table or "high" in table
     table.allow("seed", *(("low", "high") if uniform else ("scale", "mean")))
     seed = table.get("seed", int)
     if not 0 <= seed < 2**32:
         raise table.error("a seed is 0 to 4294967295", "seed")
     # Unlike Generator, RandomState promises the same stream in every NumPy release.
-    random = np.random.RandomState(seed)
+    random = np.random.RandomState((seed + reseed) % 2**32)
 
     if name not in FORMATS:
         limits = np.iinfo(data.dtype)

@@ -3,7 +3,7 @@
 import bisect
 import re
 import tomllib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 from ..dialects.diagnostics import PtxError
 
 T = TypeVar("T")
+KeyPath = tuple[str | int, ...]
 
 _STATEMENT = re.compile(r"""^[ \t]*(\[\[?[ \t]*[A-Za-z"']|[\w"'.-]+[ \t]*=)""", re.MULTILINE)
 _KINDS: dict[type, str] = {
@@ -32,7 +33,7 @@ class Table:
     items: dict[str, Any]
     file: Path
     text: str
-    path: tuple[str | int, ...] = ()
+    path: KeyPath = ()
 
     @staticmethod
     def read(file: Path) -> "Table":
@@ -51,6 +52,18 @@ class Table:
 
     def __contains__(self, key: str) -> bool:
         return key in self.items
+
+    def places_of(self, value: str) -> list[KeyPath]:
+        """Return the path of every key that holds `value`, alone or in a list, at any depth."""
+
+        def search(node: Any, path: KeyPath) -> Iterator[KeyPath]:
+            if node == value:
+                yield path[:-1] if isinstance(path[-1], int) else path
+            elif type(node) in (dict, list):
+                for step, child in node.items() if hasattr(node, "items") else enumerate(node):
+                    yield from search(child, (*path, step))
+
+        return list(dict.fromkeys(search(self.items, ())))
 
     def allow(self, *keys: str) -> None:
         for key in self.items:
@@ -107,14 +120,14 @@ class Table:
         except PtxError as error:
             raise self.error(error.message, *key) from None
 
-    def error(self, message: str, *key: str) -> PtxError:
+    def error(self, message: str, *key: str | int) -> PtxError:
         path = (*self.path, *key)
         name = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path)[1:]
         before = self.text[: self._position(path)].split("\n")
         message = f"{name}: {message}" if name else message
         return PtxError(message, str(self.file), len(before), len(before[-1]) + 1)
 
-    def _position(self, path: tuple[str | int, ...]) -> int:
+    def _position(self, path: KeyPath) -> int:
         """tomllib keeps no positions, so find the shortest prefix of the file that has `path`."""
         if not path:
             return 0

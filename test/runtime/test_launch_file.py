@@ -1,8 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from xdsl_ptx import PtxError
 from xdsl_ptx.runtime.arguments import Surface, TensorMap, Texture
-from xdsl_ptx.runtime.launch_file import read_launch
+from xdsl_ptx.runtime.launch_file import Launch, read_launch
+from xdsl_ptx.tools.launch_writer import write_launch
 
 HEAD = 'grid = 2\nblock = [32, 2]\n[[args]]\nname = "x"\n'
 
@@ -90,6 +93,9 @@ def test_byte_order_mark_and_windows_line_ends(read):
         ('type = "f32"\nfile = "doubles.npy"', "holds float64, not f32"),
         ('type = "u8"\nshape = 4\nparts = [{ offset = 2, type = "f32", shape = 1 }]', "outside"),
         ('type = "f64"\nshape = [2, 2]\ntexture = true', ":7:1: .*an image holds"),
+        ('type = "u8"\nshape = 4\nbyte_offset = 5', ":7:1: .*byte 5 lies outside the buffer's 4"),
+        ('type = "u8"\nvalue = 1\n[[args]]\nname = "y"\nalias = "x"\nbyte_offset = 1', "no buffer"),
+        ('type = "TODO"\nshape = [2, "TODO"]', ':5:1: .*type: this "TODO" is .*, and 1 more'),
         ('alias = "y"', "no earlier argument"),
         ('type = "u8"\nvalue = 1\n[[args]]\nname = "../y"', r":8:1: .*args\[1\].name: a name is"),
         ('type = "u8"\nvalue = 1\n[[args]]\nname = "x"\nalias = "x"', "used twice"),
@@ -106,6 +112,7 @@ def test_bad_arguments(read, tmp_path, text, message):
     ("text", "message"),
     [
         ("format = 2\nnovel = 1", ":1:1: .*reads only format 1"),
+        ("grid = 1\nblock = 1\ncluster = [1, 1, 1, 1]", ":3:1: .*one to three sizes"),
         ("block = 32", "'grid' is missing"),
         ("grid = 1\nblock = [32, 64]", ":2:1: .*at most 1024 threads"),
         ("grid = 1\nblock = 1\nshared_bytes = 999999", ":3:1: .*0 to 232448"),
@@ -115,3 +122,80 @@ def test_bad_arguments(read, tmp_path, text, message):
 def test_bad_launches(read, text, message):
     with pytest.raises(PtxError, match=message):
         read(text, head="")
+
+
+EVERYTHING = """
+entry = "k"
+grid = [4, 2]
+block = 32
+cluster = 2
+shared_bytes = 256
+globals = [{ name = "_ZN1a4gainE$1", type = "f32", values = [1, 2] }]
+buffers = [{ name = "pool", type = "bf16", shape = [8, 16], random = { seed = 1 }, output = true }]
+[[args]]
+name = "x"
+type = "e4m3"
+shape = 8
+random = { seed = 2 }
+byte_offset = 2
+[[args]]
+name = "params"
+fields = [
+    { offset = 0, name = "k", alias = "pool", byte_offset = 64 },
+    { offset = 8, name = "v", alias = "k", byte_offset = 64 },
+    { offset = 16, name = "scale", type = "f32", value = 0.1 },
+    { offset = 20, name = "i", fields = [{ offset = 2, name = "l", type = "f16", value = -inf }] },
+    { offset = 24, name = "t", type = "u8", shape = [2, 2], texture = { address = "border" } },
+    { offset = 32, name = "s", type = "f16", shape = [2, 2, 4], fill = 1, surface = true },
+    { offset = 40, name = "all", type = "u64", value = 0xffffffffffffffff },
+    { offset = 64, name = "m", alias = "k", tensor_map = { box = [2, 8], shape = [4, 16] } },
+]
+"""
+
+
+def plain(value):
+    """A launch or a part of one, in a form that `==` compares bit for bit."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype, value.shape, value.tobytes()
+    if dataclasses.is_dataclass(value):
+        return type(value), plain(vars(value) | {"files": None})
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [*map(plain, value)] if isinstance(value, list) else value
+
+
+def test_clusters_globals_and_pointers_into_buffers(read):
+    launch = read(EVERYTHING, head="")
+    (x, params), buffers = launch.instantiate()
+    assert (launch.cluster, launch.globals) == ((2, 1, 1), ("_ZN1a4gainE$1",))
+    assert buffers["_ZN1a4gainE$1"].tolist() == [1, 2]
+    assert x.data is buffers["x"] and x.offset == 2
+    assert [params[at].offset for at in (0, 8, 64)] == [64, 128, 64]
+    assert all(params[at].data is buffers["pool"] for at in (0, 8, 64))
+    assert params[64].view.tobytes() == buffers["pool"][2:6].tobytes()
+    assert launch.names[1, 20, 2] == "l"
+
+
+def test_a_written_launch_reads_back_the_same(read, tmp_path):
+    launch, path = read(EVERYTHING, head=""), tmp_path / 'a "b"' / "é.toml"
+    write_launch(launch, path, ["two\nlines\0"], {(1, 8): "a comment"})
+    again = read_launch(path)
+    assert plain(again) == plain(launch)
+    with pytest.raises(PtxError, match="would be overwritten"):
+        write_launch(again, path)
+
+
+def test_a_launch_without_names_keeps_its_aliases_and_a_nans_payload(tmp_path):
+    data, nan = np.arange(4, dtype=np.int16), np.uint32(0x7FC00123).view(np.float32)
+    launch = Launch(None, (1, 1, 1), (1, 1, 1), [data, data, nan], {"x": data})
+    write_launch(launch, tmp_path / "k.toml")
+    first, second, scalar = read_launch(tmp_path / "k.toml").args
+    assert first is second and first.tolist() == [0, 1, 2, 3]
+    assert scalar.tobytes() == nan.tobytes()
+
+
+def test_reseeding_changes_only_random_data(read, tmp_path):
+    first = read(EVERYTHING, head="")
+    second = read_launch(tmp_path / "launch.toml", reseed=1)
+    changed = [n for n, data in first.buffers.items() if plain(data) != plain(second.buffers[n])]
+    assert changed == ["pool", "x"]
