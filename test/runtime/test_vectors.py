@@ -7,15 +7,10 @@ import numpy as np
 import pytest
 import xdsl_ptx
 from record_vectors import RECORDED_EXAMPLES, VECTORS, example_digest, probe_sets
-from xdsl_ptx.runtime.emulator.floats import FORMATS, decode
 
 PROBES = probe_sets()
 CASES = Path(__file__).parents[1] / "cases"
 CASE_RESULTS = json.loads((CASES / "h100.json").read_text())
-
-# The bounds of docs/emulator.md: units in the last place, or else an error relative to max(1, |x|).
-ULPS = {"ex2.approx.f32": 2, "div.approx.f32": 2, "div.full.f32": 2, "tanh.approx.f32": 256}
-ERRORS = {"lg2": 2**-21, "sin": 2**-20.5, "cos": 2**-20.5}
 
 
 def emulate(text, *launch):
@@ -32,27 +27,11 @@ def recorded(name, key):
         return vectors[key]
 
 
-@each_probe("scalar", "tensor", "memory")
+@each_probe("scalar", "tensor", "memory", "approximate")
 def test_every_bit(name, probe):
     expected, actual = recorded(name, probe.name), probe.run(emulate)
     for label, card, emulator in zip(probe.labels or [""], expected, actual, strict=True):
         np.testing.assert_array_equal(emulator, card, err_msg=label)
-
-
-@each_probe("approximate")
-def test_approximate_functions(name, probe):
-    format = FORMATS[probe.name.rpartition(".")[2]]
-    rows = zip(probe.labels, recorded(name, probe.name), probe.run(emulate), strict=True)
-    for label, card, emulator in rows:
-        mnemonic = label.split()[0]
-        if bound := ERRORS.get(mnemonic[:3]):
-            with np.errstate(invalid="ignore"):
-                card, emulator = (decode(x.astype(format.bits), format) for x in (card, emulator))
-                scale = np.nan_to_num(np.maximum(np.abs(card), 1), nan=1, posinf=1)
-            np.testing.assert_allclose(emulator / scale, card / scale, 0, bound, err_msg=label)
-        else:
-            bound = 2**32 if "ftz.f64" in mnemonic else ULPS.get(mnemonic.replace(".ftz", ""), 1)
-            assert (np.maximum(card, emulator) - np.minimum(card, emulator)).max() <= bound, label
 
 
 @each_probe("filtering")

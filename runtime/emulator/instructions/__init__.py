@@ -1,6 +1,7 @@
 """What each instruction does. Importing a module here adds its instructions to the decoder."""
 
 from . import (
+    approximate,
     conversion,
     copies,
     floating,
@@ -16,6 +17,7 @@ from .decoder import Behaviour, behaviour_of
 
 __all__ = [
     "Behaviour",
+    "approximate",
     "behaviour_of",
     "conversion",
     "copies",

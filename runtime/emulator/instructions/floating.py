@@ -7,7 +7,7 @@ import numpy as np
 
 from ....dialects import ptx
 from .. import floats
-from ..floats import F32, F64, FORMATS, Array, Format, decode, encode, flush, fma64, sum_to_odd
+from ..floats import F64, FORMATS, Array, Format, decode, encode, flush, fma64, sum_to_odd
 from ..threads import Unsupported
 from .decoder import ROUNDINGS, Behaviour, Elementwise, Instruction, dtype_of, implements
 from .integer import COMPARISONS, comparison
@@ -93,49 +93,14 @@ def fused_multiply_add(i: Instruction) -> Behaviour:
 
 @implements("div rcp sqrt", floats=True)
 def divide_or_root(i: Instruction) -> Behaviour:
-    approximation = i.take("approx", "full")
     mode = Arithmetic.of(i)
     # Narrower formats are rounded from the nearest float64, which lies on the right side.
     rounding = mode.rounding if mode.format is F64 else "rn"
     if i.opcode == "sqrt":
         return mode.computes(i, lambda a: floats.sqrt64(a, rounding), 1)
-    if i.opcode == "rcp" and approximation and mode.format is F64:
-        return _on_high_word(i, np.reciprocal)
     if i.opcode == "rcp":
         return mode.computes(i, lambda a: floats.divide64(np.ones_like(a), a, rounding), 1)
-    if approximation == "approx":
-        return mode.computes(i, lambda a, b: a * flush(1 / b, F32), 2)
     return mode.computes(i, lambda a, b: floats.divide64(a, b, rounding), 2)
-
-
-def _on_high_word(i: Instruction, function: Callable[[Array], Array]) -> Behaviour:
-    """`.approx.ftz.f64` reads and writes only the upper 32 bits."""
-
-    def run(bits: Array) -> Array:
-        result = flush(function(flush(decode(bits >> 32 << 32, F64), F64)), F64)
-        return np.where(np.isnan(result), np.uint64(F64.nan), encode(result, F64)) >> 32 << 32
-
-    return i.computes(run, "f64")
-
-
-_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
-    "rsqrt": lambda a: 1 / np.sqrt(a),
-    "sin": np.sin,
-    "cos": np.cos,
-    "lg2": np.log2,
-    "ex2": np.exp2,
-    "tanh": np.tanh,
-}
-
-
-@implements(" ".join(_FUNCTIONS))
-def approximate(i: Instruction) -> Behaviour:
-    """These give the nearest value; the card's differs by the bounds in docs/emulator.md."""
-    i.need("approx")
-    mode, function = Arithmetic.of(i), _FUNCTIONS[i.opcode]
-    if mode.format is F64 and mode.ftz:
-        return _on_high_word(i, function)
-    return mode.computes(i, function, 1)
 
 
 @implements("abs neg", floats=True)
