@@ -9,7 +9,8 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...analyses.symbolic.thread_block import WARP
 from ...dialects import ptx
-from .instructions import fresh_args, repeat_with, widen
+from ..cleanup.building import fresh_args
+from .instructions import repeat_with, widen
 from .staging import ROW_BYTES, Anchor, FragmentCopy, Place, RowCopy, Stage
 from .threads import Numbers, ThreadValues
 

@@ -8,9 +8,9 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ...analyses.cfg.control_flow import terminator
 from ...dialects import ptx
+from ..cleanup.building import select
 from ..cleanup.common_values import is_repeatable
 from .copier import Resolve
-from .instructions import select
 
 
 def _back_edge(block: Block) -> tuple[ptx.CondBraOp, int] | None:

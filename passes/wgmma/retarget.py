@@ -15,10 +15,10 @@ from ...dialects.bulk import collector_paused
 from ..cleanup.common_values import share_values
 from ..cleanup.contraction import bring_together, keep_apart
 from ..cleanup.dead_code import remove_unused
+from ..cleanup.flatten import flatten_branches
 from ..lowering.lower_tiles import lower_function
 from ..raising.recognise_phases import raise_function
 from .decisions import assumptions, decide, describe
-from .flatten import flatten_branches
 from .options import Options, Outcome, Refusal
 from .pipeline import Pipeline
 from .plan import Plan

@@ -15,7 +15,8 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ...dialects import ptx
-from .instructions import fresh_args, repeat_with
+from ..cleanup.building import fresh_args
+from .instructions import repeat_with
 
 _LONGEST_PERIOD = 6
 _LEAST_SAVING = 500

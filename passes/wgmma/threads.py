@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 
 from ...analyses.symbolic.thread_block import WARP
 from ...dialects import ptx
-from .instructions import select
+from ..cleanup.building import select
 
 Numbers = NDArray[np.int64]
 """One number for each thread of a team, as `[warp, lane]`."""

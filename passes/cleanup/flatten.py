@@ -7,15 +7,22 @@ bounds check can be shared only once it runs unconditionally.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ...analyses.cfg.control_flow import ControlFlow, terminator
 from ...dialects import ptx
-from .instructions import fresh_args, select, zero
+from .building import fresh_args, select, zero
 
-_LONGEST_ARM = 24
+ArmFilter: TypeAlias = Callable[[SSAValue, Sequence[ptx.InstructionOp]], bool]
+"""Decides from a branch's condition and one arm's instructions whether to flatten that arm."""
+
+
+def _is_short(condition: SSAValue, arm: Sequence[ptx.InstructionOp]) -> bool:
+    return len(arm) <= 24
 
 
 @dataclass
@@ -27,7 +34,20 @@ class _Arm:
     passed: list[SSAValue]
 
 
-def flatten_branches(function: ptx.FuncOp) -> None:
+def has_arm(function: ptx.FuncOp, accepts: ArmFilter) -> bool:
+    """Return whether any conditional branch has an arm that `flatten_branches` may take."""
+    for block in function.body.blocks:
+        if isinstance(branch := terminator(block), ptx.CondBraOp):
+            edges = list(branch.edges)
+            edges += (e for to, _ in branch.edges if _is_empty(to) for e in terminator(to).edges)
+            arms = (_arm(edge, branch.operands[0], accepts).block for edge in edges)
+            if any(arm and not _is_empty(arm) for arm in arms):
+                return True
+    return False
+
+
+def flatten_branches(function: ptx.FuncOp, accepts: ArmFilter = _is_short) -> None:
+    """Flatten each branch whose arms `accepts` takes, and join blocks that follow one another."""
     flow = ControlFlow(function)
     if len(flow.order) < len(flow.blocks):
         return
@@ -43,12 +63,16 @@ def flatten_branches(function: ptx.FuncOp) -> None:
     while changed:
         changed = False
         for block in flow.order:
-            while block.parent and (_absorb_successor(block) or _absorb_arms(block)):
+            while block.parent and (_absorb_successor(block) or _absorb_arms(block, accepts)):
                 changed = True
     if not keep_labels:
         for op in list(function.operations()):
             if isinstance(op, ptx.LabelOp) and op.prev_op and op.parent:
                 op.parent.erase_op(op)
+
+
+def _is_empty(block: Block) -> bool:
+    return block.first_op is block.last_op
 
 
 def _skip_empty_successors(block: Block, keep_labels: bool) -> None:
@@ -57,7 +81,7 @@ def _skip_empty_successors(block: Block, keep_labels: bool) -> None:
     branch = terminator(block)
     for index, successor in enumerate(branch.successors):
         jump = terminator(successor)
-        bare = successor.first_op is jump and not jump.operands and not successor.args
+        bare = _is_empty(successor) and not jump.operands and not successor.args
         if bare and isinstance(jump, ptx.BraOp) and successor.has_one_use() and not keep_labels:
             branch.successors[index] = jump.successors[0]
             block.parent.erase_block(successor)
@@ -99,25 +123,25 @@ def _can_run_anyway(op: Operation) -> bool:
     return not op.effects
 
 
-def _arm(edge: ptx.Edge) -> _Arm:
+def _arm(edge: ptx.Edge, condition: SSAValue, accepts: ArmFilter) -> _Arm:
     block, values = edge
     jump = terminator(block)
     if _only_entered_once(block) and not values and len(jump.successors) == 1 and not jump.selects:
         body = list(block.ops)[:-1]
-        length = sum(isinstance(op, ptx.InstructionOp) for op in body)
-        if length <= _LONGEST_ARM and all(map(_can_run_anyway, body)):
+        instructions = [op for op in body if isinstance(op, ptx.InstructionOp)]
+        if all(map(_can_run_anyway, body)) and accepts(condition, instructions):
             return _Arm(block, jump.successors[0], list(jump.operands))
     return _Arm(None, block, list(values))
 
 
-def _absorb_arms(block: Block) -> bool:
+def _absorb_arms(block: Block, accepts: ArmFilter) -> bool:
     branch = terminator(block)
     if not isinstance(branch, ptx.CondBraOp):
         return False
-    true, false = map(_arm, branch.edges[:: 1 if branch.taken_when else -1])
+    condition, edges = branch.operands[0], branch.edges[:: 1 if branch.taken_when else -1]
+    true, false = (_arm(edge, condition, accepts) for edge in edges)
     if true.join is not false.join or ptx.CARRY in true.join.arg_types:
         return False
-    condition = branch.operands[0]
     build = ptx.Builder(ptx.position(branch))
     block.erase_op(branch)
     for arm, other, when in ((true, false, True), (false, true, False)):
