@@ -235,6 +235,22 @@ def tl_relu_matmul(a, b, bias, out, depth):
     tl.store(tile(out, 16, 32), tl.where(v >= 0, v, 0.0))
 
 
+@kernel("*fp16 *fp16 *fp16 i32:16 i32:16 i32:16", arch=80, warps=4, stages=3)
+def tl_pipelined_matmul(a, b, out, m, n, k):
+    """Masked 64x64x32 tiles through a ring of stages, with blocks in groups of two rows."""
+    blocks = 2 * tl.cdiv(n, 64)
+    group, inside = tl.program_id(0) // blocks, tl.program_id(0) % blocks
+    rows = (2 * group + inside % 2) * 64 + tl.arange(0, 64)[:, None]
+    columns = inside // 2 * 64 + tl.arange(0, 64)[None, :]
+    acc = tl.zeros([64, 64], tl.float32)
+    for start in range(0, k, 32):
+        ks = start + tl.arange(0, 32)
+        left = tl.load(a + rows * k + ks[None, :], mask=(rows < m) & (ks[None, :] < k), other=0.0)
+        right = tl.load(b + ks[:, None] * n + columns, (ks[:, None] < k) & (columns < n), 0.0)
+        acc = tl.dot(left, right, acc)
+    tl.store(out + rows * n + columns, acc, mask=(rows < m) & (columns < n))
+
+
 @kernel("*fp16 *fp16 *fp32 *fp16", arch=90, warps=4)
 def tl_gelu_tanh(a, b, bias, out):
     """After wgmma and a column bias, with tanh(u) written as 2 sigmoid(2u) - 1."""
