@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC
-from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue, SSAValues, Use
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
@@ -86,6 +86,13 @@ def fill(block: Block, ops: Iterable[Operation]) -> None:
             previous._next_op = op
         previous = op
     block._last_op = previous
+
+
+def set_arguments(block: Block, arguments: Iterable[BlockArgument]) -> None:
+    """Give a block these arguments of its own. `insert_arg` and `erase_arg` are linear per call."""
+    block._args = tuple(arguments)
+    for index, argument in enumerate(block._args):
+        argument.index = index
 
 
 def set_valid_hint(value: SSAValue, hint: str) -> None:

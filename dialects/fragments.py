@@ -6,6 +6,7 @@ from functools import cache
 from typing import Literal
 
 from .layout import COLUMN, ROW, Digit, Layout, digits
+from .mnemonics import parse_mnemonic
 
 Role = Literal["a", "b", "c", "d"]
 
@@ -60,12 +61,13 @@ class Multiply:
 
 @cache
 def multiply_of(mnemonic: str) -> Multiply | None:
-    """None if the instruction is no multiply, or one with types that we do not know."""
-    family, *modifiers = mnemonic.split(".")
+    """Return the MMA that a mnemonic names, or None if it is no MMA or has unknown types."""
+    parsed = parse_mnemonic(mnemonic)
+    family, modifiers = parsed.opcode, parsed.modifiers
     shape = re.search(r"\.m([1-9]\d*)n([1-9]\d*)k([1-9]\d*)\b", mnemonic)
     if shape is None or not {"mma", "mma_async"} & {family, *modifiers}:
         return None
-    types = [modifier for modifier in modifiers if modifier in ELEMENT_BITS]
+    types = [name for name in parsed.types if name in ELEMENT_BITS]
     if family == "wmma" and len(types) == 2:
         types[1:1] = ["f16", "f16"]
     elif family == "wgmma":
@@ -74,7 +76,7 @@ def multiply_of(mnemonic: str) -> Multiply | None:
         return None
     d_type, a_type, b_type, c_type = types
     a_major, b_major = [*(m for m in modifiers if m in ("row", "col")), "row", "col"][:2]
-    sparse = any(modifier.partition("::")[0] == "sp" for modifier in modifiers)
+    sparse = "sp" in parsed.words
     m, n, k = map(int, shape.groups())
     return Multiply(
         mnemonic, family, m, n, k, a_type, b_type, c_type, d_type, a_major, b_major, sparse

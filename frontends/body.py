@@ -11,6 +11,7 @@ from functools import partial
 from xdsl.ir import Operation
 
 from ..dialects import ptx
+from ..dialects.mnemonics import parse_mnemonic
 from ..dialects.ptx.form import Form, has_destination, make_form
 from ..dialects.ptx.grammar import GrammarError, OperandParser, Tokens
 from ..dialects.ptx.operands import In, Leaf, Operand, Out
@@ -268,8 +269,8 @@ class BodyParser:
     ) -> _KnownForm:
         """Parses the operands in full. Registers are counted in the order of the text."""
         mnemonic = "".join(match["mnemonic"].split())
-        opcode, *modifiers = mnemonic.split(".")
-        rule = rule_for(opcode, tuple(modifiers))
+        opcode = parse_mnemonic(mnemonic).opcode
+        rule = rule_for(mnemonic)
         slots = itertools.count()
 
         def resolve(tokens: Tokens) -> Operand:

@@ -144,7 +144,7 @@ class Chains:
                 pairs = zip(results, makers, strict=False)
                 if len(results) != len(makers) or not all(r in maker for r, maker in pairs):
                     continue
-                alike = _result_kind(source.multiply) == _result_kind(link.multiply)
+                alike = result_kind(source.multiply) == result_kind(link.multiply)
                 if source.loop is not link.loop or not alike:
                     latest = link.seed.position if link.seed else -1
                     link.seed = source if latest < source.position < link.position else link.seed
@@ -181,5 +181,5 @@ class Chains:
         return FragmentGrid(len(rows), len(columns), cells, tuple(map(len, self.chains(links))))
 
 
-def _result_kind(multiply: Multiply) -> tuple[str, int, int, str]:
+def result_kind(multiply: Multiply) -> tuple[str, int, int, str]:
     return multiply.family, multiply.m, multiply.n, multiply.d_type

@@ -2,7 +2,7 @@
 Logical GEMMs, from dataflow: chains that share fragments form a grid of rows, columns and k-steps.
 
 A fragments of one chain belong to one row, its B fragments to one column, and the A and B of one
-multiply to one k-step.
+MMA to one k-step.
 """
 
 from __future__ import annotations
@@ -18,30 +18,36 @@ from xdsl.ir import SSAValue
 
 from ...dialects import ptx
 from ...dialects.fragments import Multiply
-from ...dialects.sparsity import Structure, classify
+from ...dialects.sparsity import Cell, Structure, classify
+from ...dialects.tile.origin import origin_of
 from ..cfg.control_flow import Loop
 from ..union_find import UnionFind, grouped
-from .chains import Chains, Link
+from .chains import Chains, Link, result_kind
+from .phases import source_order
 
 Chain = list[Link]
 
 
 @dataclass(frozen=True)
 class Step:
-    """One multiply and its place in the grid, in tiles."""
+    """One MMA and its place in the grid, in tiles."""
 
     op: ptx.MatrixOp
     row: int
     column: int
     k: int
 
+    @property
+    def cell(self) -> Cell:
+        return self.row, self.column, self.k
+
 
 @dataclass(eq=False)
 class Gemm:
-    """Inside a loop, the work of one trip."""
+    """A logical GEMM. Inside a loop, it is the work of one iteration."""
 
     multiply: Multiply
-    """Of the first step. Others may differ in k and in the types of A and B."""
+    """The first step's instruction. Others may differ in k and in the types of A and B."""
     steps: list[Step]
     """In program order."""
     m: int
@@ -50,7 +56,7 @@ class Gemm:
     pattern: Structure
     loop: Loop | None
     carried: bool
-    """Whether the accumulators go on from one trip of `loop` to the next."""
+    """Whether the accumulators go on from one iteration of `loop` to the next."""
     continues: Gemm | None = None
     """The GEMM, in or before another loop, whose result is this one's C."""
     siblings: list[Gemm] = field(default_factory=list["Gemm"])
@@ -66,21 +72,53 @@ class Gemm:
 
 
 def find_gemms(function: ptx.FuncOp, chains: Chains | None = None) -> list[Gemm]:
+    """Return the GEMMs that the MMAs are marked with, or else those that dataflow shows."""
     chains = chains or Chains(function)
-    components = _components(chains.chains())
-    fates = _Fates(chains, components) if len(chains.links) > 1 else None
-    gemms: list[Gemm] = []
-    for component in components:
-        for layer in _layers(component):
-            for runs in fates.split(layer) if fates else [[layer]]:
-                siblings = [arrange(part) for run in runs for part in _components(run)]
-                for gemm in siblings:
-                    gemm.siblings = siblings if len(runs) > 1 else []
-                gemms += siblings
+    gemms = _marked_gemms(chains) or _inferred_gemms(chains)
     owner = {step.op: gemm for gemm in gemms for step in gemm.steps}
     for gemm in gemms:
         seed = chains.links[gemm.steps[0].op].seed
         gemm.continues = seed and owner[seed.op]
+    return gemms
+
+
+def _marked_gemms(chains: Chains) -> list[Gemm] | None:
+    """Return None if an MMA has no mark, or if an edit has made the marks untrue."""
+    if not all(origin_of(op).gemm for op in chains.links):
+        return None
+    links = sorted(chains.links.values(), key=lambda x: (origin_of(x.op).gemm, source_order(x.op)))
+    marked: list[Gemm] = []
+    for group in grouped(links, lambda link: origin_of(link.op).gemm):
+        steps = {link: Step(link.op, *origin_of(link.op).cell((0, 0, 0))) for link in group}
+        axes = zip(*(step.cell for step in steps.values()), strict=True)
+        tiles = {(s.row, s.column) for s in steps.values()}
+        in_chains = chains.chains(sorted(group, key=lambda link: link.position))
+        if (
+            any(len(set(axis)) != max(axis) + 1 or min(axis) for axis in axes)
+            or len({step.cell for step in steps.values()}) < len(group)
+            or len(in_chains) != len(tiles)
+            or any(len({steps[link].cell[:2] for link in chain}) > 1 for chain in in_chains)
+            or len({(link.loop, *result_kind(link.multiply)) for link in group}) > 1
+        ):
+            return None
+        marked.append(_gemm_of(steps))
+    for siblings in grouped(marked, lambda gemm: origin_of(gemm.steps[0].op).sibling):
+        for gemm in siblings if origin_of(siblings[0].steps[0].op).sibling else ():
+            gemm.siblings = siblings
+    return marked
+
+
+def _inferred_gemms(chains: Chains) -> list[Gemm]:
+    components = _components(chains.chains())
+    consumers = _Consumers(chains, components) if len(chains.links) > 1 else None
+    gemms: list[Gemm] = []
+    for component in components:
+        for layer in _layers(component):
+            for runs in consumers.split(layer) if consumers else [[layer]]:
+                siblings = [arrange(part) for run in runs for part in _components(run)]
+                for gemm in siblings:
+                    gemm.siblings = siblings if len(runs) > 1 else []
+                gemms += siblings
     return sorted(gemms, key=lambda gemm: chains.links[gemm.steps[0].op].position)
 
 
@@ -96,7 +134,7 @@ def _components(chains: list[Chain]) -> list[list[Chain]]:
 
 
 def _places(chains: list[Chain]) -> list[tuple[int, int]]:
-    """Each chain's row and column, numbered as they first appear."""
+    """Return each chain's row and column, numbered as they first appear."""
     sets = UnionFind[int]()
     for chain in chains:
         sets.join(*(link.a for link in chain))
@@ -113,64 +151,66 @@ def _places(chains: list[Chain]) -> list[tuple[int, int]]:
 
 
 def _layers(chains: list[Chain]) -> list[list[Chain]]:
-    """Two accumulators for one row and column belong to two GEMMs."""
+    """Separate chains that share a row and a column: two accumulators are two GEMMs."""
     layer = dict(zip((chain[0] for chain in chains), _repeats(_places(chains)), strict=True))
     return grouped(chains, lambda chain: layer[chain[0]])
 
 
 def _repeats(keys: Iterable[Hashable]) -> Iterator[int]:
-    """For each key, how often it has come before."""
+    """Yield for each key how often it has come before."""
     seen = Counter[Hashable]()
     for key in keys:
         yield seen[key]
         seen[key] += 1
 
 
-class _Fates:
+class _Consumers:
     """
-    Where each result goes. Columns that share their A are still two GEMMs if they meet different
-    fates, as keys and values do, or a gate and what it scales.
+    Finds what consumes each result: an operand of other MMAs, or an exponential. Columns that share
+    their A are two GEMMs if their consumers differ, as keys and values do, or a gate and its input.
     """
 
     def __init__(self, chains: Chains, components: list[list[Chain]]):
         number = {link: n for n, group in enumerate(components) for c in group for link in c}
-        self.fate: dict[SSAValue, frozenset[Hashable]] = defaultdict(frozenset)
+        self.consumers: dict[SSAValue, frozenset[Hashable]] = defaultdict(frozenset)
         self.readers: dict[Hashable, list[int]] = defaultdict(list)
-        """The positions of the multiplies that each fate stands for."""
-        fate = self.fate
+        """The positions of the MMAs that each consumer stands for."""
+        consumers = self.consumers
         for block in reversed(chains.flow.order):
             for op in reversed(block.ops):
                 if isinstance(op, ptx.TerminatorOp):
                     for successor, values in op.edges:
                         for argument, value in zip(successor.args, values, strict=True):
-                            fate[value] |= fate[argument]
+                            consumers[value] |= consumers[argument]
                     continue
-                onward = frozenset[Hashable]().union(*[fate[r] for r in op.results if r in fate])
+                onward = frozenset[Hashable]().union(
+                    *[consumers[r] for r in op.results if r in consumers]
+                )
                 operands: Sequence[ptx.Operand] = op.operands
                 if link := chains.links.get(op):
                     for role, fragment in ((x, link.registers[x]) for x in ("a", "b")):
                         self.readers[role, number[link]].append(link.position)
                         for value in fragment:
                             if isinstance(value, SSAValue):
-                                fate[value] |= {(role, number[link])}
+                                consumers[value] |= {(role, number[link])}
                     operands = link.registers["c"]
                 elif op.name in ("ptx.ex2", "ptx.tanh"):
                     onward |= {op.name}
                 for value in operands if onward else ():
                     if isinstance(value, SSAValue):
-                        fate[value] |= onward
+                        consumers[value] |= onward
         for positions in self.readers.values():
             positions.sort()
 
     def _of(self, column: list[Chain]) -> frozenset[Hashable]:
         results = (result for chain in column for result in chain[-1].op.results)
-        return frozenset[Hashable]().union(*(self.fate[result] for result in results))
+        return frozenset[Hashable]().union(*(self.consumers[result] for result in results))
 
     def split(self, chains: list[Chain]) -> Iterator[list[list[Chain]]]:
-        """For each fate, the runs of columns between which a multiply uses a result."""
+        """Group columns by their consumers, and split a group where a consuming MMA intervenes."""
         column_of = {c[0]: column for c, (_, column) in zip(chains, _places(chains), strict=True)}
         for columns in grouped(grouped(chains, lambda chain: column_of[chain[0]]), self._of):
-            readers = [self.readers[fate] for fate in self._of(columns[0])]
+            readers = [self.readers[consumer] for consumer in self._of(columns[0])]
             runs: list[list[Chain]] = []
             end = -1
             for column in columns:
@@ -183,7 +223,7 @@ class _Fates:
 
 
 def _k_steps(chains: list[Chain]) -> dict[Link, int]:
-    """Numbers k-steps so that every chain takes them in rising order, where that is possible."""
+    """Number the k-steps so that every chain takes them in rising order, where that is possible."""
     sets = UnionFind[int]()
     for link in (link for chain in chains for link in chain):
         sets.join(link.a, link.b)
@@ -214,33 +254,35 @@ def _k_steps(chains: list[Chain]) -> dict[Link, int]:
 
 
 def arrange(chains: list[Chain]) -> Gemm:
-    """The grid of chains that are connected by fragments, and have a row and column each."""
+    """Build the GEMM of chains that are connected by fragments, each in its own row and column."""
     k_of = _k_steps(chains)
-    placed = [
-        (link, Step(link.op, row, column, k_of[link]))
+    placed = {
+        link: Step(link.op, row, column, k_of[link])
         for chain, (row, column) in zip(chains, _places(chains), strict=True)
         for link in chain
-    ]
-    steps = [step for _, step in sorted(placed, key=lambda pair: pair[0].position)]
-    shape = chains[0][0].multiply
-    depths = {step.k: link.multiply.k for link, step in placed}
-    tile = (shape.m, shape.n, shape.k)
-    pattern = classify([(step.row, step.column, step.k) for step in steps], tile)
-    if pattern.kind == "block_sparse":
+    }
+    steps = {link: placed[link] for link in sorted(placed, key=lambda link: link.position)}
+    gemm = _gemm_of(steps)
+    if gemm.structure == "block_sparse" and gemm.m > 2 * gemm.multiply.m:
         # A compiler may have issued the rows of a band in any order.
-        in_order = _by_extent(steps)
-        sorted_pattern = classify([(step.row, step.column, step.k) for step in in_order], tile)
-        if sorted_pattern.kind != "block_sparse" and max(step.row for step in steps) > 1:
-            steps, pattern = in_order, sorted_pattern
+        in_order = _gemm_of(dict(zip(steps, _by_extent(gemm.steps), strict=True)))
+        return gemm if in_order.structure == "block_sparse" else in_order
+    return gemm
+
+
+def _gemm_of(steps: dict[Link, Step]) -> Gemm:
+    first = next(iter(steps))
+    shape = first.multiply
+    depths = {step.k: link.multiply.k for link, step in steps.items()}
     return Gemm(
         shape,
-        steps,
-        m=shape.m * (1 + max(step.row for step in steps)),
-        n=shape.n * (1 + max(step.column for step in steps)),
+        list(steps.values()),
+        m=shape.m * (1 + max(step.row for step in steps.values())),
+        n=shape.n * (1 + max(step.column for step in steps.values())),
         k=sum(depths.values()),
-        pattern=pattern,
-        loop=chains[0][0].loop,
-        carried=chains[0][0].carried,
+        pattern=classify([step.cell for step in steps.values()], (shape.m, shape.n, shape.k)),
+        loop=first.loop,
+        carried=first.carried,
     )
 
 

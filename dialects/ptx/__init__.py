@@ -22,9 +22,8 @@ from .declarations import (
     hint_for,
 )
 from .form import Form, FormAttr
-from .instruction import InstructionOp
+from .instruction import CLASSES, InstructionOp
 from .opcodes import (
-    INSTRUCTIONS,
     CvtOp,
     LdOp,
     MatrixOp,
@@ -58,6 +57,7 @@ from .operands import (
     leaves,
     substitute,
 )
+from .plain_opcodes import *  # noqa: F403
 from .position import NOWHERE, Position, PositionAttr, error_at, position
 from .structure import (
     DirectiveOp,
@@ -72,6 +72,8 @@ from .structure import (
 )
 from .table import Effect
 from .types import CARRY, REGISTER_TYPES, TYPE_BITS, CarryType, is_float, width
+
+INSTRUCTIONS = tuple(CLASSES.values())
 
 PTX = Dialect(
     "ptx",

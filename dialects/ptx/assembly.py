@@ -18,6 +18,7 @@ from xdsl.parser import ForwardDeclaredValue, Parser
 from xdsl.printer import Printer
 
 from .. import bulk
+from ..mnemonics import parse_mnemonic
 from .form import Form, make_form, parse_in_dialect, spell_in_dialect
 from .grammar import GrammarError
 from .operands import Operand, Out, Vector, leaves, spell
@@ -176,9 +177,8 @@ def _read_form(
         return f"{match[1] or ''}%{len(places) - 1}"
 
     text = re.sub(r"(#\d+=)?%(?: (?=\.))?", number, parts["args"])
-    opcode, *modifiers = mnemonic.split(".")
-    args = parse_in_dialect(text, opcode == "call")
-    written = len(result_types) - rule_for(opcode, tuple(modifiers)).writes_carry
+    args = parse_in_dialect(text, parse_mnemonic(mnemonic).opcode == "call")
+    written = len(result_types) - rule_for(mnemonic).writes_carry
     if written > 0 and not any(isinstance(leaf, Out) for leaf in leaves(*args)):
         args = (_plain_destination(written), *args)
     guard = None if parts["negated"] is None else not parts["negated"]

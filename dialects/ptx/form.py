@@ -11,6 +11,7 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from ..mnemonics import parse_mnemonic
 from .grammar import GrammarError, OperandParser, Tokens, is_name
 from .operands import (
     Address,
@@ -31,7 +32,6 @@ from .operands import (
     spell,
 )
 from .table import Destination, Effect, Rule, is_volatile_register, op_name, rule_for
-from .types import STATE_SPACES, TYPE_BITS
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Form:
 
     @cached_property
     def opcode(self) -> str:
-        return self.mnemonic.partition(".")[0]
+        return parse_mnemonic(self.mnemonic).opcode
 
     @cached_property
     def op_name(self) -> str:
@@ -59,20 +59,19 @@ class Form:
 
     @cached_property
     def modifiers(self) -> tuple[str, ...]:
-        return tuple(self.mnemonic.split(".")[1:])
+        return parse_mnemonic(self.mnemonic).modifiers
 
     @cached_property
     def types(self) -> tuple[str, ...]:
-        return tuple(modifier for modifier in self.modifiers if modifier in TYPE_BITS)
+        return parse_mnemonic(self.mnemonic).types
 
     @cached_property
     def space(self) -> str | None:
-        spaces = (modifier.partition("::")[0] for modifier in self.modifiers)
-        return next((space for space in spaces if space in STATE_SPACES), None)
+        return parse_mnemonic(self.mnemonic).space
 
     @cached_property
     def rule(self) -> Rule:
-        return rule_for(self.opcode, self.modifiers)
+        return rule_for(self.mnemonic)
 
     @cached_property
     def leaves(self) -> tuple[Leaf, ...]:

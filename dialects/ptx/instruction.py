@@ -17,11 +17,13 @@ from .assembly import parse_instruction, print_instruction
 from .form import Form, FormAttr
 from .operands import In, Leaf, Operand, Out, substitute
 from .position import invalid, position
-from .table import Effect
+from .table import OPCODES, Effect
 from .types import CARRY, width
 
 
-class _TableEffects(MemoryEffect):
+class TableEffects(MemoryEffect):
+    """Gives xDSL the op's `effects`. Any but plain reads and writes count as unknown."""
+
     @classmethod
     def get_effects(cls, op: Operation) -> AbstractSet[EffectInstance] | None:
         effects = cast(InstructionOp, op).effects
@@ -29,6 +31,10 @@ class _TableEffects(MemoryEffect):
             return None
         kinds = {Effect.READ: MemoryEffectKind.READ, Effect.WRITE: MemoryEffectKind.WRITE}
         return {EffectInstance(kind) for effect, kind in kinds.items() if effect in effects}
+
+
+CLASSES: dict[str, type[InstructionOp]] = {}
+"""The class of each instruction op, by the op's name."""
 
 
 class InstructionOp(Operation, metaclass=NoVirtualSubclasses):
@@ -43,7 +49,14 @@ class InstructionOp(Operation, metaclass=NoVirtualSubclasses):
     These ops are not defined through IRDL, whose checks would take most of the time of a run.
     """
 
-    traits = traits_def(_TableEffects())
+    traits = traits_def(TableEffects())
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        opcode = cls.__name__.removesuffix("Op").lower()
+        if opcode in (*OPCODES, "unknown") and f"ptx.{opcode}" not in CLASSES:
+            cls.name = f"ptx.{opcode}"
+            CLASSES[cls.name] = cls
 
     @property
     def form(self) -> Form:

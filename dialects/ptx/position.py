@@ -19,9 +19,19 @@ class Position(NamedTuple):
 
 @irdl_attr_definition
 class PositionAttr(Data[Position]):
-    """A property and not a location, so that it survives text without `--print-debuginfo`."""
+    """
+    An op's line and statement number. Like a location it plays no part when ops are compared, so
+    `cse` merges ops from different lines. It is held as a property because xDSL prints locations
+    only with `--print-debuginfo`, and reports and cuts need positions in any stored file.
+    """
 
     name = "ptx.at"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PositionAttr)
+
+    def __hash__(self) -> int:
+        return 0
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Position:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, Flag, auto
 from functools import cache
 
+from ..mnemonics import parse_mnemonic
+
 
 class Effect(Flag):
     NONE = 0
@@ -120,8 +122,9 @@ _STRONG = frozenset(("volatile", "relaxed", "acquire", "release", "mmio"))
 
 
 @cache
-def rule_for(opcode: str, modifiers: tuple[str, ...]) -> Rule:
-    words = {"", *(modifier.partition("::")[0] for modifier in modifiers)}
+def rule_for(mnemonic: str) -> Rule:
+    parsed = parse_mnemonic(mnemonic)
+    opcode, words = parsed.opcode, parsed.words | {""}
     rule = next((rule for word, rule in _RULES.get(opcode, ()) if word in words), UNKNOWN)
     if words & _STRONG:
         rule = replace(rule, effects=rule.effects | Effect.ORDER)

@@ -30,24 +30,25 @@ from .arithmetic import (
 )
 from .base import TileOp
 from .formula import Formula, FormulaAttr
+from .memory import Access, AccessAttr, LoadOp, StoreOp
 from .movement import (
-    Access,
-    AccessAttr,
+    Axis,
+    AxisAttr,
     BroadcastOp,
+    ConcatOp,
     Corner,
     CornerAttr,
     FromRegistersOp,
-    LoadOp,
     RelayoutOp,
     SliceOp,
     Splat,
     SplatAttr,
     SplatOp,
-    StoreOp,
     ToRegistersOp,
     TransposeOp,
     ViewOp,
 )
+from .origin import Origin, OriginAttr
 from .products import DescriptorsOp, GemmOp, MmaChainOp, Product, ProductAttr, ProductOp
 from .types import SharedType, Tile, TileType, is_tile, layout_of, tile_of, tile_type
 
@@ -55,7 +56,7 @@ TILE = Dialect(
     "tile",
     [
         *(FromRegistersOp, ToRegistersOp, SplatOp, LoadOp, StoreOp),
-        *(BroadcastOp, SliceOp, RelayoutOp, TransposeOp),
+        *(BroadcastOp, SliceOp, ConcatOp, RelayoutOp, TransposeOp),
         *(GemmOp, MmaChainOp, DescriptorsOp),
         *(MapOp, PackOp, UnpackOp, ReduceOp),
         *(EpilogueOp, SoftmaxOp, NormOp, ActivationOp, YieldOp),
@@ -63,6 +64,7 @@ TILE = Dialect(
     [
         *(TileType, SharedType),
         *(AccessAttr, CornerAttr, FormulaAttr, MeaningAttr, ProductAttr, ReductionAttr, SplatAttr),
+        *(AxisAttr, OriginAttr),
     ],
 )
 
@@ -71,7 +73,10 @@ __all__ = [
     "Access",
     "AccessAttr",
     "ActivationOp",
+    "Axis",
+    "AxisAttr",
     "BroadcastOp",
+    "ConcatOp",
     "ConvertOp",
     "Corner",
     "CornerAttr",
@@ -90,6 +95,8 @@ __all__ = [
     "MeaningAttr",
     "MmaChainOp",
     "NormOp",
+    "Origin",
+    "OriginAttr",
     "PackOp",
     "Product",
     "ProductAttr",

@@ -1,6 +1,7 @@
 """Elementwise ops, reductions, and the ops that name groups of them."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IntegerType
@@ -18,7 +19,8 @@ from xdsl.irdl import (
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from ..layout import COLUMN, ROW
-from ..ptx import width
+from ..ptx import Effect, width
+from ..ptx.instruction import TableEffects
 from ..records import RecordAttr
 from .base import TileOp
 from .formula import FormulaAttr, Input
@@ -28,8 +30,13 @@ from .types import TileType, is_tile, layout_of, tile_of
 class FormulaOp(TileOp):
     formula = prop_def(FormulaAttr)
     result = result_def(TileType)
-    traits = traits_def(Pure())
+    traits = traits_def(TableEffects())
     PRINTED: ClassVar = (("formula", FormulaAttr),)
+
+    @property
+    def effects(self) -> Effect:
+        shuffles = any(step.mnemonic.startswith("bfly") for step in self.formula.data.steps)
+        return Effect.LANES if shuffles else Effect.NONE
 
     def check_widths(self, inputs: list[int]) -> None:
         formula = self.formula.data
@@ -127,7 +134,7 @@ class ReduceOp(FormulaOp):
     )
 
     def lines(self) -> list[list[tuple[int, int]]]:
-        """For each element of the result, its inputs as operand and element number."""
+        """List the inputs of each element of the result, as operand and element number."""
         kept = 1 - self.reduction.data.axis
         lines: dict[int, list[tuple[int, int]]] = {}
         for operand, value in enumerate(self.inputs):
@@ -136,7 +143,7 @@ class ReduceOp(FormulaOp):
         return [lines.get(offset[kept], []) for offset in layout_of(self.result).element_offsets]
 
     def terms(self) -> list[tuple[int, ...]]:
-        """What is combined: each kind of term, as the operands that are its factors."""
+        """List the kinds of term that are combined, each as the operands that are its factors."""
         line, found = self.lines()[0], set[tuple[int, ...]]()
         for step in self.formula.data.steps:
             inputs = [line[arg.index][0] if isinstance(arg, Input) else -1 for arg in step.args]
@@ -168,6 +175,11 @@ class GroupOp(TileOp):
     outputs = var_result_def()
     body = region_def("single_block")
     traits = traits_def(RecursiveMemoryEffect())
+
+    @property
+    def effects(self) -> Effect:
+        inner = (op.effects for op in self.body.ops if isinstance(op, TileOp))
+        return reduce(Effect.__or__, inner, Effect.NONE)
 
     def verify_(self) -> None:
         last = self.body.block.last_op

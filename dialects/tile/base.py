@@ -6,20 +6,22 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 from xdsl.ir import Attribute, Data, Region, SSAValue
-from xdsl.irdl import IRDLOperation, prop_def
+from xdsl.irdl import IRDLOperation, opt_prop_def, prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from ..ptx import NOWHERE, PositionAttr
+from ..ptx import NOWHERE, Effect, PositionAttr
 from ..ptx.assembly import parse_value
 from ..ptx.position import invalid, parse_position, spell_position
+from .origin import OriginAttr
 
 
 class TileOp(IRDLOperation):
-    """`%result = tile.name (operands) <property>… : types at line:statement {region}`"""
+    """`%r = tile.name(operands) <property>… : types at line:statement from <origin> {region}`"""
 
     at = prop_def(PositionAttr)
-    """Of the first instruction that this op replaced."""
+    """The position of the first instruction that this op replaced."""
+    raised_from = opt_prop_def(OriginAttr, prop_name="origin")
 
     PRINTED: ClassVar[tuple[tuple[str, type[Data[Any]]], ...]] = ()
     """The other properties, in the order in which they are printed and given to `of`."""
@@ -40,6 +42,11 @@ class TileOp(IRDLOperation):
             operands=operands, result_types=result_types, properties=properties, regions=regions
         )
 
+    @property
+    def effects(self) -> Effect:
+        """The effects of the instructions that this op lowers to."""
+        return Effect.NONE
+
     def fail(self, message: str) -> NoReturn:
         raise invalid(self, message)
 
@@ -57,9 +64,11 @@ class TileOp(IRDLOperation):
             types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
             types *= min(count or 1, 1 << 20)
         at = parse_position(parser)
+        origin = parser.parse_optional_keyword("from") and OriginAttr.parse_parameter(parser)
         attributes = parser.parse_optional_attr_dict_with_keyword()
         regions = [parser.parse_region() for _ in cls.get_irdl_definition().regions]
         op = cls.of(operands or (), types, *data, at=at, regions=regions)
+        op.raised_from = OriginAttr(origin) if origin else None
         op.attributes |= attributes.data if attributes else {}
         return op
 
@@ -76,6 +85,9 @@ class TileOp(IRDLOperation):
             printer.print_string(f" : {len(types)} x " if repeated else " : ")
             printer.print_list(types[:1] if repeated else types, printer.print_attribute)
         printer.print_string(spell_position(self))
+        if self.raised_from:
+            printer.print_string(" from ")
+            self.raised_from.print_parameter(printer)
         printer.print_op_attributes(self.attributes, print_keyword=True)
         for region in self.regions:
             printer.print_string(" ")

@@ -29,7 +29,9 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from ..mnemonics import parse_mnemonic
 from ..ptx import REGISTER_TYPES, TYPE_BITS
+from ..ptx.table import rule_for
 
 _FORMATS = {"f16": "<e", "bf16": "<f", "f32": "<f", "tf32": "<f", "f64": "<d"}
 
@@ -86,7 +88,7 @@ class Operator:
 
 @cache
 def operator(mnemonic: str) -> Operator:
-    opcode, *words = mnemonic.split(".")
+    opcode, words, *_ = parse_mnemonic(mnemonic)
     types = [word for word in words if word.removesuffix("x2") in TYPE_BITS]
     if not types:
         raise ValueError(f"'{mnemonic}' has no type")
@@ -237,10 +239,16 @@ _MOST_NESTED = 48
 
 def _checked(step: Step) -> Step:
     kind = operator(step.mnemonic)
-    arity = {"widen": 1, "cvt": 1, "bfly": 2, "bits": 3}.get(kind.opcode)
+    arity = {"widen": 1, "bfly": 2, "bits": 3}.get(kind.opcode)
     if "fma" in kind.modifiers:
         arity = 2 if kind.opcode in AS_FMA else -1
-    if not step.args or len(step.args) != (arity or len(step.args)):
+    if arity is None:
+        if (rule := rule_for(step.mnemonic)).effects:
+            raise ValueError(f"'{step.mnemonic}' is not arithmetic")
+        combines = kind.opcode[:3] == "set" and not {"and", "or", "xor"}.isdisjoint(kind.modifiers)
+        arity = rule.least_operands - 1 + combines
+        arity += kind.opcode in ("min", "max") and kind.source == "f32" and len(step.args) == 3
+    if len(step.args) != arity:
         raise ValueError(f"'{step.mnemonic}' cannot take {len(step.args)} arguments")
     if step.width not in REGISTER_TYPES:
         raise ValueError(f"no register has {step.width} bits")

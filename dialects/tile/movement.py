@@ -1,4 +1,4 @@
-"""Ops that bring data into tiles, out of them, and from one to another."""
+"""Ops that make tiles from registers, constants and other tiles, without arithmetic."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -15,16 +15,17 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.traits import Pure
 
-from ..layout import COLUMN, ROW, Layout, Slot
-from ..ptx import width
+from ..layout import COLUMN, ROW, Layout, Slot, bits_of
+from ..ptx import Effect, width
+from ..ptx.instruction import TableEffects
 from ..records import RecordAttr
 from .base import TileOp
 from .types import Tile, TileType, layout_of, tile_of
 
 
-def _check_registers(op: TileOp, tile: Tile, widths: list[int]) -> None:
+def check_registers(op: TileOp, tile: Tile, widths: list[int]) -> None:
     if sum(widths) != tile.bits * tile.layout.count or any(w % tile.bits for w in widths):
         op.fail(f"the registers must hold exactly {tile.layout.count} whole elements")
 
@@ -43,7 +44,7 @@ class FromRegistersOp(TileOp):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
-        _check_registers(self, tile_of(self.result), [width(r) for r in self.registers])
+        check_registers(self, tile_of(self.result), [width(r) for r in self.registers])
 
 
 @irdl_op_definition
@@ -60,7 +61,7 @@ class ToRegistersOp(TileOp):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
-        _check_registers(self, tile_of(self.tile), [width(r) for r in self.registers])
+        check_registers(self, tile_of(self.tile), [width(r) for r in self.registers])
 
 
 @dataclass(frozen=True)
@@ -89,74 +90,6 @@ class SplatOp(TileOp):
     PRINTED: ClassVar = (("value", SplatAttr),)
 
 
-@dataclass(frozen=True)
-class Access:
-    """One instruction at each offset from a base, moving the thread's elements in order."""
-
-    instruction: str
-    offsets: tuple[int, ...]
-    registers: int = 1
-    """To an instruction."""
-    stride: int = 0
-    """Of `wmma.load` and `wmma.store`, if it is a constant; else it may be the last operand."""
-
-    def register_bits(self, tile: Tile) -> int:
-        return tile.bits * tile.layout.count // max(len(self.offsets) * self.registers, 1)
-
-
-@irdl_attr_definition
-class AccessAttr(RecordAttr[Access]):
-    name = "tile.access"
-    record = Access
-
-
-class AccessOp(TileOp):
-    access = prop_def(AccessAttr)
-    PRINTED: ClassVar = (("access", AccessAttr),)
-
-    def check(self, tile: Tile, address: tuple[SSAValue, ...]) -> None:
-        access = self.access.data
-        bits = access.register_bits(tile)
-        if len(address) not in (1, 2) or bits not in (8, 16, 32, 64):
-            self.fail("it needs an address, and elements that fill its registers")
-        _check_registers(self, tile, [bits] * (len(access.offsets) * access.registers))
-
-
-@irdl_op_definition
-class LoadOp(AccessOp):
-    """
-    Loads a tile with `ld`, `ldmatrix` or `wmma.load`, from each thread's own base address.
-
-        %b = tile.load(%base) <instruction = "ld.global.v2.u32", offsets = [0, 256], registers = 2>
-            : !tile.tile<16x16xf16, "4r2 8c1 | 2r1 2r8 2c8">
-    """
-
-    name = "tile.load"
-    address = var_operand_def(IntegerType)
-    result = result_def(TileType)
-    traits = traits_def(MemoryReadEffect())
-
-    def verify_(self) -> None:
-        self.check(tile_of(self.result), self.address)
-
-
-@irdl_op_definition
-class StoreOp(AccessOp):
-    """
-    Stores a tile with `st`, `stmatrix` or `wmma.store`.
-
-        tile.store(%t, %base) <instruction = "st.global.v2.f32", offsets = [0, 256], registers = 2>
-    """
-
-    name = "tile.store"
-    tile = operand_def(TileType)
-    address = var_operand_def(IntegerType)
-    traits = traits_def(MemoryWriteEffect())
-
-    def verify_(self) -> None:
-        self.check(tile_of(self.tile), self.address)
-
-
 class ViewOp(TileOp):
     """Each thread rearranges its own elements, which takes no instruction."""
 
@@ -165,7 +98,7 @@ class ViewOp(TileOp):
     traits = traits_def(Pure())
 
     def origin(self, slot: Slot) -> Slot:
-        """Where in the source an element of the result is."""
+        """Return the slot of the source that holds this element of the result."""
         raise NotImplementedError
 
     @property
@@ -197,6 +130,15 @@ class BroadcastOp(ViewOp):
         axes = {digit.axis for digit in layout_of(self.source).elements}
         return slot[ROW] * (ROW in axes), slot[COLUMN] * (COLUMN in axes), 0
 
+    def verify_(self) -> None:
+        super().verify_()
+        source, result = layout_of(self.source), layout_of(self.result)
+        kept = {digit.axis for digit in source.elements if digit.stride}
+        lanes = zip(bits_of(source.lanes), bits_of(result.lanes), strict=False)
+        moved = any(old != new and new.stride and new.axis in kept for old, new in lanes)
+        if moved or source.threads != result.threads:
+            self.fail("it cannot move elements between lanes")
+
 
 @dataclass(frozen=True)
 class Corner:
@@ -225,6 +167,11 @@ class SliceOp(ViewOp):
     def origin(self, slot: Slot) -> Slot:
         return slot[ROW] + self.corner.data.row, slot[COLUMN] + self.corner.data.column, slot[2]
 
+    def verify_(self) -> None:
+        super().verify_()
+        if layout_of(self.source).lanes != layout_of(self.result).lanes:
+            self.fail("it cannot move elements between lanes")
+
 
 @irdl_op_definition
 class RelayoutOp(ViewOp):
@@ -247,8 +194,60 @@ class RelayoutOp(ViewOp):
             self.fail("the number of elements must stay the same")
 
 
+@dataclass(frozen=True)
+class Axis:
+    axis: int
+    """0 puts the operands one below another, and 1 side by side."""
+
+
+@irdl_attr_definition
+class AxisAttr(RecordAttr[Axis]):
+    name = "tile.axis"
+    record = Axis
+
+
+@irdl_op_definition
+class ConcatOp(TileOp):
+    """
+    Joins tiles along an axis. Each thread keeps its own elements, so this takes no instruction.
+
+        %a = tile.concat(%left, %right) <axis = 1> : !tile.tile<16x32xf16, "4c2 8r1 | 2c1 2r8 4c8">
+    """
+
+    name = "tile.concat"
+    parts = var_operand_def(TileType)
+    along = prop_def(AxisAttr)
+    result = result_def(TileType)
+    traits = traits_def(Pure())
+    PRINTED: ClassVar = (("along", AxisAttr),)
+
+    def _slots(self) -> dict[Slot, tuple[SSAValue, int]]:
+        slots: dict[Slot, tuple[SSAValue, int]] = {}
+        corner, axis = [0, 0], self.along.data.axis
+        for part in self.parts:
+            for (row, column, copy), number in layout_of(part).slots.items():
+                slots[corner[ROW] + row, corner[COLUMN] + column, copy] = (part, number)
+            corner[axis] += layout_of(part).shape[axis]
+        return slots
+
+    @property
+    def picks(self) -> list[tuple[SSAValue, int]]:
+        """For each element of the result, the operand that holds it and its number there."""
+        slots = self._slots()
+        return [slots[slot] for slot in layout_of(self.result).slots]
+
+    def verify_(self) -> None:
+        result, parts = tile_of(self.result), list(map(tile_of, self.parts))
+        if self.along.data.axis not in (ROW, COLUMN):
+            self.fail("the axis must be 0 or 1")
+        if any((p.element, p.layout.lanes) != (result.element, result.layout.lanes) for p in parts):
+            self.fail("all tiles must have the result's element type and lanes")
+        if self._slots().keys() != result.layout.slots.keys():
+            self.fail("the operands must fill the result exactly")
+
+
 MATRIX_8X8 = Layout.parse("4c2 8r1 | 2c1")
-"""What `movmatrix` takes and gives."""
+"""The layout of one register of `movmatrix`, `ldmatrix` and `stmatrix`."""
 
 
 @irdl_op_definition
@@ -262,7 +261,11 @@ class TransposeOp(TileOp):
     name = "tile.transpose"
     source = operand_def(TileType)
     result = result_def(TileType)
-    traits = traits_def(Pure())
+    traits = traits_def(TableEffects())
+
+    @property
+    def effects(self) -> Effect:
+        return Effect.LANES
 
     def verify_(self) -> None:
         source, result = tile_of(self.source), tile_of(self.result)

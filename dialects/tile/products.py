@@ -1,13 +1,12 @@
 """Matrix products on tensor cores."""
 
 from collections.abc import Iterator, Sequence
-from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from itertools import product
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IntegerType
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
@@ -17,10 +16,13 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import EffectInstance, MemoryEffect, Pure
+from xdsl.traits import Pure
 
 from ..fragments import Multiply, Role, fragment, multiply_of
 from ..layout import COLUMN, ROW, Layout
+from ..ptx import Effect, is_float
+from ..ptx.instruction import TableEffects
+from ..ptx.table import rule_for
 from ..records import RecordAttr
 from ..sparsity import Cell
 from .base import TileOp
@@ -28,12 +30,12 @@ from .types import SharedType, TileType, layout_of, tile_of
 
 
 def operand_layout(multiply: Multiply, role: Role, down: int, across: int) -> Layout:
-    """Of a grid of fragments; a thread holds them row by row."""
+    """Return the layout of a grid of fragments, which a thread holds row by row."""
     return fragment(multiply, role).repeated(COLUMN, across).repeated(ROW, down)
 
 
 def element_name(multiply: Multiply, role: Role) -> str:
-    """The operand's type, or `b8` for one that is padded to a byte."""
+    """Return the operand's element type, or `b8` for one that is padded to a byte."""
     name = multiply.element_type(role)
     return "b8" if name == "e2m1" and multiply.element_bits(role) == 8 else name
 
@@ -44,14 +46,14 @@ class Product:
     structure: str = "dense"
     bandwidths: tuple[int, ...] = ()
     cells: tuple[Cell, ...] = ()
-    """Unless it is dense, the row, column and k-step of each multiply."""
+    """Unless it is dense, the row, column and k-step of each MMA."""
     first: tuple[int | str, ...] = ()
     """
-    What follows the matrices in the first multiply of each chain: immediates, and `%` for each
+    What follows the matrices in the first MMA of each chain: immediates, and `%` for each
     register, which comes from the op's `extra` operands. `{` and `}` enclose a vector.
     """
     later: tuple[int | str, ...] = ()
-    """The same for the other multiplies."""
+    """The same for the other MMAs."""
 
     def __post_init__(self) -> None:
         if multiply_of(self.instruction) is None:
@@ -64,16 +66,10 @@ class ProductAttr(RecordAttr[Product]):
     record = Product
 
 
-class _PureUnlessAsynchronous(MemoryEffect):
-    @classmethod
-    def get_effects(cls, op: Operation) -> AbstractSet[EffectInstance] | None:
-        return None if isinstance(op, ProductOp) and op.multiply.family == "wgmma" else set()
-
-
 class ProductOp(TileOp):
     """
-    D = A * B + C; each tile of D takes its k-steps in rising order. The attribute `phase`, which
-    lowering ignores, is that of its first multiply in the source.
+    D = A * B + C; each tile of D takes its k-steps in rising order. The attribute `phase` is the
+    source phase of its first MMA, and its origin names the logical GEMM that it is part of.
     """
 
     a = operand_def(TileType | SharedType)
@@ -82,7 +78,7 @@ class ProductOp(TileOp):
     extra = var_operand_def(IntegerType)
     product = prop_def(ProductAttr)
     result = result_def(TileType)
-    traits = traits_def(_PureUnlessAsynchronous())
+    traits = traits_def(TableEffects())
     PRINTED: ClassVar = (("product", ProductAttr),)
 
     @property
@@ -92,15 +88,19 @@ class ProductOp(TileOp):
         return multiply
 
     @property
+    def effects(self) -> Effect:
+        return rule_for(self.product.data.instruction).effects
+
+    @property
     def grid(self) -> Cell:
-        """Rows, columns and k-steps, in multiplies."""
+        """The numbers of rows, columns and k-steps, counted in MMAs."""
         b, multiply = self.b.type, self.multiply
         rows, columns = layout_of(self.result).shape
         k = b.data[ROW] if isinstance(b, SharedType) else layout_of(self.b).shape[ROW]
         return rows // multiply.m, columns // multiply.n, k // multiply.k
 
     def multiplies(self) -> Iterator[tuple[Cell, Sequence[int | str]]]:
-        """In the order of issue, k-step by k-step, with what follows the matrices in each."""
+        """Yield each MMA's cell and trailing operands, in issue order: k-step by k-step."""
         fields, (rows, columns, depth) = self.product.data, self.grid
         cells = fields.cells or product(range(rows), range(columns), range(depth))
         begun: set[tuple[int, int]] = set()
@@ -126,6 +126,9 @@ class ProductOp(TileOp):
                 fits = tile.layout.matches(wanted) and tile.bits == multiply.element_bits(role)
             if not fits or not down * across:
                 self.fail(f'{role.upper()} must have the layout "{wanted}" in some order')
+            if role != "d" and not _may_read(value, multiply.element_type(role)):
+                element = multiply.element_type(role)
+                self.fail(f"{role.upper()} holds {tile_of(value).element}, not {element}")
         if not all(
             0 <= x < n
             for cell in self.product.data.cells
@@ -136,10 +139,26 @@ class ProductOp(TileOp):
             self.fail("there must be one extra operand for each '%' of each multiply")
 
 
+def reads_as(held: str, wanted: str) -> bool:
+    """Whether elements of one type may stand for another of their width: floats must agree."""
+    return not (is_float(held) and is_float(wanted)) or held == wanted or "tf32" in (held, wanted)
+
+
+def _may_read(value: SSAValue, element: str) -> bool:
+    if not isinstance(value.type, TileType) or reads_as(held := value.type.data.element, element):
+        return True
+    # Version 1 shares one tile between MMAs that read the same registers as different types.
+    users = [use.operation for use in value.uses]
+    return any(
+        isinstance(user, ProductOp) and held in (user.multiply.a_type, user.multiply.b_type)
+        for user in users
+    )
+
+
 @irdl_op_definition
 class GemmOp(ProductOp):
     """
-    A grid of mma, wmma or wgmma multiplies that no effect separates. Tiles of the result that
+    A grid of mma, wmma or wgmma instructions that no effect separates. Tiles of the result that
     `cells` leaves out are undefined. A wgmma's result is in flight until the next wait.
 
         %d = tile.gemm(%a, %b, %c)
@@ -153,7 +172,7 @@ class GemmOp(ProductOp):
 @irdl_op_definition
 class MmaChainOp(ProductOp):
     """
-    The multiplies that continue one accumulator fragment: a `tile.gemm` of one row and column.
+    The MMAs that continue one accumulator fragment: a `tile.gemm` of one row and column.
 
         %d = tile.mma_chain(%a, %b, %c)
             <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32">

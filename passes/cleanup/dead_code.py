@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from xdsl.ir import Operation
 from xdsl.traits import Pure
 
-from ...dialects import ptx
+from ...dialects import ptx, tile
 
 
 def _is_dead(op: Operation) -> bool:
     if not op.results or any(result.first_use for result in op.results):
         return False
+    if isinstance(op, tile.TileOp):
+        return not op.effects & ~ptx.Effect.READ
     if not isinstance(op, ptx.InstructionOp):
         return op.has_trait(Pure)
     # Lanes on another path may wait for a shuffle, but never for an aligned instruction.

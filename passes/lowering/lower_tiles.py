@@ -6,29 +6,52 @@ from functools import singledispatchmethod
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...analyses.cfg.control_flow import ControlFlow
 from ...dialects import ptx, tile
-from ...dialects.bulk import collector_paused
+from ...dialects.bulk import collector_paused, set_arguments
 from ...dialects.diagnostics import without_traceback
 from ...dialects.fragments import Role, fragment
 from ...dialects.layout import Layout, Slot
+from ...dialects.tile.origin import mark_mma, origin_of, sites_of
 from ...dialects.tile.products import descriptors_of
 from ..cleanup.contraction import bring_together
 from ..cleanup.dead_code import erase_with_dead_inputs
 from .formulas import evaluate
-from .pieces import Packer, Piece, pieces_of
+from .pieces import Packer, Piece, pieces_of, register_width
 
 
 class _Lowering:
-    def __init__(self) -> None:
+    def __init__(self, keep_sources: bool) -> None:
+        self.keep_sources = keep_sources
         self.elements: dict[SSAValue, list[Piece]] = {}
         self.replaced: dict[SSAValue, SSAValue] = {}
         self.lowered: list[Operation] = []
         self.builder = ptx.Builder()
         self.packer = Packer(self.builder)
+
+    def arguments(self, block: Block) -> list[BlockArgument]:
+        """Return the block's arguments, with new ones for the registers of each tile."""
+        arguments: list[BlockArgument] = []
+        for argument in block.args:
+            if not tile.is_tile(argument):
+                arguments.append(argument)
+                continue
+            held = tile.tile_of(argument)
+            width = register_width(held)
+            count = held.bits * held.layout.count // width
+            registers = [BlockArgument(ptx.REGISTER_TYPES[width], block, 0) for _ in range(count)]
+            self.define(argument, registers)
+            arguments += registers
+        return arguments
+
+    def passed(self, value: SSAValue) -> Sequence[SSAValue]:
+        """Return the registers that a branch passes for one of its operands."""
+        if not tile.is_tile(value):
+            return self.current([value])
+        return self.packer.registers(self.elements[value], register_width(tile.tile_of(value)))
 
     def block(self, block: Block) -> None:
         self.packer = Packer(self.builder)
@@ -36,17 +59,24 @@ class _Lowering:
             if isinstance(op, tile.TileOp):
                 self.builder.at = op.at
                 self.lower(op)
-                block.insert_ops_before(self.builder.ops, op)
-                self.builder.ops = []
                 self.lowered.append(op)
+            elif isinstance(op, ptx.TerminatorOp):
+                self.builder.at = ptx.PositionAttr(ptx.position(op))
+                op.operands = [register for value in op.operands for register in self.passed(value)]
             elif any(operand in self.replaced for operand in op.operands):
                 op.operands = self.current(op.operands)
+            if self.builder.ops:
+                block.insert_ops_before(self.builder.ops, op)
+                self.builder.ops = []
+            if isinstance(op, ptx.InstructionOp) and "origin" in op.attributes:
+                for name in () if self.keep_sources else ("origin", "phase"):
+                    op.attributes.pop(name, None)
 
     def current(self, registers: Sequence[SSAValue]) -> list[SSAValue]:
         return [self.replaced.get(register, register) for register in registers]
 
     def in_order(self, value: SSAValue, layout: Layout) -> list[Piece]:
-        """A tile's elements in the order of another layout; a register, for each of them."""
+        """Return a tile's elements in another layout's order. A register is repeated for each."""
         if not tile.is_tile(value):
             return pieces_of(self.current([value])[0], ptx.width(value)) * layout.count
         elements, slots = self.elements[value], tile.layout_of(value).slots
@@ -98,6 +128,10 @@ class _Lowering:
         self.elements[op.result] = [source[number] for number in op.picks]
 
     @lower.register
+    def _concat(self, op: tile.ConcatOp) -> None:
+        self.elements[op.result] = [self.elements[part][number] for part, number in op.picks]
+
+    @lower.register
     def _transpose(self, op: tile.TransposeOp) -> None:
         source, slots = self.elements[op.source], tile.layout_of(op.source).slots
         moved: list[SSAValue] = []
@@ -107,11 +141,21 @@ class _Lowering:
         self.define(op.result, moved)
 
     def _accesses(
-        self, access: tile.Access, address: Sequence[SSAValue]
+        self, op: tile.LoadOp | tile.StoreOp
     ) -> Iterator[tuple[ptx.Address, list[ptx.Operand]]]:
-        base, *stride = self.current(address)
-        for offset in access.offsets:
-            yield ptx.Address(base, offset), [access.stride] if access.stride else [*stride]
+        """Yield each instruction's address and stride, with the builder at its source position."""
+        access, builder = op.access.data, self.builder
+        base, *rest = self.current(op.address)
+        bases, width = [base], ptx.width(base)
+        if access.swizzle:
+            index, bases = rest.pop(0), list[SSAValue]()
+            for mask in access.swizzle:
+                swizzled = builder.value(f"xor.b{width}", width, index, mask) if mask else index
+                bases.append(builder.value(f"add.s{width}", width, base, swizzled))
+        addresses = (ptx.Address(base, offset) for base in bases for offset in access.offsets)
+        for address, site in zip(addresses, sites_of(op, access.count), strict=True):
+            builder.at = ptx.PositionAttr(site.position)
+            yield address, [access.stride] if access.stride else [*rest]
 
     @lower.register
     def _load(self, op: tile.LoadOp) -> None:
@@ -120,7 +164,7 @@ class _Lowering:
         data = _data(access, (register,) * access.registers)
         loads = [
             self.builder.emit(access.instruction, data, address, *stride)
-            for address, stride in self._accesses(access, op.address)
+            for address, stride in self._accesses(op)
         ]
         self.define(op.result, [result for load in loads for result in load.results])
 
@@ -129,7 +173,7 @@ class _Lowering:
         access = op.access.data
         bits = access.register_bits(tile.tile_of(op.tile))
         registers = self.packer.registers(self.elements[op.tile], bits)
-        for number, (address, stride) in enumerate(self._accesses(access, op.address)):
+        for number, (address, stride) in enumerate(self._accesses(op)):
             data = registers[number * access.registers : (number + 1) * access.registers]
             self.builder.emit(access.instruction, address, _data(access, data), *stride)
 
@@ -175,14 +219,16 @@ class _Lowering:
             return self.current(descriptors_of(values[role]))[down * width + across]
 
         steps = list(op.multiplies())
-        # All packing comes first, so that the multiplies are adjacent and form one phase.
+        # All packing comes first, so that the MMAs are adjacent and form one phase.
         factors = [(matrix("a", r, k, depth), matrix("b", k, c, columns)) for (r, c, k), _ in steps]
         sums = {(r, c): registers("c", r, c) for (r, c, _), _ in steps}
         extra = iter(self.current(op.extra))
         bits = multiply.element_bits("d")
         count = fragment(multiply, "d").count * bits // max(bits, 32)
         register = ptx.REGISTER_TYPES[max(bits, 32)]
-        for ((row, column, _), trailing), (a, b) in zip(steps, factors, strict=True):
+        origin, sites = origin_of(op), sites_of(op, len(steps))
+        for (cell, trailing), (a, b), site in zip(steps, factors, sites, strict=True):
+            (row, column, _), self.builder.at = cell, ptx.PositionAttr(site.position)
             c = sums[row, column]
             if multiply.family == "wgmma":
                 args = (ptx.Vector(tuple(ptx.Tied(old, register) for old in c)), a, b)
@@ -190,6 +236,8 @@ class _Lowering:
                 args = (ptx.Vector((register,) * count), a, b, ptx.Vector(c))
             issued = self.builder.emit(multiply.mnemonic, *args, *_trailing(trailing, extra))
             sums[row, column] = tuple(issued.results)
+            if self.keep_sources and origin.gemm:
+                mark_mma(issued, site.phase, origin, origin.cell(cell))
         found: dict[Slot, Piece] = {}
         for (row, column), results in sums.items():
             pieces = (piece for result in results for piece in pieces_of(result, bits))
@@ -214,11 +262,19 @@ def _trailing(words: Sequence[int | str], registers: Iterator[SSAValue]) -> list
     return open_vectors[0]
 
 
-def lower_function(function: ptx.FuncOp) -> None:
-    if not any(isinstance(op, tile.TileOp) for op in function.operations()):
+def lower_function(function: ptx.FuncOp, keep_sources: bool = False) -> None:
+    """
+    Replace the function's tile ops and tile arguments, in place. With `keep_sources`, each MMA is
+    marked so that `find_phases` and `find_gemms` give those of the source. The marks are for a copy
+    that is only analysed: a rewrite would leave them stale.
+    """
+    has_tiles = any(tile.is_tile(x) for block in function.body.blocks for x in block.args)
+    if not has_tiles and not any(isinstance(op, tile.TileOp) for op in function.operations()):
         return
     with collector_paused():
-        flow, lowering = ControlFlow(function), _Lowering()
+        flow, lowering = ControlFlow(function), _Lowering(keep_sources)
+        for block in flow.blocks:
+            set_arguments(block, lowering.arguments(block))
         for block in (*flow.order, *(b for b in flow.blocks if not flow.reachable(b))):
             lowering.block(block)
         erase_with_dead_inputs(lowering.lowered)

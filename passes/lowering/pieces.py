@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ...dialects import ptx
+from ...dialects import ptx, tile
 
 
 class Piece(NamedTuple):
@@ -17,6 +17,12 @@ class Piece(NamedTuple):
 
 def pieces_of(register: SSAValue, width: int) -> list[Piece]:
     return [Piece(register, offset, width) for offset in range(0, ptx.width(register), width)]
+
+
+def register_width(held: tile.Tile) -> int:
+    """Return the width of the registers in which a tile crosses from one block to another."""
+    packs = held.bits > 1 and held.bits * held.layout.count % 32 == 0
+    return max(held.bits, 32) if packs else held.bits
 
 
 def constant_of(pieces: Sequence[Piece]) -> int | None:
@@ -37,7 +43,7 @@ class Packer:
         self._halves: dict[SSAValue, tuple[SSAValue, ...]] = {}
 
     def register(self, pieces: Sequence[Piece]) -> SSAValue:
-        """One that holds these pieces, from its low bits up."""
+        """Return a register that holds these pieces, from its low bits up."""
         source, offset, _ = pieces[0]
         total = sum([piece.width for piece in pieces])
         position = offset

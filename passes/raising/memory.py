@@ -13,6 +13,7 @@ from ...analyses.cfg.barriers import Boundary, number_intervals
 from ...analyses.gemm.chains import uncopied
 from ...analyses.symbolic.values import block_of
 from ...dialects import ptx, tile
+from ...dialects.tile.origin import Site, strides_between
 from .plan import Plan
 
 _ADDITIONS = ("add.s32", "add.u32", "add.s64", "add.u64")
@@ -38,6 +39,12 @@ class Transfer:
     offset: int
     """From the base less its constant part."""
     stride: int | SSAValue
+
+
+def record_sites(op: tile.TileOp, transfers: Sequence[Transfer]) -> None:
+    if len(transfers) > 1:
+        sites = [Site(*ptx.position(x)) for x in (op, *(transfer.op for transfer in transfers))]
+        op.raised_from = tile.OriginAttr(tile.Origin(strides=strides_between(sites)))
 
 
 def _split(address: SSAValue) -> tuple[SSAValue, int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
@@ -14,12 +15,13 @@ from ...analyses.gemm.gemms import Step
 from ...analyses.gemm.phases import find_phases
 from ...dialects import ptx, tile
 from ...dialects.fragments import Multiply, Role, fragment
-from ...dialects.sparsity import classify
-from ...dialects.tile.products import element_name, operand_layout
+from ...dialects.sparsity import Cell, classify
+from ...dialects.tile.origin import Site, mark_mma, strides_between
+from ...dialects.tile.products import element_name, operand_layout, reads_as
 from ..cleanup.dead_code import erase_with_dead_inputs
 from .families import Families
 from .gemm_pieces import GemmPiece, cut_into_pieces, trailing
-from .memory import Transfer
+from .memory import Transfer, record_sites
 from .plan import Plan
 from .shapes import fitted
 
@@ -37,6 +39,11 @@ class Rewrite:
         self.removed = [op for op in self.kernel.position if plan.is_replaced(op)]
         phases = find_phases(self.kernel.function)
         self._phases = {op: phase.index for phase in phases for op in phase.multiplies}
+        numbers = {gemm: number for number, gemm in enumerate(self.kernel.gemms, 1)}
+        self._origins = {
+            gemm: tile.Origin(number, min((numbers[other] for other in gemm.siblings), default=0))
+            for gemm, number in numbers.items()
+        }
         self._new_operands: dict[Operation, list[SSAValue]] = {}
 
     def run(self) -> None:
@@ -91,6 +98,19 @@ class Rewrite:
             if not isinstance(op, tile.TileOp) or not any(r.first_use for r in op.results)
         ]
         erase_with_dead_inputs([*self.removed, *unused])
+        if any(isinstance(op, tile.TileOp) for op in self.kernel.function.operations()):
+            self._mark_unraised_mmas()
+
+    def _mark_unraised_mmas(self) -> None:
+        """Phases cannot be told from adjacency once the statements between MMAs have moved."""
+        cells: dict[Operation, tuple[tile.Origin, Cell]] = {
+            step.op: (origin, step.cell)
+            for gemm, origin in self._origins.items()
+            for step in gemm.steps
+        }
+        for op, phase in self._phases.items():
+            if op.parent is not None:
+                mark_mma(op, phase, *cells.get(op, (tile.Origin(), (0, 0, 0))))
 
     def _keep(self, op: Operation) -> None:
         if any(self.plan.is_replaced(value.owner) for value in op.operands):
@@ -122,7 +142,8 @@ class Rewrite:
             )
         address, access = self.tiles.transfers.describe(run)
         at = ptx.PositionAttr(ptx.position(run[0].op))
-        self.tiles.add(tile.StoreOp.of([data, *address], [], access, at=at))
+        op = self.tiles.add(tile.StoreOp.of([data, *address], [], access, at=at))
+        record_sites(op, run)
         self.removed += [store.op for store in run]
 
     def _gemm(self, piece: GemmPiece) -> None:
@@ -131,7 +152,7 @@ class Rewrite:
         self.tiles.builder.at = ptx.PositionAttr(ptx.position(first))
         rows, columns, ks = (
             {index: rank for rank, index in enumerate(sorted(set(axis)))}
-            for axis in zip(*((s.row, s.column, s.k) for s in piece.steps), strict=True)
+            for axis in zip(*(step.cell for step in piece.steps), strict=True)
         )
         cells = {(rows[s.row], columns[s.column], ks[s.k]): s for s in piece.steps}
         backwards = list(cells.items())[::-1]
@@ -139,6 +160,7 @@ class Rewrite:
         a = self._operand(multiply, "a", {(r, k): s for (r, _, k), s in backwards}, grid[::2])
         b = self._operand(multiply, "b", {(k, c): s for (_, c, k), s in backwards}, grid[:0:-1])
         c = self._operand(multiply, "c", {(r, c): s for (r, c, _), s in backwards}, grid[:2])
+        a, b, c = map(self._read_as, (a, b, c), (multiply.a_type, multiply.b_type, multiply.c_type))
 
         structure = classify(cells, (multiply.m, multiply.n, multiply.k))
         in_issue_order = sorted(cells, key=lambda cell: (cell[2], cell))
@@ -154,8 +176,13 @@ class Rewrite:
         result = tile.Tile(multiply.d_type, operand_layout(multiply, "d", *grid[:2]))
         kind = tile.MmaChainOp if grid[:2] == (1, 1) else tile.GemmOp
         value = self.tiles.make(kind, [a, b, c, *map(self.tiles.register, extra)], result, product)
-        assert isinstance(value.owner, Operation)
-        value.owner.attributes["phase"] = IntegerAttr(self._phases[first], 64)
+        op = value.owner
+        assert isinstance(op, tile.ProductOp)
+        op.attributes["phase"] = IntegerAttr(self._phases[first], 64)
+        mmas = (first, *(cells[cell].op for cell in in_issue_order))
+        strides = strides_between([Site(*ptx.position(mma), self._phases[mma]) for mma in mmas])
+        origin = self._origins[piece.gemm].part(rows, columns, ks)
+        op.raised_from = tile.OriginAttr(replace(origin, strides=strides))
         nodes: list[Node | None] = []
         for cell in ((row, column) for row in rows for column in columns):
             if cell in piece.last:
@@ -163,6 +190,13 @@ class Rewrite:
             else:
                 nodes += [None] * fragment(multiply, "d").count
         self.tiles.settle(value, nodes)
+
+    def _read_as(self, value: SSAValue, element: str) -> SSAValue:
+        """Say so where an MMA reads the bits of one float type as another."""
+        if not tile.is_tile(value) or reads_as(tile.tile_of(value).element, element):
+            return value
+        element = element if ptx.TYPE_BITS[element] == tile.tile_of(value).bits else "b8"
+        return self.tiles.make(tile.RelayoutOp, [value], tile.Tile(element, tile.layout_of(value)))
 
     def _operand(
         self,

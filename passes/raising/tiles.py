@@ -11,7 +11,7 @@ from ...analyses.elements.nodes import Kind, Node
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW, Layout
 from ..lowering.pieces import Packer, Piece, pieces_of
-from .memory import Transfers
+from .memory import Transfers, record_sites
 from .plan import Plan
 from .shapes import fitted, narrowed
 from .variation import Variation
@@ -201,6 +201,7 @@ class Tiles:
         address, access = self.transfers.describe(loads)
         at = ptx.PositionAttr(ptx.position(first))
         op = tile.LoadOp.of(address, [tile.tile_type(wanted.element, layout)], access, at=at)
+        record_sites(op, loads)
         cast = tile.ToRegistersOp.of(op.results, [result.type for result in results], at=at)
         assert first.parent is not None
         first.parent.insert_ops_before([op, cast], first)

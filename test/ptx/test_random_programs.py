@@ -194,10 +194,6 @@ def shuffle_blocks(module, rng):
 
 
 def dce_and_cse(module, rng):
-    # Ops with different positions are not equal.
-    for op in module.walk():
-        if isinstance(op, ptx.InstructionOp):
-            op.properties["at"] = ptx.NOWHERE
     CommonSubexpressionElimination().apply(context(), module)
     DeadCodeElimination().apply(context(), module)
 
