@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .runtime.launch_file import read_launch
     from .tools.api import launch, lift
     from .tools.cut import cut
+    from .tools.list import list_kernels
     from .tools.optimise import optimise
     from .tools.report import report
     from .tools.splicing import Splice, read_taps, splice
@@ -47,6 +48,7 @@ __all__ = [
     "emit",
     "launch",
     "lift",
+    "list_kernels",
     "optimise",
     "read_launch",
     "read_taps",
@@ -69,6 +71,7 @@ _EXPORTS = {
     "runtime.launch_file": ("read_launch",),
     "tools.api": ("launch", "lift"),
     "tools.cut": ("cut",),
+    "tools.list": ("list_kernels",),
     "tools.optimise": ("optimise",),
     "tools.report": ("report",),
     "tools.splicing": ("Splice", "read_taps", "splice"),
@@ -76,6 +79,8 @@ _EXPORTS = {
 
 
 def __getattr__(name: str) -> object:
+    # `list` is the command's own name, but `import *` must not hide the builtin with it.
+    name = "list_kernels" if name == "list" else name
     for module, names in _EXPORTS.items():
         if name in names:
             return getattr(import_module(f".{module}", __name__), name)

@@ -11,9 +11,16 @@ def _lazy(module: str, name: str) -> Callable[[], Any]:
     return lambda: getattr(import_module(f".{module}", __package__), name)
 
 
+def _frontend(suffix: str) -> Callable[[], Any]:
+    return lambda: _lazy("frontends.ptx", "frontend_for")()(suffix)
+
+
+_BINARY_SUFFIXES = ("so", "a", "o", "out", "fatbin", "cubin", "dll", "exe", "obj")
+
 UNIVERSE = Universe(
     all_dialects={"ptx": _lazy("dialects.ptx", "PTX"), "tile": _lazy("dialects.tile", "TILE")},
-    all_frontends={"ptx": _lazy("frontends.ptx", "PtxFrontend")},
+    all_frontends={"ptx": _lazy("frontends.ptx", "PtxFrontend")}
+    | {suffix: _frontend(suffix) for suffix in _BINARY_SUFFIXES},
     all_targets={"ptx": _lazy("backends.ptx", "PtxTarget")},
     all_passes={
         "recognise-phases": _lazy("passes.raising.recognise_phases", "RecognisePhasesPass"),

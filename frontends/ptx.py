@@ -12,10 +12,11 @@ from xdsl.utils.frontend import Frontend
 
 from ..dialects import ptx
 from ..dialects.bulk import collector_paused, keep_until_exit
-from ..dialects.diagnostics import PtxError, set_source_file, without_traceback
+from ..dialects.diagnostics import set_source_file, without_traceback
 from ..dialects.ptx.grammar import GrammarError, Tokens
 from . import declarations, source
 from .body import Body, BodyParser, ModuleState
+from .outline import only_kernel
 from .ssa import build_region
 
 NEWEST_KNOWN = (9, 0)
@@ -128,15 +129,10 @@ def lift(text: str, name: str = "<input>") -> builtin.ModuleOp:
     """One `ptx.module` for each module in `text`. `name` is the file to blame in errors."""
     text = source.normalised(text)
     modules: list[Operation] = []
-    try:
-        with collector_paused():
-            tokens, line_of = Tokens(source.code(text)), _Lines(text)
-            while tokens.token:
-                modules.append(_ModuleParser(tokens, line_of).parse())
-    except GrammarError as error:
-        line = text.count("\n", 0, error.offset) + 1
-        column = error.offset - text.rfind("\n", 0, error.offset)
-        raise PtxError(error.message, name, line, column) from None
+    with source.located(text, name), collector_paused():
+        tokens, line_of = Tokens(source.code_to_lift(text)), _Lines(text)
+        while tokens.token:
+            modules.append(_ModuleParser(tokens, line_of).parse())
     result = builtin.ModuleOp(modules)
     set_source_file(result, name)
     return result
@@ -144,10 +140,22 @@ def lift(text: str, name: str = "<input>") -> builtin.ModuleOp:
 
 @dataclass(frozen=True)
 class PtxFrontend(Frontend):
+    """Reads PTX or a binary that holds some: all of it, or with `entry` one kernel."""
+
     name = "ptx"
+
+    entry: str | None = None
 
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> builtin.ModuleOp:
         with without_traceback(), collector_paused():
-            module = lift(source.read(input, input_name), input_name)
+            text, is_binary = source.read(input, input_name)
+            if self.entry is not None:
+                text = only_kernel(text, input_name, self.entry, keep_lines=not is_binary)
+            module = lift(text, input_name)
             keep_until_exit()
         return module
+
+
+def frontend_for(suffix: str) -> type[PtxFrontend]:
+    """Return the frontend under another name, as `xdsl-opt` looks for one named like the suffix."""
+    return type(PtxFrontend.__name__, (PtxFrontend,), {"name": suffix})

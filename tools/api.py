@@ -14,18 +14,23 @@ from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..frontends import ptx as frontend
 from ..frontends import source
+from ..frontends.outline import only_kernel
 from .common import lowered
 
 if TYPE_CHECKING:
     from ..runtime.arguments import Argument
 
 
-def lift(text: str | bytes, name: str = "<input>") -> ModuleOp:
+def lift(text: str | bytes, name: str = "<input>", entry: str | None = None) -> ModuleOp:
     """
     A `builtin.module` with a `ptx.module` for each module in `text`, which may be the bytes of a
-    file or of NVRTC. `name` is the file to blame in errors.
+    file, a library included, or of NVRTC. `name` is the file to blame in errors. With `entry`, only
+    that kernel and what it needs are lifted.
     """
-    return frontend.lift(text if isinstance(text, str) else source.read(BytesIO(text), name), name)
+    text, is_binary = (text, False) if isinstance(text, str) else source.read(BytesIO(text), name)
+    if entry is not None:
+        text = only_kernel(source.normalised(text), name, entry, keep_lines=not is_binary)
+    return frontend.lift(text, name)
 
 
 def launch(

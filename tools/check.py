@@ -35,7 +35,7 @@ def findings(kernel: KernelMemory, reading: Reading | None = None) -> list[Findi
 
 @collector_paused()
 def _check_file(path: Path, entry: str | None, block: Shape | None) -> list[Finding]:
-    module = load(path)
+    module = load(path, entry)
     functions = ptx.functions_in(module) if entry is None else [ptx.find_entry(module, entry)]
     return [found for function in functions for found in findings(KernelMemory(function, block))]
 

@@ -12,6 +12,7 @@ from importlib import import_module
 from ..dialects.diagnostics import PtxError
 
 COMMANDS = {
+    "list": "list the kernels of a file or library",
     "report": "describe a kernel's phases, GEMMs, epilogues and memory",
     "check": "report likely bugs",
     "run": "run a kernel on the CPU or on a card",
@@ -46,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if name in argv[:1]:
-            module = import_module(f".{name}", __package__)
+            module = import_module(f".{name.replace('-', '_')}", __package__)
             module.configure(command)
             command.set_defaults(command=module.run)
     args = parser.parse_args(argv)

@@ -15,6 +15,7 @@ from ..analyses.limits import block_shape
 from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..frontends import source
+from ..frontends.outline import only_kernel
 from ..frontends.ptx import lift
 
 
@@ -28,10 +29,31 @@ def context() -> Context:
     return ctx
 
 
-def read_text(path: str | Path) -> str:
-    """A source file's text, with the lines that positions count."""
+def _read(path: str | Path) -> source.Source:
     with open(path, "rb") as stream:
-        return source.normalised(source.read(stream, str(path)))
+        return source.read(stream, str(path))
+
+
+def read_text(path: str | Path, entry: str | None = None) -> str:
+    """Return a file's text or a binary's PTX, with the lines that positions count.
+
+    With `entry`, only that kernel and what it needs are kept.
+    """
+    text, is_binary = _read(path)
+    return text if entry is None else only_kernel(text, str(path), entry, keep_lines=not is_binary)
+
+
+def load_kernel(path: str | Path, entry: str | None, keep_others: bool = False) -> ModuleOp:
+    """Load a file for a command that works on one kernel: `entry`, or else the only one.
+
+    A command that writes the file again sets `keep_others`; a binary's others are never lifted.
+    """
+    if Path(path).suffix == ".mlir":
+        return load(path)
+    text, is_binary = _read(path)
+    if is_binary or (entry is not None and not keep_others):
+        text = only_kernel(text, str(path), entry, keep_lines=not is_binary)
+    return lift(text, str(path))
 
 
 def lowered(module: ModuleOp) -> ModuleOp:
@@ -46,11 +68,11 @@ def lowered(module: ModuleOp) -> ModuleOp:
     return copy
 
 
-def load(path: str | Path) -> ModuleOp:
-    """A `.mlir` file, or any other as PTX, in the ptx dialect alone."""
-    text = read_text(path)
+def load(path: str | Path, entry: str | None = None) -> ModuleOp:
+    """Load `.mlir`, PTX or a binary in the ptx dialect alone. `entry` spares lifting the others."""
     if Path(path).suffix != ".mlir":
-        return lift(text, str(path))
+        return lift(read_text(path, entry), str(path))
+    text = read_text(path)
     try:
         module = Parser(context(), text, str(path)).parse_module()
         module.verify()

@@ -3,7 +3,7 @@
 import argparse
 
 from ..runtime.launch_file import read_launch
-from .common import load
+from .common import load_kernel
 from .comparison import compare
 from .run_options import add_options, runner_for
 
@@ -16,7 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    launch, first, second = read_launch(args.launch), load(args.first), load(args.second)
+    launch = read_launch(args.launch)
+    first, second = (load_kernel(path, launch.entry) for path in (args.first, args.second))
     with runner_for(args) as runner:
         comparison = compare(first, second, launch, runner)
     print(comparison)

@@ -20,7 +20,7 @@ from ..dialects.diagnostics import PtxError
 from ..passes.splice.edits import check_name
 from ..passes.splice.isolate import isolate
 from ..passes.splice.outline import outline
-from .common import dimensions, load, lowered, read_text, write_atomically
+from .common import dimensions, load_kernel, lowered, read_text, write_atomically
 from .recipe import kernel_hash, recipe_text
 
 
@@ -109,7 +109,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = {key: getattr(args, key) for key in (*RANGES, "epilogue", "entry", "block", "name")}
-    found = cut(load(args.input), **options)
+    found = cut(load_kernel(args.input, args.entry), **options)
     if args.output is not None:
         files = {args.output / name: text for name, text in found.files.items()}
         for path, text in files.items():

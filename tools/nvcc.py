@@ -1,20 +1,13 @@
-"""Finding NVIDIA's compiler, and compiling the CUDA source of a body."""
+"""Compiling the CUDA source of a body with NVIDIA's compiler."""
 
-import shutil
 import subprocess
-import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..dialects.diagnostics import PtxError
+from ..frontends.binaries import find_cuda_tool
 from .common import read_text
-
-
-def find_cuda_tool(name: str) -> str | None:
-    """nvcc, ptxas or nvlink: on the path, or else in the wheel of the extra `nvcc`."""
-    wheel = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin")
-    return shutil.which(name) or shutil.which(name, path=wheel)
 
 
 def compile_to_ptx(source: Path, architecture: str, macros: Sequence[str], headers: Path) -> str:

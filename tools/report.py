@@ -88,8 +88,8 @@ class _Described(NamedTuple):
 
 
 def _describe_file(entry: str | None, block: Shape | None, form: str, path: Path) -> _Described:
-    source = read_text(path) if form == "html" and path.suffix != ".mlir" else None
-    module = load(path) if source is None else lift(source, str(path))
+    source = read_text(path, entry) if form == "html" and path.suffix != ".mlir" else None
+    module = load(path, entry) if source is None else lift(source, str(path))
     kernels = tuple(replace(k, file=str(path)) for k in describe_module(module, entry, block))
     if not kernels:
         print(f"{path}: note: there is no kernel or function to report", file=sys.stderr)

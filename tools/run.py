@@ -1,13 +1,10 @@
 """`xdsl-ptx run`: run a kernel and save its outputs."""
 
 import argparse
-import io
 import sys
 from dataclasses import fields
 from pathlib import Path
 from statistics import median
-
-import numpy as np
 
 from ..analyses.gemm.gemms import Step
 from ..dialects import ptx
@@ -15,15 +12,21 @@ from ..dialects.diagnostics import PtxError
 from ..runtime.emulator.floats import Array
 from ..runtime.launch_file import read_launch
 from ..runtime.taps import Tap, steps_in_phases
-from .common import load, write_atomically
+from .common import load_kernel, write_atomically
+from .launch_writer import npy_bytes, write_launch
 from .run_options import add_options, positive, runner_for
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", help="a .ptx or .mlir file")
+    parser.add_argument("file", help="PTX, .mlir, or a library or other binary")
     add_options(parser, blocks=True)
     parser.add_argument(
         "-o", "--output", type=Path, default="out", metavar="FOLDER", help="default: out"
+    )
+    parser.add_argument(
+        "--save-inputs",
+        action="store_true",
+        help="also save every buffer as it was before the run, in FOLDER/inputs",
     )
     parser.add_argument(
         "--tap",
@@ -40,9 +43,16 @@ def run(args: argparse.Namespace) -> int:
     folder: Path = args.output
     if folder.exists() and not folder.is_dir():
         raise PtxError("the output must be a folder", str(folder))
-    launch, module = read_launch(args.launch), load(args.file)
+    launch = read_launch(args.launch)
+    module = load_kernel(args.file, launch.entry)
     tapped = steps_in_phases(ptx.find_entry(module, launch.entry), args.tap) if args.tap else {}
     tap = Tap([step for parts in tapped.values() for steps in parts for step in steps])
+    if args.save_inputs:
+        saved = folder / "inputs.toml"
+        if saved.resolve() == Path(args.launch).resolve():
+            raise PtxError("this input would be overwritten; choose another --output", str(saved))
+        write_launch(launch, saved)
+        print(f"{saved}: the launch, with its buffers in {folder / 'inputs'}")
     with runner_for(args) as runner:
         outcome = runner.run(module, launch, tap)
 
@@ -54,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         if path.resolve() in launch.files:
             raise PtxError("this input would be overwritten; choose another --output", str(path))
     for name, array in arrays.items():
-        write_atomically(paths[name], _npy(array))
+        write_atomically(paths[name], npy_bytes(array))
         print(f"{paths[name]}: {array.dtype} {list(array.shape)}")
     if outcome.coverage:
         print(f"{outcome.coverage}; what the others would write keeps its initial contents")
@@ -73,11 +83,3 @@ def _matrices(tap: Tap, tapped: dict[int, list[list[Step]]]) -> dict[str, Array]
             else:
                 print(f"warning: no thread ran {stem}", file=sys.stderr)
     return arrays
-
-
-def _npy(array: Array) -> bytes:
-    """The `.npy` format has no bf16 or fp8, so those are saved as their bits."""
-    standard = issubclass(array.dtype.type, np.number)
-    stream = io.BytesIO()
-    np.save(stream, array if standard else array.view(f"u{array.itemsize}"))
-    return stream.getvalue()

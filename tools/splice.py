@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..dialects.diagnostics import PtxError
-from .common import load, write_atomically
+from ..runtime.launch_file import read_launch
+from .common import load_kernel, write_atomically
 from .cut import EPILOGUE, RANGES, add_kernel_arguments
 from .run_options import add_options, runner_for
 from .splice_check import SpliceMismatch
@@ -71,9 +72,11 @@ def run(args: argparse.Namespace) -> int:
     if args.device != "cpu" and args.launch is None:
         raise PtxError("--device needs --launch")
     options = {key: getattr(args, key) for key in ("entry", "block", "launch")}
+    entry = args.entry or (read_launch(args.launch).entry if args.launch else None)
+    module = load_kernel(args.input, entry, keep_others=True)
     try:
         with runner_for(args) as runner:
-            result = splice(load(args.input), *splices, device=runner, **options)
+            result = splice(module, *splices, device=runner, **options)
     except SpliceMismatch as mismatch:
         print(mismatch, "nothing was written", sep="\n", file=sys.stderr)
         return 1

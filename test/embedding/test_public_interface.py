@@ -38,7 +38,7 @@ def spelled(value):
 
 def options_of(command):
     parser = argparse.ArgumentParser(add_help=False)
-    import_module(f"xdsl_ptx.tools.{command}").configure(parser)
+    import_module(f"xdsl_ptx.tools.{command.replace('-', '_')}").configure(parser)
     return sorted(option for action in parser._actions for option in action.option_strings)
 
 
