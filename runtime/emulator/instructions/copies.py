@@ -177,7 +177,7 @@ def bulk_copy(i: Instruction) -> Behaviour:
     return Behaviour(run)
 
 
-def _load_tensor_maps(x: Execution, space: str | None, addresses: Array) -> Array:
+def load_tensor_maps(x: Execution, space: str | None, addresses: Array) -> Array:
     pieces = [x.load(space, addresses + at, CHUNK) for at in range(0, tensor_maps.SIZE, CHUNK)]
     return np.stack(pieces, axis=1).view(tensor_maps.LAYOUT)[:, 0]
 
@@ -187,7 +187,7 @@ def _store_tensor_maps(x: Execution, space: str | None, addresses: Array, maps: 
         x.store(space, addresses + number * CHUNK, np.ascontiguousarray(piece))
 
 
-def _box(tensor: Any, corner: list[int]) -> tuple[str, Array, Array]:
+def box_of(tensor: Any, corner: list[int]) -> tuple[str, Array, Array]:
     """The element type, and the address of each element of a box with whether it exists."""
     if tensor["rank"] + 1 != len(corner) or not tensor["global_address"]:
         raise Fault(f"the operand is not a tensor map of {len(corner)} dimensions")
@@ -204,7 +204,7 @@ def _box(tensor: Any, corner: list[int]) -> tuple[str, Array, Array]:
     return name, addresses, inside
 
 
-def _box_in_shared(tensor: Any, start: int, size: int, element: int) -> Array:
+def box_in_shared(tensor: Any, start: int, size: int, element: int) -> Array:
     """The addresses of a box's 16-byte pieces; a swizzle pads each row to its width."""
     row = int(tensor["box_dim"][0]) * element
     width = tensor_maps.SWIZZLES[int(tensor["swizzle_mode"]) & 3]
@@ -228,10 +228,10 @@ def tensor_copy(i: Instruction) -> Behaviour:
 
     def run(x: Execution) -> None:
         corners, starts = np.stack([read(x) for read in corner], axis=1).tolist(), shared(x)
-        for index, tensor in enumerate(_load_tensor_maps(x, None, descriptor(x))):
-            name, addresses, inside = _box(tensor, corners[index])
+        for index, tensor in enumerate(load_tensor_maps(x, None, descriptor(x))):
+            name, addresses, inside = box_of(tensor, corners[index])
             size = dtype_of(name).itemsize
-            pieces = _box_in_shared(tensor, int(starts[index]), size * len(addresses), size)
+            pieces = box_in_shared(tensor, int(starts[index]), size * len(addresses), size)
             addresses = addresses[inside]
             if receive:
                 fill = _NAN_FILL * 0x100000001 if tensor["fill_mode"] and name in FORMATS else 0
@@ -258,7 +258,7 @@ def replace_field(i: Instruction) -> Behaviour:
         raise Unsupported(f"there is no {field} {ordinal}")
 
     def run(x: Execution) -> None:
-        maps = _load_tensor_maps(x, space, address(x))
+        maps = load_tensor_maps(x, space, address(x))
         maps[field].reshape(len(maps), -1)[:, ordinal] = value(x)
         _store_tensor_maps(x, space, address(x), maps)
 
@@ -271,7 +271,7 @@ def publish_tensor_map(i: Instruction) -> Behaviour:
     target, source = i.address(0, "global"), i.address(1, "shared")
     return convergent(
         lambda x: _store_tensor_maps(
-            x, "global", target(x), _load_tensor_maps(x, "shared", source(x))
+            x, "global", target(x), load_tensor_maps(x, "shared", source(x))
         )
     )
 

@@ -1,7 +1,7 @@
 """Integer arithmetic, logic, bit manipulation and selection."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -303,13 +303,18 @@ _PERMUTATIONS = {
 }
 
 
+def byte_selectors(modifiers: Sequence[str], control: Array) -> Array:
+    """Return the four selectors of a `prmt`, a nibble each, which its mode may look up."""
+    mode = next((word for word in modifiers if word in _PERMUTATIONS), None)
+    return np.array(_PERMUTATIONS[mode], np.uint32)[control & 3] if mode else control
+
+
 @implements("prmt")
 def permute(i: Instruction) -> Behaviour:
-    name, mode = i.type("b32"), i.take(*_PERMUTATIONS)
+    name, _ = i.type("b32"), i.take(*_PERMUTATIONS)
 
-    def function(a: Array, b: Array, selectors: Array) -> Array:
-        if mode:
-            selectors = np.array(_PERMUTATIONS[mode], np.uint32)[selectors & 3]
+    def function(a: Array, b: Array, control: Array) -> Array:
+        selectors = byte_selectors(i.form.modifiers, control)
         both, result = _wide(b) << 32 | a, np.zeros_like(a)
         for position in range(4):
             selector = selectors >> 4 * position

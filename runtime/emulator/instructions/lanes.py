@@ -32,6 +32,19 @@ def _members(i: Instruction, position: int) -> Reader:
     return i.source(position, "b32") if i.flag("sync") else lambda x: x.threads.active
 
 
+def source_lanes(mode: str, lanes: Array, operand: Array, control: Array) -> tuple[Array, Array]:
+    """Return the lane that each lane of a shuffle reads, and whether it is the one asked for."""
+    lane, b = lanes.view(np.int32), operand & 31
+    segment = control >> 8 & 31
+    last = lane & segment | control & 31 & ~segment
+    if mode == "idx":
+        source = lane & segment | b & ~segment
+    else:
+        source = lane ^ b if mode == "bfly" else lane - b if mode == "up" else lane + b
+    valid = source >= last if mode == "up" else source <= last
+    return np.where(valid, source, lane), valid
+
+
 @implements("shfl")
 def shuffle(i: Instruction) -> Behaviour:
     mode, name = i.need("up", "down", "bfly", "idx"), i.type("b32")
@@ -40,15 +53,8 @@ def shuffle(i: Instruction) -> Behaviour:
 
     def run(x: Execution) -> None:
         threads = x.threads
-        lane, b, c = threads.lane.view(np.int32), operand(x) & 31, control(x)
-        segment = c >> 8 & 31
-        last = lane & segment | c & 31 & ~segment
-        if mode == "idx":
-            source = lane & segment | b & ~segment
-        else:
-            source = lane ^ b if mode == "bfly" else lane - b if mode == "up" else lane + b
-        valid = source >= last if mode == "up" else source <= last
-        write(x, threads.by_warp(value(x)).take(32 * threads.row + np.where(valid, source, lane)))
+        source, valid = source_lanes(mode, threads.lane, operand(x), control(x))
+        write(x, threads.by_warp(value(x)).take(32 * threads.row + source))
         for write_flag in flag:
             write_flag(x, valid)
 
