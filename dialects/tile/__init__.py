@@ -5,6 +5,9 @@ A raised op replaces its instructions. Its operands and properties say everythin
 order included, so it is lowered from those alone, with the same bits. Casts join tiles to the
 registers of the ptx dialect, so any part of a kernel may be raised and the rest left. Control flow,
 barriers and asynchronous copies stay in the ptx dialect.
+
+Tiles without a layout belong to a block program (`tile.program`), which says what a whole thread
+block computes from its buffers, and has no threads, shared memory or pipeline.
 """
 
 from xdsl.ir import Dialect
@@ -30,6 +33,7 @@ from .arithmetic import (
 )
 from .base import TileOp
 from .formula import Formula, FormulaAttr
+from .index import IndexFormula, IndexFormulaAttr
 from .memory import Access, AccessAttr, LoadOp, StoreOp
 from .movement import (
     Axis,
@@ -50,7 +54,44 @@ from .movement import (
 )
 from .origin import Origin, OriginAttr
 from .products import DescriptorsOp, GemmOp, MmaChainOp, Product, ProductAttr, ProductOp
-from .types import SharedType, Tile, TileType, is_tile, layout_of, tile_of, tile_type
+from .program import (
+    AssumeOp,
+    BlockIdOp,
+    BufferType,
+    GridSizeOp,
+    IndexOp,
+    ProgramOp,
+    Signature,
+    SignatureAttr,
+)
+from .types import (
+    BlockTile,
+    SharedType,
+    Tile,
+    TileType,
+    block_tile_of,
+    block_type,
+    is_block_tile,
+    is_tile,
+    layout_of,
+    tile_of,
+    tile_type,
+)
+from .views import (
+    GatherOp,
+    Permutation,
+    PermutationAttr,
+    PermuteOp,
+    ReadOp,
+    ReshapeOp,
+    ScatterOp,
+    StridedType,
+    StridedViewOp,
+    TakeOp,
+    Update,
+    UpdateAttr,
+    WriteOp,
+)
 
 TILE = Dialect(
     "tile",
@@ -60,9 +101,12 @@ TILE = Dialect(
         *(GemmOp, MmaChainOp, DescriptorsOp),
         *(MapOp, PackOp, UnpackOp, ReduceOp),
         *(EpilogueOp, SoftmaxOp, NormOp, ActivationOp, YieldOp),
+        *(ProgramOp, BlockIdOp, GridSizeOp, IndexOp, AssumeOp),
+        *(StridedViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, ReshapeOp, PermuteOp, TakeOp),
     ],
     [
-        *(TileType, SharedType),
+        *(TileType, SharedType, BufferType, StridedType),
+        *(IndexFormulaAttr, PermutationAttr, SignatureAttr, UpdateAttr),
         *(AccessAttr, CornerAttr, FormulaAttr, MeaningAttr, ProductAttr, ReductionAttr, SplatAttr),
         *(AxisAttr, OriginAttr),
     ],
@@ -73,9 +117,13 @@ __all__ = [
     "Access",
     "AccessAttr",
     "ActivationOp",
+    "AssumeOp",
     "Axis",
     "AxisAttr",
+    "BlockIdOp",
+    "BlockTile",
     "BroadcastOp",
+    "BufferType",
     "ConcatOp",
     "ConvertOp",
     "Corner",
@@ -86,9 +134,14 @@ __all__ = [
     "FormulaAttr",
     "FormulaOp",
     "FromRegistersOp",
+    "GatherOp",
     "GemmOp",
+    "GridSizeOp",
     "GroupOp",
     "IdiomOp",
+    "IndexFormula",
+    "IndexFormulaAttr",
+    "IndexOp",
     "LoadOp",
     "MapOp",
     "Meaning",
@@ -98,28 +151,46 @@ __all__ = [
     "Origin",
     "OriginAttr",
     "PackOp",
+    "Permutation",
+    "PermutationAttr",
+    "PermuteOp",
     "Product",
     "ProductAttr",
     "ProductOp",
+    "ProgramOp",
+    "ReadOp",
     "ReduceOp",
     "Reduction",
     "ReductionAttr",
     "RelayoutOp",
+    "ReshapeOp",
+    "ScatterOp",
     "SharedType",
+    "Signature",
+    "SignatureAttr",
     "SliceOp",
     "SoftmaxOp",
     "Splat",
     "SplatAttr",
     "SplatOp",
     "StoreOp",
+    "StridedType",
+    "StridedViewOp",
+    "TakeOp",
     "Tile",
     "TileOp",
     "TileType",
     "ToRegistersOp",
     "TransposeOp",
     "UnpackOp",
+    "Update",
+    "UpdateAttr",
     "ViewOp",
+    "WriteOp",
     "YieldOp",
+    "block_tile_of",
+    "block_type",
+    "is_block_tile",
     "is_tile",
     "layout_of",
     "tile_of",

@@ -22,9 +22,10 @@ from ..layout import COLUMN, ROW
 from ..ptx import Effect, width
 from ..ptx.instruction import TableEffects
 from ..records import RecordAttr
-from .base import TileOp
+from .base import BOTH_LEVELS, TileOp
 from .formula import FormulaAttr, Input
-from .types import TileType, is_tile, layout_of, tile_of
+from .shapes import broadcasts_to, order_fault, resized, shape_of
+from .types import TileType, block_tile_of, is_block_tile, is_tile, layout_of, tile_of
 
 
 class FormulaOp(TileOp):
@@ -42,7 +43,7 @@ class FormulaOp(TileOp):
         formula = self.formula.data
         if any(inputs[index : index + 1] != [n] for index, n in formula.input_widths.items()):
             self.fail("the formula's inputs must be operands of the right width")
-        if formula.steps[-1].width != tile_of(self.result).bits:
+        if formula.steps[-1].width != self.result.type.data.bits:
             self.fail(f"the formula gives {formula.element}")
 
 
@@ -50,15 +51,22 @@ class FormulaOp(TileOp):
 class MapOp(FormulaOp):
     """
     Applies a formula to the elements at each coordinate. Input `xn` is operand n: a tile with the
-    result's coordinates, or a register that is the same for all of a thread's elements.
+    result's coordinates, or a register that is the same for all of a thread's elements. In a block
+    program, an operand may be one number or have axes of size one, and no two steps are fused.
 
         %y = tile.map(%x, %bias, %scale) <"fma.rn.f32(x0, x2, x1)"> : !tile.tile<…>
     """
 
     name = "tile.map"
     inputs = var_operand_def(TileType | IntegerType)
+    LEVELS: ClassVar = BOTH_LEVELS
 
     def verify_(self) -> None:
+        if self.is_block_level:
+            shape = shape_of(self.result)
+            if not all(is_block_tile(x) and broadcasts_to(x, shape) for x in self.inputs):
+                self.fail("its operands must be tiles that broadcast to the result's shape")
+            return self.check_widths([block_tile_of(x).bits for x in self.inputs])
         layout = layout_of(self.result)
         if not all(layout_of(x).matches(layout) for x in self.inputs if is_tile(x)):
             self.fail("all tiles must have the result's layout, in some order")
@@ -105,6 +113,14 @@ class Reduction:
     """`add`, `max` or `min`."""
     axis: int
     """The one that shrinks: 1 gives a value for each row."""
+    order: tuple[tuple[int, ...], ...] = ()
+    """
+    In a block program, the stages of the reduction, or none if its order is free. A stage is pairs
+    of a size and a stride, the first of which counts fastest. It folds the elements, or the earlier
+    stage's results, that it counts through, from left to right.
+    """
+    seeds: int = 0
+    """In a block program, 1 if the last operand starts each fold of the first stage."""
 
 
 @irdl_attr_definition
@@ -123,6 +139,13 @@ class ReduceOp(FormulaOp):
         %sums = tile.reduce(%x) <combiner = "add", axis = 1>
             <"t0 = add.f32(x0, x1); add.f32(t0, bfly.b32(t0, 1))">
             : !tile.tile<16x2xf32, "2x 2c1 8r1 | 2r8">
+
+    In a block program the formula is the step that combines two terms, and the axis stays with size
+    one. The terms are a tile's elements, or the products of two tiles', which are fused into the
+    sums of the first stage.
+
+        %sums = tile.reduce(%x) <combiner = "add", axis = 1, order = [[4, 2], [2, 1]]>
+            <"add.f32(x0, x1)"> : !tile.tile<16x1xf32>
     """
 
     name = "tile.reduce"
@@ -132,6 +155,7 @@ class ReduceOp(FormulaOp):
         ("reduction", ReductionAttr),
         ("formula", FormulaAttr),
     )
+    LEVELS: ClassVar = BOTH_LEVELS
 
     def lines(self) -> list[list[tuple[int, int]]]:
         """List the inputs of each element of the result, as operand and element number."""
@@ -153,7 +177,24 @@ class ReduceOp(FormulaOp):
             found.update((operand,) for operand in inputs if operand >= 0)
         return sorted(found)
 
+    def _verify_shapes(self) -> None:
+        reduction = self.reduction.data
+        factors = self.inputs[: len(self.inputs) - reduction.seeds]
+        if reduction.seeds not in (0, 1) or len(factors) not in (1, 2):
+            self.fail("it takes one tile or two, and at most one seed")
+        shape, result = shape_of(factors[0]), shape_of(self.result)
+        if resized(factors[0], reduction.axis, 1) != result or shape_of(factors[-1]) != shape:
+            self.fail("the result must have its operands' shape, with size one on the axis")
+        if not all(broadcasts_to(seed, result) for seed in self.inputs[len(factors) :]):
+            self.fail("the seed must broadcast to the result's shape")
+        if reduction.order and (fault := order_fault(reduction.order, shape[reduction.axis])):
+            self.fail(fault)
+        for value in self.inputs:
+            self.check_widths([block_tile_of(value).bits] * 2)
+
     def verify_(self) -> None:
+        if self.is_block_level:
+            return self._verify_shapes()
         if self.reduction.data.axis not in (ROW, COLUMN):
             self.fail("the axis must be 0 or 1")
         for line in self.lines():
@@ -167,6 +208,7 @@ class YieldOp(TileOp):
     name = "tile.yield"
     values = var_operand_def()
     traits = traits_def(IsTerminator(), Pure())
+    LEVELS: ClassVar = BOTH_LEVELS
 
 
 class GroupOp(TileOp):
@@ -175,6 +217,7 @@ class GroupOp(TileOp):
     outputs = var_result_def()
     body = region_def("single_block")
     traits = traits_def(RecursiveMemoryEffect())
+    LEVELS: ClassVar = BOTH_LEVELS
 
     @property
     def effects(self) -> Effect:

@@ -14,6 +14,9 @@ from ..ptx import NOWHERE, Effect, PositionAttr
 from ..ptx.assembly import parse_value
 from ..ptx.position import invalid, parse_position, spell_position
 from .origin import OriginAttr
+from .types import is_block_tile, is_tile
+
+BOTH_LEVELS = ("warp", "block")
 
 
 class TileOp(IRDLOperation):
@@ -25,6 +28,8 @@ class TileOp(IRDLOperation):
 
     PRINTED: ClassVar[tuple[tuple[str, type[Data[Any]]], ...]] = ()
     """The other properties, in the order in which they are printed and given to `of`."""
+    LEVELS: ClassVar[tuple[str, ...]] = ("warp",)
+    """Whose tiles it takes: a `warp`'s, which have layouts, or a `block`'s, or either."""
 
     @classmethod
     def of(
@@ -46,6 +51,20 @@ class TileOp(IRDLOperation):
     def effects(self) -> Effect:
         """The effects of the instructions that this op lowers to."""
         return Effect.NONE
+
+    @property
+    def is_block_level(self) -> bool:
+        """Whether the op works on tiles without a layout."""
+        return any(map(is_block_tile, (*self.results, *self.operands)))
+
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        values = (*self.results, *self.operands)
+        of_warp, of_block = any(map(is_tile, values)), any(map(is_block_tile, values))
+        if of_warp and (of_block or "warp" not in self.LEVELS):
+            self.fail("its tiles cannot have a layout")
+        if of_block and "block" not in self.LEVELS:
+            self.fail("its tiles need a layout")
+        super().verify(verify_nested_ops)
 
     def fail(self, message: str) -> NoReturn:
         raise invalid(self, message)

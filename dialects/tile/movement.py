@@ -21,8 +21,9 @@ from ..layout import COLUMN, ROW, Layout, Slot, bits_of
 from ..ptx import Effect, width
 from ..ptx.instruction import TableEffects
 from ..records import RecordAttr
-from .base import TileOp
-from .types import Tile, TileType, layout_of, tile_of
+from .base import BOTH_LEVELS, TileOp
+from .shapes import broadcasts_to, resized, shape_of
+from .types import Tile, TileType, block_tile_of, layout_of, tile_of
 
 
 def check_registers(op: TileOp, tile: Tile, widths: list[int]) -> None:
@@ -88,6 +89,7 @@ class SplatOp(TileOp):
     result = result_def(TileType)
     traits = traits_def(Pure())
     PRINTED: ClassVar = (("value", SplatAttr),)
+    LEVELS: ClassVar = BOTH_LEVELS
 
 
 class ViewOp(TileOp):
@@ -125,12 +127,18 @@ class BroadcastOp(ViewOp):
     """
 
     name = "tile.broadcast"
+    LEVELS: ClassVar = BOTH_LEVELS
 
     def origin(self, slot: Slot) -> Slot:
         axes = {digit.axis for digit in layout_of(self.source).elements}
         return slot[ROW] * (ROW in axes), slot[COLUMN] * (COLUMN in axes), 0
 
     def verify_(self) -> None:
+        if self.is_block_level:
+            same = block_tile_of(self.source).element == block_tile_of(self.result).element
+            if not (same and broadcasts_to(self.source, shape_of(self.result))):
+                self.fail("it can only repeat a number, or axes of size one")
+            return
         super().verify_()
         source, result = layout_of(self.source), layout_of(self.result)
         kept = {digit.axis for digit in source.elements if digit.stride}
@@ -220,6 +228,7 @@ class ConcatOp(TileOp):
     result = result_def(TileType)
     traits = traits_def(Pure())
     PRINTED: ClassVar = (("along", AxisAttr),)
+    LEVELS: ClassVar = BOTH_LEVELS
 
     def _slots(self) -> dict[Slot, tuple[SSAValue, int]]:
         slots: dict[Slot, tuple[SSAValue, int]] = {}
@@ -236,7 +245,19 @@ class ConcatOp(TileOp):
         slots = self._slots()
         return [slots[slot] for slot in layout_of(self.result).slots]
 
+    def _verify_shapes(self) -> None:
+        axis, result = self.along.data.axis, block_tile_of(self.result)
+        if not self.parts or not all(resized(part, axis, 1) for part in self.parts):
+            self.fail("it needs operands that have that axis")
+        total = sum(shape_of(part)[axis] for part in self.parts)
+        if any(resized(part, axis, total) != result.shape for part in self.parts):
+            self.fail("the operands must fill the result exactly")
+        if any(block_tile_of(part).element != result.element for part in self.parts):
+            self.fail("all tiles must have the result's element type")
+
     def verify_(self) -> None:
+        if self.is_block_level:
+            return self._verify_shapes()
         result, parts = tile_of(self.result), list(map(tile_of, self.parts))
         if self.along.data.axis not in (ROW, COLUMN):
             self.fail("the axis must be 0 or 1")

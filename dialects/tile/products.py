@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import SSAValue
@@ -20,13 +20,17 @@ from xdsl.traits import Pure
 
 from ..fragments import Multiply, Role, fragment, multiply_of
 from ..layout import COLUMN, ROW, Layout
-from ..ptx import Effect, is_float
+from ..ptx import TYPE_BITS, Effect, is_float
 from ..ptx.instruction import TableEffects
 from ..ptx.table import rule_for
 from ..records import RecordAttr
 from ..sparsity import Cell
-from .base import TileOp
-from .types import SharedType, TileType, layout_of, tile_of
+from .base import BOTH_LEVELS, TileOp
+from .shapes import product_fault
+from .types import SharedType, TileType, block_tile_of, is_block_tile, layout_of, tile_of
+
+SCALAR_PRODUCTS = ("fma.rn.f32", "fma.rn.ftz.f32", "fma.rn.f64", "fma.rn.f16")
+"""The steps with which a block program may multiply matrices without tensor cores."""
 
 
 def operand_layout(multiply: Multiply, role: Role, down: int, across: int) -> Layout:
@@ -56,7 +60,7 @@ class Product:
     """The same for the other MMAs."""
 
     def __post_init__(self) -> None:
-        if multiply_of(self.instruction) is None:
+        if multiply_of(self.instruction) is None and self.instruction not in SCALAR_PRODUCTS:
             raise ValueError(f"'{self.instruction}' is not a multiply")
 
 
@@ -89,7 +93,8 @@ class ProductOp(TileOp):
 
     @property
     def effects(self) -> Effect:
-        return rule_for(self.product.data.instruction).effects
+        instruction = self.product.data.instruction
+        return Effect.NONE if self.is_block_level else rule_for(instruction).effects
 
     @property
     def grid(self) -> Cell:
@@ -108,7 +113,24 @@ class ProductOp(TileOp):
             yield (row, column, k), fields.later if (row, column) in begun else fields.first
             begun.add((row, column))
 
+    def _verify_shapes(self) -> None:
+        instruction, operands = self.product.data.instruction, (self.a, self.b, self.c, self.result)
+        if self.extra or not all(map(is_block_tile, operands)):
+            self.fail("in a block program it takes three tiles")
+        multiply, roles = multiply_of(instruction), get_args(Role)
+        if fault := product_fault(*operands, multiply.k if multiply else 1):
+            self.fail(fault)
+        for role, value in zip(roles, operands, strict=True):
+            wanted = multiply.element_type(role) if multiply else instruction.rpartition(".")[2]
+            held = block_tile_of(value)
+            if held.bits != max(TYPE_BITS[wanted], 8) or not reads_as(held.element, wanted):
+                self.fail(f"{role.upper()} holds {held.element}, not {wanted}")
+
     def verify_(self) -> None:
+        if self.is_block_level:
+            return self._verify_shapes()
+        if self.product.data.instruction in SCALAR_PRODUCTS:
+            self.fail("a warp's product needs a tensor-core instruction")
         multiply, (rows, columns, depth) = self.multiply, self.grid
         operands: tuple[tuple[Role, SSAValue, int, int], ...] = (
             ("a", self.a, rows, depth),
@@ -164,9 +186,13 @@ class GemmOp(ProductOp):
         %d = tile.gemm(%a, %b, %c)
             <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32">
             : !tile.tile<32x16xf32, "4c2 8r1 | 2c1 2r8 2c8 2r16">
+
+    In a block program the tiles may have leading axes, which broadcast, and the instruction may be
+    a scalar `fma`.
     """
 
     name = "tile.gemm"
+    LEVELS: ClassVar = BOTH_LEVELS
 
 
 @irdl_op_definition

@@ -27,6 +27,7 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 from ..records import RecordAttr
 from .base import TileOp
 from .index import IndexFormulaAttr
+from .movement import AxisAttr
 from .shapes import broadcasts_to
 from .types import TileType, block_tile_of, is_block_tile, parse_element
 
@@ -100,17 +101,6 @@ class ProgramOp(TileOp):
                 self.fail("an argument must be a buffer, an index or a tile of one number")
 
 
-@dataclass(frozen=True)
-class Axis:
-    axis: int
-
-
-@irdl_attr_definition
-class AxisAttr(RecordAttr[Axis]):
-    name = "tile.axis"
-    record = Axis
-
-
 class GridOp(TileOp):
     """Axes 0, 1 and 2 are CUDA's x, y and z."""
 
@@ -161,6 +151,7 @@ class IndexOp(TileOp):
     result = result_def(IndexType | IntegerType | TileType)
     traits = traits_def(Pure())
     PRINTED: ClassVar = (("formula", IndexFormulaAttr),)
+    LEVELS: ClassVar = ("block",)
 
     def verify_(self) -> None:
         if not all(map(is_integer, (*self.inputs, self.result))):
@@ -184,6 +175,7 @@ class AssumeOp(TileOp):
 
     name = "tile.assume"
     condition = operand_def(IntegerType | TileType)
+    LEVELS: ClassVar = ("block",)
 
     def verify_(self) -> None:
         tiled = is_block_tile(self.condition) and block_tile_of(self.condition).element == "pred"

@@ -20,6 +20,12 @@ def broadcasts_to(value: SSAValue, shape: Sequence[int]) -> bool:
     )
 
 
+def resized(value: SSAValue, axis: int, size: int) -> tuple[int, ...] | None:
+    """Return the tile's shape with another size on one axis, or None if it lacks that axis."""
+    shape = shape_of(value)
+    return (*shape[:axis], size, *shape[axis + 1 :]) if 0 <= axis < len(shape) else None
+
+
 def product_fault(a: SSAValue, b: SSAValue, c: SSAValue, result: SSAValue, step: int) -> str | None:
     """Say why `result = a @ b + c` is ill-formed, if it is. An instruction takes `step` of k."""
     shape = shape_of(result)

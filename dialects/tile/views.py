@@ -23,9 +23,9 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 
 from ..records import RecordAttr
 from .base import TileOp
-from .movement import SplatAttr
-from .program import AxisAttr, BufferType, is_integer
-from .shapes import broadcasts_to, shape_of
+from .movement import AxisAttr, SplatAttr
+from .program import BufferType, is_integer
+from .shapes import broadcasts_to, resized, shape_of
 from .types import TileType, block_tile_of, parse_element
 
 
@@ -249,11 +249,6 @@ class PermuteOp(RearrangeOp):
         self.require(self.source, [shape[axis] for axis in axes] if valid else None)
 
 
-def _resized(value: SSAValue, axis: int, size: int) -> tuple[int, ...] | None:
-    shape = shape_of(value)
-    return (*shape[:axis], size, *shape[axis + 1 :]) if 0 <= axis < len(shape) else None
-
-
 @irdl_op_definition
 class TakeOp(RearrangeOp):
     """
@@ -272,23 +267,5 @@ class TakeOp(RearrangeOp):
         if not is_integer(self.indices) or len(shape_of(self.indices)) != 1:
             self.fail("the indices must be integers with one axis")
         self.require(
-            self.source, _resized(self.source, self.along.data.axis, *shape_of(self.indices))
+            self.source, resized(self.source, self.along.data.axis, *shape_of(self.indices))
         )
-
-
-@irdl_op_definition
-class ConcatOp(RearrangeOp):
-    """Joins tiles along an axis: `%y = tile.concat(%a, %b) <axis = 1> : !tile.tile<8x128xf32>`."""
-
-    name = "tile.concat"
-    parts = var_operand_def(TileType)
-    along = prop_def(AxisAttr)
-    PRINTED: ClassVar = (("along", AxisAttr),)
-
-    def verify_(self) -> None:
-        axis = self.along.data.axis
-        if not self.parts or not all(0 <= axis < len(shape_of(part)) for part in self.parts):
-            self.fail("it needs operands that have that axis")
-        total = sum(shape_of(part)[axis] for part in self.parts)
-        for part in self.parts:
-            self.require(part, _resized(part, axis, total))
