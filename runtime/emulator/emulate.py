@@ -23,7 +23,7 @@ from ..arguments import Argument, Resource, array_of, pack_arguments
 from .floats import Array
 from .machine import Machine
 from .memory import Memory
-from .observer import Observer
+from .observer import Follower, Observer
 from .program import Program
 from .scheduler import Scheduler
 from .threads import Batch, coordinates
@@ -84,6 +84,7 @@ def emulate(
         with collector_paused():
             return Program(function, observer)
 
+    follower = observer if isinstance(observer, Follower) else None
     one = Batch(grid, block, cluster, range(1))
     footprint = memory.shared_size * one.blocks + memory.frame_bytes[kernel] * one.size
     step = max(min(BATCH_THREADS // one.size, _BATCH_BYTES // max(footprint, 1)), 1)
@@ -94,7 +95,9 @@ def emulate(
             tick()
             batch = Batch(grid, block, cluster, clusters[first : first + step])
             machine = Machine(batch, memory, check_races, check_bounds)
-            Scheduler(machine, program_of, max_steps, tick).run(kernel)
+            if follower:
+                follower.started(machine, kernel, names or {})
+            Scheduler(machine, program_of, max_steps, tick, follower).run(kernel)
 
 
 def check_kernel(

@@ -2,10 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from xdsl.ir import SSAValue
 
 from ...dialects import ptx
 from .floats import Array
 from .threads import Threads
+
+if TYPE_CHECKING:
+    from .machine import Execution, Machine
 
 
 @dataclass(frozen=True)
@@ -64,3 +70,23 @@ class Observer:
 
     def multiplied(self, product: Product) -> None:
         """Called before `executed`, for a tensor-core multiply."""
+
+
+class Follower(Observer):
+    """An observer that keeps state beside the registers, and so sees every value that changes."""
+
+    def started(self, machine: "Machine", kernel: ptx.FuncOp, buffers: Mapping[str, Array]) -> None:
+        """Called before each batch of blocks, with the launch's arrays by name."""
+
+    def issued(
+        self, x: "Execution", operands: Sequence[SSAValue], results: Sequence[SSAValue]
+    ) -> None:
+        """Called after `executed`, for all threads at an instruction, whatever their guard.
+
+        A call, `ret` or `exit` is shown before it happens, without results.
+        """
+
+    def branched(
+        self, op: ptx.TerminatorOp, threads: Threads, edge: int, operands: Sequence[Array]
+    ) -> None:
+        """Called for the threads that take one edge of a branch."""

@@ -19,6 +19,7 @@ from .floats import Array
 from .instructions.decoder import cast
 from .machine import Execution, Frame, Machine
 from .memory import LOCAL_START
+from .observer import Follower
 from .program import Program, Step, register_type
 from .threads import Fault, Threads, Unsupported
 
@@ -80,11 +81,13 @@ class Scheduler:
         program_of: Callable[[ptx.FuncOp], Program],
         max_steps: int,
         tick: Callable[[], None],
+        follower: Follower | None = None,
     ):
         self.machine = machine
         self.program_of = program_of
         self.max_steps = max_steps
         self.tick = tick
+        self.follower = follower
         self.suspended: dict[tuple[tuple[int, ...], Frame], _Suspended] = {}
         self.frames: dict[tuple[Frame, int, ptx.FuncOp], Frame] = {}
 
@@ -201,6 +204,14 @@ class Scheduler:
                 old[enabled] = new
             results = merged
         group.update(zip(step.results, results, strict=True))
+        self._show(group, step, operands, results)
+
+    def _show(
+        self, group: ConvergentGroup, step: Step, operands: list[Array], results: list[Array]
+    ) -> None:
+        if self.follower and isinstance(op := step.op, ptx.InstructionOp):
+            x = Execution(self.machine, group.frame, op, group.threads, operands, results, None)
+            self.follower.issued(x, step.operands, step.results[: len(results)])
 
     def _waits(self, group: ConvergentGroup, index: int, operands: list[Array]) -> bool:
         """Suspend the group if some of its threads cannot run the step yet."""
@@ -243,7 +254,10 @@ class Scheduler:
             return successors[edge], operands[start : start + len(successors[edge].args)]
 
         if choice is None or (choice == choice[0]).all():
-            block, values = arguments(0 if choice is None else int(choice[0]))
+            edge = 0 if choice is None else int(choice[0])
+            block, values = arguments(edge)
+            if self.follower:
+                self.follower.branched(op, group.threads, edge, operands)
             group.update(zip(block.args, values, strict=True))
             spinning = self.machine.polled and starts[block] <= index
             place = (*group.frame.path, starts[block])
@@ -260,6 +274,8 @@ class Scheduler:
         for edge in np.flatnonzero(np.bincount(choice)).tolist():
             (block, values), taken = arguments(edge), choice == edge
             part = ConvergentGroup(group.threads[taken], group.frame)
+            if self.follower:
+                self.follower.branched(op, part.threads, edge, [x[taken] for x in operands])
             part.update(zip(block.args, [value[taken] for value in values], strict=True))
             self._suspend(part, starts[block], self.machine.polled and starts[block] <= index)
         return None
@@ -268,6 +284,7 @@ class Scheduler:
         self, group: ConvergentGroup, index: int, step: Step, operands: list[Array]
     ) -> bool:
         """Run `call`, `ret` or `exit`. Returns whether the group is suspended."""
+        self._show(group, step, operands, [])
         x = self._execution(group, step, operands)
         if x.op.form.guard is not None:
             group.update(
