@@ -19,7 +19,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
 from ..bulk import collector_paused
-from ..diagnostics import PtxError, parse_errors_without_traceback, source_file
+from ..diagnostics import parse_errors_without_traceback, source_file
 from ..dominance import Dominators
 from .assembly import checked_module_text
 from .branches import TerminatorOp
@@ -33,6 +33,7 @@ from .declarations import (
     Variable,
     VariableAttr,
 )
+from .names import choose_kernel
 from .position import NOWHERE, PositionAttr, invalid, parse_position, spell_position
 
 
@@ -310,10 +311,12 @@ def functions_in(root: Operation) -> list[FuncOp]:
 
 
 def find_entry(root: Operation, name: str | None = None) -> FuncOp:
-    """The kernel with this name, or the only one. Of equal names in several modules, the last."""
-    entries = {function.symbol: function for function in functions_in(root) if function.is_entry}
-    if name in entries or (name is None and len(entries) == 1):
-        return entries[name or next(iter(entries))]
-    problem = "name the kernel" if name is None else f"there is no kernel '{name}'"
-    known = f"{problem}: the input has {', '.join(entries)}"
-    raise PtxError(known if entries else "the input has no kernel", source_file(root))
+    """Return the only kernel, or the one that `name` stands for; see `choose_kernel`."""
+    kernels = [function for function in functions_in(root) if function.is_entry]
+    named = [(kernel.symbol, _target_of(kernel)) for kernel in kernels]
+    return kernels[choose_kernel(named, name, source_file(root))]
+
+
+def _target_of(function: FuncOp) -> str:
+    module = function.parent_op()
+    return "".join(module.header.data.target[:1]) if isinstance(module, ModuleOp) else ""
