@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from .common import lowered
 
 if TYPE_CHECKING:
     from ..runtime.arguments import Argument
+    from ..runtime.emulator.floats import Array
 
 
 def lift(text: str | bytes, name: str = "<input>", entry: str | None = None) -> ModuleOp:
@@ -44,11 +45,14 @@ def launch(
     *,
     allow_races: bool = False,
     allow_out_of_bounds: bool = False,
+    cluster: int | Sequence[int] | None = None,
+    globals: Mapping[str, Array] | None = None,
 ) -> None:
     """
     Runs the kernel `entry`, or for None the only one, in the emulator (`cpu`) or on a card
     (`cuda`). In `args` a NumPy array is a buffer, updated in place; a NumPy scalar is passed by
-    value; a dict from byte offset to either fills a struct parameter.
+    value; a dict from byte offset to either fills a struct parameter. `globals` holds the contents
+    of module variables, which are updated like buffers.
     """
     module = lowered(module)
     if device == "cpu":
@@ -61,15 +65,20 @@ def launch(
             block,
             args,
             shared_bytes,
+            cluster=cluster,
+            variables=globals,
             check_races=not allow_races,
             check_bounds=not allow_out_of_bounds,
         )
     elif device == "cuda":
         from ..runtime.cuda import run
         from ..runtime.emulator.emulate import check_kernel
+        from ..runtime.emulator.variables import check_variables
 
         kernel = ptx.find_entry(module, entry)
-        check_kernel(kernel, grid_shape(grid), block_shape(block))
-        run(emit(kernel.module), kernel.symbol, grid, block, args, shared_bytes)
+        shape = check_kernel(kernel, grid_shape(grid), block_shape(block), cluster)
+        check_variables(kernel, globals or {})
+        call = (emit(kernel.module), kernel.symbol, grid, block, args, shared_bytes)
+        run(*call, cluster=None if cluster is None else shape, variables=globals)
     else:
         raise PtxError(f"the device must be 'cpu' or 'cuda', not '{device}'")

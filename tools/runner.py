@@ -16,6 +16,7 @@ from ..runtime.arguments import bytes_of
 from ..runtime.emulator.emulate import MAX_STEPS, check_kernel, clusters_of, emulate
 from ..runtime.emulator.floats import Array
 from ..runtime.emulator.observer import Observer
+from ..runtime.emulator.variables import check_variables
 from ..runtime.launch_file import Launch
 
 DEVICES = ("cpu", "cuda")
@@ -46,14 +47,17 @@ class Runner:
 
     def run(self, module: Operation, launch: Launch, observer: Observer | None = None) -> Outcome:
         kernel = ptx.find_entry(module, launch.entry)
-        cluster = check_kernel(kernel, launch.grid, launch.block)
+        cluster = check_kernel(kernel, launch.grid, launch.block, launch.cluster)
         args, buffers = launch.instantiate()
+        variables = {name: buffers[name] for name in launch.globals}
         call = (kernel.symbol, launch.grid, launch.block, args, launch.shared_bytes)
         milliseconds: list[float] = []
         if self.device == "cpu":
             emulate(
                 kernel,
                 *call,
+                cluster=launch.cluster,
+                variables=variables,
                 blocks=self.blocks,
                 observer=observer,
                 progress=self.progress,
@@ -65,7 +69,14 @@ class Runner:
         elif self.device == "cuda":
             if self.blocks is not None:
                 raise PtxError("a card runs every block; only the emulator can run chosen ones")
-            milliseconds = cuda.run(emit(kernel.module), *call, repeat=self.repeat)
+            check_variables(kernel, variables)
+            milliseconds = cuda.run(
+                emit(kernel.module),
+                *call,
+                repeat=self.repeat,
+                cluster=launch.cluster,
+                variables=variables,
+            )
         else:
             raise PtxError(f"the device must be 'cpu' or 'cuda', not '{self.device}'")
         outputs = [

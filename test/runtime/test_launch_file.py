@@ -2,9 +2,11 @@ import dataclasses
 
 import numpy as np
 import pytest
+import xdsl_ptx
 from xdsl_ptx import PtxError
 from xdsl_ptx.runtime.arguments import Surface, TensorMap, Texture
 from xdsl_ptx.runtime.launch_file import Launch, read_launch
+from xdsl_ptx.tools.cli import main
 from xdsl_ptx.tools.launch_writer import write_launch
 
 HEAD = 'grid = 2\nblock = [32, 2]\n[[args]]\nname = "x"\n'
@@ -199,3 +201,48 @@ def test_reseeding_changes_only_random_data(read, tmp_path):
     second = read_launch(tmp_path / "launch.toml", reseed=1)
     changed = [n for n, data in first.buffers.items() if plain(data) != plain(second.buffers[n])]
     assert changed == ["pool", "x"]
+
+
+RING = """
+.version 8.0
+.target sm_90
+.address_size 64
+.const .u32 gain = 1;
+.global .u32 last;
+.entry ring (.param .u64 out) {
+    .reg .b32 %rank, %gain, %block;
+    .reg .b64 %at;
+    mov.u32 %rank, %cluster_ctarank;
+    mov.u32 %block, %ctaid.x;
+    ld.const.u32 %gain, [gain];
+    mul.lo.u32 %rank, %rank, %gain;
+    ld.param.u64 %at, [out];
+    mad.wide.u32 %at, %block, 4, %at;
+    st.global.u32 [%at], %rank;
+    red.global.max.u32 [last], %rank;
+}
+"""
+
+
+def test_a_run_uses_the_cluster_and_the_variables_and_saves_its_inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "k.ptx").write_text(RING)
+    (tmp_path / "k.toml").write_text("""
+        grid = 4
+        block = 1
+        cluster = 2
+        globals = [
+            { name = "gain", type = "u32", values = [7] },
+            { name = "last", type = "u32", values = [3] },
+        ]
+        args = [{ name = "out", type = "u32", shape = 4, fill = 9 }]
+    """)
+    assert main(["run", "k.ptx", "--launch", "k.toml", "--save-inputs"]) == 0
+    assert main(["run", "k.ptx", "--launch", "out/inputs.toml", "-o", "again"]) == 0
+    assert np.load("out/inputs/out.npy").tolist() == [9] * 4
+    for folder in ("out", "again"):
+        assert np.load(f"{folder}/out.npy").tolist() == [0, 7, 0, 7]
+        assert np.load(f"{folder}/last.npy").tolist() == [7]
+    out, gain = np.zeros(4, np.uint32), np.array([2], np.uint32)
+    xdsl_ptx.launch(xdsl_ptx.lift(RING), None, 4, 1, [out], cluster=4, globals={"gain": gain})
+    assert out.tolist() == [0, 2, 4, 6]
