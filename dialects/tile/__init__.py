@@ -33,6 +33,7 @@ from .arithmetic import (
 )
 from .base import TileOp
 from .formula import Formula, FormulaAttr
+from .idioms import BiasOp, DequantiseOp, FunctionOp, MaskOp, RopeOp
 from .index import IndexFormula, IndexFormulaAttr
 from .memory import Access, AccessAttr, LoadOp, StoreOp
 from .movement import (
@@ -101,6 +102,7 @@ TILE = Dialect(
         *(GemmOp, MmaChainOp, DescriptorsOp),
         *(MapOp, PackOp, UnpackOp, ReduceOp),
         *(EpilogueOp, SoftmaxOp, NormOp, ActivationOp, YieldOp),
+        *(BiasOp, RopeOp, DequantiseOp, MaskOp, FunctionOp),
         *(ProgramOp, BlockIdOp, GridSizeOp, IndexOp, AssumeOp),
         *(StridedViewOp, ReadOp, WriteOp, GatherOp, ScatterOp, ReshapeOp, PermuteOp, TakeOp),
     ],
@@ -120,6 +122,7 @@ __all__ = [
     "AssumeOp",
     "Axis",
     "AxisAttr",
+    "BiasOp",
     "BlockIdOp",
     "BlockTile",
     "BroadcastOp",
@@ -128,12 +131,14 @@ __all__ = [
     "ConvertOp",
     "Corner",
     "CornerAttr",
+    "DequantiseOp",
     "DescriptorsOp",
     "EpilogueOp",
     "Formula",
     "FormulaAttr",
     "FormulaOp",
     "FromRegistersOp",
+    "FunctionOp",
     "GatherOp",
     "GemmOp",
     "GridSizeOp",
@@ -144,6 +149,7 @@ __all__ = [
     "IndexOp",
     "LoadOp",
     "MapOp",
+    "MaskOp",
     "Meaning",
     "MeaningAttr",
     "MmaChainOp",
@@ -164,6 +170,7 @@ __all__ = [
     "ReductionAttr",
     "RelayoutOp",
     "ReshapeOp",
+    "RopeOp",
     "ScatterOp",
     "SharedType",
     "Signature",

@@ -1,0 +1,446 @@
+"""Prints the ops of a block program as NumPy statements."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from xdsl.dialects import scf
+from xdsl.ir import Operation, SSAValue
+
+from ...analyses.program.indices import constant_indices
+from ...dialects import tile
+from ...dialects.fragments import multiply_of
+from ...dialects.ptx import TYPE_BITS, is_float
+from ...dialects.ptx.position import error_at
+from ...dialects.tile.formula import Constant, Formula, Input, operator
+from ...dialects.tile.shapes import shape_of
+from ...dialects.tile.types import block_tile_of, is_block_tile
+from ..program.code import Code, Precedence, binary, call, integer, tuple_of, unary
+from ..program.indices import IndexWriter
+from ..program.names import Names, buffer_name, suggest
+from ..program.printer import LONGEST_INLINED, ProgramPrinter, variable_for
+from .elements import Unprintable, cast, constant, dtype_name, is_integer, reinterpreted, strong
+from .helpers import DTYPES, HELPERS
+from .shapes import reshaped, shaped, subscripted, taken, transposed
+from .steps import operand_types, repeats_operands, write_step
+
+RESERVED = frozenset({
+    *DTYPES, *HELPERS, "np", "ml_dtypes", "math", "itemgetter", "args", "grid", "block", "run",
+    "range", "min", "max", "int", "sum", "object", "FIXED",
+})  # fmt: skip
+
+_WITHOUT_FUNCTION = tile.BiasOp | tile.MaskOp | tile.FunctionOp
+"""The idioms that take one expression."""
+_LIBRARY = {"erf": "erf", "atan": "np.arctan", "asin": "np.arcsin", "acos": "np.arccos"}
+_COMBINERS = {"add": "np.add", "max": "np.fmax", "min": "np.fmin"}
+
+
+class _Indices(IndexWriter):
+    def coordinate(self, axis: int) -> Code:
+        size = self.shape[axis]
+        line = Code(f"np.arange({size})", shape=(size,))
+        return reshaped(line, (size,), (size, *[1] * (len(self.shape) - 1 - axis)))
+
+    def tile_function(self, name: str, args: Sequence[Code]) -> Code:
+        return call("np.where" if name == "where" else f"np.{name}imum", *args)
+
+    def table(self, entries: Sequence[Code], index: Code) -> Code:
+        listed = tuple_of(entries)
+        if not any(entry.shape for entry in entries):
+            return call("np.take", listed, index)
+        return replace(call("np.choose", index, listed), shape=call("", index, *entries).shape)
+
+
+class Functions:
+    """The functions that idioms become. Idioms that print alike share one."""
+
+    def __init__(self, program: tile.ProgramOp):
+        # The names are taken first, so that no variable hides a function that comes later.
+        self.names = Names(RESERVED)
+        self._spare: dict[str, list[str]] = {}
+        self._named: dict[tuple[str, str], str] = {}
+        for op in program.walk():
+            if isinstance(op, tile.IdiomOp) and not isinstance(op, _WITHOUT_FUNCTION):
+                kind = op.meaning.data.kind
+                self._spare.setdefault(kind, []).append(self.names.fresh(kind))
+
+    def name(self, kind: str, text: str) -> str:
+        if (kind, text) not in self._named:
+            self._named[kind, text] = self._spare[kind].pop(0)
+        return self._named[kind, text]
+
+    def sources(self) -> list[str]:
+        return [f"def {name}{text}" for (_, text), name in self._named.items()]
+
+
+def _is_sensitive(formula: Formula) -> bool:
+    """Return whether one more rounding in an `fma` could change an integer that follows from it."""
+    kinds = [operator(step.mnemonic) for step in formula.steps]
+    return any(is_integer(kind.result) and kind.opcode != "selp" for kind in kinds)
+
+
+class NumpyPrinter(ProgramPrinter):
+    def __init__(self, functions: Functions, skipped: Collection[Operation] = ()):
+        super().__init__(functions.names.taken)
+        self.functions, self.skipped = functions, skipped
+        self.grid: list[str] = []
+        """The names of the block's coordinates."""
+        self.located = True
+        self._fills: dict[SSAValue, int] = {}
+
+    def emit(self, statement: str, op: Operation | None = None, note: str = "") -> None:
+        super().emit(statement, op if self.located else None, note)
+
+    def complete(self, code: Code, value: SSAValue) -> Code:
+        if not is_block_tile(value):
+            return code
+        element, shape = block_tile_of(value).element, shape_of(value)
+        return strong(shaped(reinterpreted(code, "f32" if element == "tf32" else element), shape))
+
+    def accumulate(self, variable: Code, code: Code) -> str:
+        if code.operator in ("+", "*") and variable.text in self._private:
+            for own, other in code.parts, code.parts[::-1]:
+                if own.text == variable.text:
+                    return f"{variable} {code.operator}= {other}"
+        return super().accumulate(variable, code)
+
+    @property
+    def _private(self) -> set[str]:
+        """The variables whose arrays nothing else shares, and which may so change in place."""
+        return {
+            variable.text
+            for value, variable in self._variables.items()
+            if isinstance(loop := value.owner.parent_op(), scf.ForOp)
+            and loop.body.block.last_op
+            and (place := loop.body.block.last_op.operands.index(value)) >= 0
+            and isinstance(loop.iter_args[place].owner, tile.SplatOp)
+            and loop.body.block.args[place + 1].has_one_use()
+            and value.has_one_use()
+        }
+
+    def operation(self, op: Operation) -> None:
+        if op in self.skipped:
+            for value in op.operands:
+                if value.owner not in self.skipped:
+                    self.use(value)
+            return
+        try:
+            self._operation(op)
+        except Unprintable as error:
+            raise error_at(op, f"cannot be printed as NumPy: {error}") from None
+
+    def _operation(self, op: Operation) -> None:
+        match op:
+            case tile.BlockIdOp():
+                self.bind(op.result, Code(self.grid[op.along.data.axis]))
+            case tile.GridSizeOp():
+                self.define(op.result, Code(f"grid[{op.along.data.axis}]"))
+            case tile.IndexOp():
+                self._index(op)
+            case tile.AssumeOp():
+                test = self.use(op.condition)
+                self.emit(f"assert {call('np.all', test) if test.shape else test}")
+            case tile.StridedViewOp():
+                self._view(op)
+            case tile.ReadOp():
+                self._read(op)
+            case tile.WriteOp():
+                self._write(op)
+            case tile.GatherOp():
+                self._gather(op)
+            case tile.ScatterOp():
+                self._scatter(op)
+            case tile.SplatOp():
+                self.bind(op.result, constant(op.value.data.bits, block_tile_of(op.result).element))
+            case tile.BroadcastOp():
+                self.define(op.result, self.use(op.source))
+            case tile.ReshapeOp():
+                shapes = shape_of(op.source), shape_of(op.result)
+                self.define(op.result, reshaped(self.use(op.source), *shapes))
+            case tile.PermuteOp():
+                self.define(op.result, transposed(self._array(op.source), op.permutation.data.axes))
+            case tile.TakeOp():
+                self._take(op)
+            case tile.ConcatOp():
+                parts = ", ".join(self.complete(self.use(part), part).text for part in op.parts)
+                text = f"np.concatenate([{parts}], axis={op.along.data.axis})"
+                self.define(op.result, self._typed(text, op.result))
+            case tile.MapOp():
+                self._map(op)
+            case tile.GemmOp():
+                self._gemm(op)
+            case tile.ReduceOp():
+                self._reduce(op)
+            case _:
+                raise Unprintable(f"{op.name} does not belong in a block program")
+
+    def _typed(self, text: str, value: SSAValue) -> Code:
+        code = variable_for(value, text)
+        return code.typed("f32") if code.element == "tf32" else code
+
+    def _array(self, value: SSAValue, element: str = "") -> Code:
+        code = self.use(value)
+        return strong(shaped(reinterpreted(code, element) if element else code, shape_of(value)))
+
+    def _integer(self, value: SSAValue, repeated: bool = False) -> Code:
+        """Use a value as an unbounded integer, or as a condition."""
+        code = self.use(value, repeated)
+        if code.element in ("index", "pred"):
+            return code
+        code = reinterpreted(code, block_tile_of(value).element)
+        if code.bits is not None:
+            return integer(int(code.text, 0))
+        return call("i64" if code.shape else "int", code)
+
+    def _index(self, op: tile.IndexOp) -> None:
+        tree = op.formula.data.tree()
+        names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
+        operands = [self._integer(x, names.count(f"x{n}") > 1) for n, x in enumerate(op.inputs)]
+        result = variable_for(op.result, "")
+        users = [use.operation for use in op.result.uses]
+        writer = _Indices(operands, result.shape)
+        code = writer.write(tree)
+        if result.element == "pred":
+            code = writer.condition(code)
+            if is_block_tile(op.result) and not code.shape:
+                code = call("np.bool_", code, element="pred")  # Python's ~True is not False.
+        elif code.element == "pred":
+            code = writer.number(code).typed("index")
+        if not op.inputs and all(isinstance(user, tile.TakeOp) for user in users):
+            # A take that becomes a slice does not need its indices.
+            return self.bind(op.result, replace(code, repeatable=True))
+        corner = any(isinstance(user, tile.ReadOp | tile.WriteOp) for user in users)
+        self.define(op.result, code, named=corner and len(code.text) > 12)
+
+    def _buffer(self, value: SSAValue, element: str) -> Code:
+        """Use a buffer as an array of this element type."""
+        code = self.use(value)
+        if TYPE_BITS[element] < 8:
+            return call("fields", code, str(TYPE_BITS[element]), dtype_name(element))
+        if dtype_name(code.element) == dtype_name(element):
+            return code
+        return code.then(f".reshape(-1).view({dtype_name(element)})")
+
+    def _view(self, op: tile.StridedViewOp) -> None:
+        element = op.result.type.data[1]
+        sole = not self.peek(op.buffer).text.isidentifier()
+        parts = [self._buffer(op.buffer, element).text]
+        parts += [tuple_of(map(self.use, group)) for group in (op.sizes, op.strides)]
+        if (offset := self.use(op.offset)).bits != 0:
+            parts.append(offset.text)
+        readers = [use.operation for use in op.result.uses]
+        fills = [reader.fill.data.bits for reader in readers if isinstance(reader, tile.ReadOp)]
+        self._fills[op.result] = fill = min(fills, default=0)
+        if fill:
+            parts.append(f"fill={constant(fill, element)}")
+        wishes = [buffer_name(op.buffer)] * sole + suggest(op.result)
+        self.bind(op.result, self.assign(call("View", *parts), wishes))
+
+    def _window(self, view: Code, corner: Sequence[SSAValue], shape: Sequence[int]) -> str:
+        items: list[str] = []
+        for value, size in zip(corner, shape, strict=True):
+            start = self.use(value)
+            if start.bits is not None:
+                items.append(f"{start.bits or ''}:{start.bits + size}")
+            elif start.operator == "+" and start.parts[1].bits is not None:
+                items.append(f"{start} : {start.parts[0]} + {start.parts[1].bits + size}")
+            else:
+                items.append(f"{start} : {binary(start, '+', integer(size))}")
+        return f"{view}[{', '.join(items)}]"
+
+    def _read(self, op: tile.ReadOp) -> None:
+        view, result = self.use(op.view), block_tile_of(op.result)
+        if not result.shape:
+            raise Unprintable("a view needs an axis")
+        if op.fill.data.bits != self._fills[op.view]:
+            fill = constant(op.fill.data.bits, result.element)
+            fields = (f"{view}.{name}" for name in ("data", "shape", "strides", "offset"))
+            view = self.assign(call("View", *fields, fill), [f"{view}_padded"])
+        self.define(op.result, self._typed(self._window(view, op.corner, result.shape), op.result))
+
+    def _stored(self, value: SSAValue) -> Code:
+        if TYPE_BITS[element := block_tile_of(value).element] < 8:
+            raise Unprintable(f"a store of {element} fills only part of a byte")
+        return reinterpreted(self.use(value), element)
+
+    def _write(self, op: tile.WriteOp) -> None:
+        code, combiner = self._stored(op.tile), op.update.data.combiner
+        window = self._window(self.use(op.view), op.corner, shape_of(op.tile))
+        self.settle_reads()
+        if combiner in ("min", "max"):
+            code = call(_COMBINERS[combiner], window, code)
+        self.emit(f"{window} {'+=' if combiner == 'add' else '='} {code}", op)
+
+    def _gather(self, op: tile.GatherOp) -> None:
+        element = block_tile_of(op.result).element
+        buffer, offsets = self._buffer(op.buffer, element), self._integer(op.offsets)
+        offsets = Code(offsets.text, offsets.precedence, shape=offsets.shape)
+        if op.mask is None:
+            code = buffer.then(f".take({offsets})", offsets.shape)
+        else:
+            fill = [constant(op.fill.data.bits, element)] * bool(op.fill.data.bits)
+            code = call("gather", buffer.text, offsets, self.use(op.mask), *fill)
+        self.define(op.result, code.typed(self._typed("", op.result).element))
+
+    def _scatter(self, op: tile.ScatterOp) -> None:
+        code, combiner = strong(self._stored(op.tile)), op.update.data.combiner
+        parts = [self._buffer(op.buffer, code.element), self._integer(op.offsets)]
+        parts.append(shaped(code, shape_of(op.tile)) if combiner else code)
+        parts += [self.use(op.mask)] if op.mask else []
+        self.settle_reads()
+        self.emit(
+            call("scatter", *parts, *[f"combine={_COMBINERS.get(combiner)}"] * bool(combiner)).text,
+            op,
+        )
+
+    def _take(self, op: tile.TakeOp) -> None:
+        source, axis, size = self._array(op.source), op.along.data.axis, *shape_of(op.indices)
+        indices, known = self._integer(op.indices), constant_indices(op.indices)
+        code = taken(source, axis, known) if known else None
+        if code is None:
+            indices = Code(indices.text, indices.precedence, shape=indices.shape)
+            code = subscripted(source, axis, shaped(indices, (size,)).text, size)
+        self.define(op.result, code)
+
+    def _map(self, op: tile.MapOp) -> None:
+        formula = op.formula.data
+        uses = [arg for step in formula.steps for arg in step.args * (1 + repeats_operands(step))]
+        inputs = [self.use(x, uses.count(Input(n)) > 1) for n, x in enumerate(op.inputs)]
+        results: list[Code] = []
+        for number, step in enumerate(formula.steps):
+            args = [
+                constant(arg.bits % (1 << TYPE_BITS[element]), element)
+                if isinstance(arg, Constant)
+                else inputs[arg.index]
+                if isinstance(arg, Input)
+                else results[arg]
+                for arg, element in zip(step.args, operand_types(step), strict=True)
+            ]
+            code = write_step(step, args, _is_sensitive(formula))
+            inner = number < len(formula.steps) - 1
+            if inner and (uses.count(number) > 1 or len(code.text) > LONGEST_INLINED):
+                code = code if code.is_simple else self.assign(code, "tuvw", op)
+            results.append(code)
+        self.define(op.result, results[-1])
+
+    def _gemm(self, op: tile.GemmOp) -> None:
+        instruction = op.product.data.instruction
+        if multiply := multiply_of(instruction):
+            if multiply.sparse or op.extra or multiply.a_type == "b1":
+                raise Unprintable(f"'{instruction}' is not a plain product")
+            types = multiply.a_type, multiply.b_type, multiply.c_type, multiply.d_type
+        else:
+            kind = operator(instruction)
+            types = kind.source, kind.source, *[block_tile_of(op.result).element] * 2
+        result = types[3]
+        working = result if result == "f64" or not is_float(result) else "f32"
+        working = "s64" if "satfinite" in instruction and not is_float(result) else working
+        a, b = self._factor(op.a, types[0]), self._factor(op.b, types[1])
+        c, step = reinterpreted(self.use(op.c), types[2]), multiply.k if multiply else 1
+        if result == "f16" and step < a.shape[-1]:
+            code = call("matmul_f16", a, b, c, f"step={step}", element=result)
+        else:
+            code = binary(cast(a, working), "@", cast(b, working), working)
+            code = code if c.bits == 0 else binary(c, "+", code, working)
+            if working == "s64" != result:
+                code = call("np.clip", code, "-(2**31)", "2**31 - 1", element=working)
+            code = cast(code, result)
+        batch = call("", *(Code("", shape=x.shape[:-2]) for x in (a, b, c))).shape
+        self.define(op.result, replace(code, shape=(*batch, a.shape[-2], b.shape[-1])), named=True)
+
+    def _factor(self, value: SSAValue, element: str) -> Code:
+        if element != "tf32":
+            return self._array(value, element)
+        code = self._array(value)
+        return (
+            code
+            if code.element == element
+            else call("tf32", reinterpreted(code, "f32"), element=element)
+        )
+
+    def _reduce(self, op: tile.ReduceOp) -> None:
+        reduction, kind = op.reduction.data, operator(op.formula.data.steps[-1].mnemonic)
+        combiner, element = reduction.combiner, kind.result
+        working = "f32" if combiner == "add" and element in ("f16", "bf16") else element
+        codes = [reinterpreted(self.use(value), element) for value in op.inputs]
+        seed = codes.pop() if reduction.seeds else None
+        terms = cast(codes[0], working)
+        if codes[1:] and op.inputs[0] is op.inputs[1]:
+            terms = call("np.square", terms, element=working)
+        elif codes[1:]:
+            terms = binary(terms, "*", codes[1], working)
+        shape = shape_of(op.inputs[0])
+        terms = strong(shaped(terms, shape))
+        whole = math.prod(shape_of(op.result)) == 1
+        options = "" if whole else f"axis={reduction.axis}, keepdims=True"
+        if combiner == "add":
+            code = terms.then(f".sum({options})").typed(working if is_float(working) else "index")
+        elif is_float(element) and "NaN" not in kind.modifiers:
+            code = call(f"np.nan{combiner}", terms, *[options] * bool(options), element=working)
+        else:
+            code = terms.then(f".{combiner}({options})")
+        code = replace(code, shape=() if whole else shape_of(op.result))
+        if seed and combiner != "add":
+            propagates = "NaN" in kind.modifiers or not is_float(element)
+            name = f"np.{combiner}imum" if propagates else _COMBINERS[combiner]
+            code = call(name, seed, code, element=working)
+        elif seed and seed.bits != 0:
+            chains = math.prod(size for stage in reduction.order[1:] for size in stage[::2])
+            seed = binary(integer(chains), "*", strong(seed)) if chains > 1 else seed
+            code = binary(seed, "+", code, code.element)
+        self.define(op.result, cast(code, element))
+
+    def group(self, op: tile.GroupOp, note: str = "") -> None:
+        if not isinstance(op, tile.IdiomOp):
+            return super().group(op)
+        if isinstance(op, tile.BiasOp | tile.MaskOp):
+            return super().group(op, op.meaning.data.kind.replace("_", " "))
+        inside = set(op.walk())
+        operands = [x for user in op.walk() for x in user.operands if x.owner not in inside]
+        codes = {value: self.use(value) for value in operands}
+        if isinstance(op, tile.FunctionOp):
+            return self.define(op.results[0], _library_call(op, codes))
+        self._call(op, codes)
+
+    def _call(self, op: tile.IdiomOp, codes: dict[SSAValue, Code]) -> None:
+        """Print an idiom as a function of the values that it uses, and call that."""
+        inner, meaning = NumpyPrinter(self.functions), op.meaning.data
+        inner.located, inner.grid = False, self.grid
+        arguments = {value: code for value, code in codes.items() if code.bits is None}
+        ordered = sorted(arguments, key=lambda value: -len(set(arguments[value].shape) - {1}))
+        parameters: list[str] = []
+        for value, code in codes.items():
+            inner.bind(value, code)
+        for value in ordered:
+            code = codes[value]
+            wishes = [code.text] if code.text.isidentifier() and len(ordered) > 1 else []
+            if len(ordered) > 1 and (value.name_hint or not wishes):
+                wishes = suggest(value)
+            parameters.append(inner.names.fresh(*wishes, *"xyzw"))
+            inner.bind(value, Code(parameters[-1], element=code.element, shape=code.shape))
+        results = [strong(code) for code in inner.block(op.body.block)]
+        inner.emit(f"return {', '.join(map(str, results))}")
+        text = "\n".join([f"({', '.join(parameters)}):", *inner.lines])
+        name = self.functions.name(meaning.kind, text)
+        invoked = call(name, *(codes[value] for value in ordered)).text
+        if len(results) == 1:
+            code = Code(invoked, element=results[0].element, shape=results[0].shape)
+            return self.define(op.results[0], code, named=not isinstance(op, tile.ActivationOp))
+        targets = self.targets(op.results)
+        self.emit(f"{', '.join(targets)} = {invoked}", op)
+        for value, target, code in zip(op.results, targets, results, strict=True):
+            self.bind(value, Code(target, element=code.element, shape=code.shape))
+
+
+def _library_call(op: tile.IdiomOp, codes: dict[SSAValue, Code]) -> Code:
+    meaning, element = op.meaning.data, block_tile_of(op.results[0]).element
+    facts = dict(meaning.facts)
+    (x,) = (reinterpreted(code, element) for code in codes.values())
+    if factor := facts.get("factor"):
+        scale = Code(factor, Precedence.UNARY if factor[0] == "-" else Precedence.ATOM)
+        x = unary("-", x) if factor == "-1" else binary(scale, "*", x, element)
+    code = call(_LIBRARY.get(meaning.kind, f"np.{meaning.kind}"), x, element=element)
+    return binary(Code(facts["shift"]), "+", code, element) if "shift" in facts else code

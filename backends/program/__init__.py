@@ -1,0 +1,1 @@
+"""What the printers of block programs share: names, expressions, indices, loops and the header."""

@@ -1,0 +1,108 @@
+"""Identifiers for the arguments and values of a printed program."""
+
+import keyword
+import re
+from collections.abc import Iterable
+from itertools import count
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, SSAValue
+
+from ...dialects import tile
+from ...dialects.tile.program import BlockIdOp, GridSizeOp, IndexOp, ProgramOp
+from ...dialects.tile.types import block_tile_of, is_block_tile
+from ...dialects.tile.views import GatherOp, ReadOp, ScatterOp, StridedViewOp, WriteOp
+
+
+def identifier(text: str) -> str:
+    """Return the nearest ASCII identifier to a user's text."""
+    name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")[:40] or "value"
+    return f"_{name}" if name[0].isdigit() else name
+
+
+class Names:
+    """Hands out identifiers that differ from each other, from keywords and from reserved names."""
+
+    def __init__(self, reserved: Iterable[str]):
+        self.taken = {*reserved, *keyword.kwlist}
+
+    def fresh(self, *wishes: str) -> str:
+        """Take the first wish that is free, or else the first with a number."""
+        names = [identifier(wish) for wish in wishes]
+        numbered = (f"{names[0]}_{n}" for n in count(2))
+        name = next((n for n in names if n not in self.taken), "")
+        name = name or next(n for n in numbered if n not in self.taken)
+        self.taken.add(name)
+        return name
+
+
+def buffer_name(value: SSAValue) -> str:
+    """Return the launch file's name for an argument, or for the buffer of a view."""
+    if isinstance(value.owner, StridedViewOp):
+        value = value.owner.buffer
+    program = value.owner.parent_op()
+    if not isinstance(program, ProgramOp):
+        return "buffer"
+    return next((name for name, arg in program.arguments.items() if arg is value), "buffer")
+
+
+def _index_names(value: SSAValue) -> list[str]:
+    for use in value.uses:
+        match user := use.operation:
+            case WriteOp() if value in user.corner:
+                back = len(user.corner) - user.corner.index(value)
+                if len(user.corner) > 1 and back <= 2:
+                    return ["column" if back == 1 else "row", "at"]
+            case scf.ForOp() if value is user.ub:
+                return ["steps"]
+            case StridedViewOp() if value is user.offset:
+                return ["offset", f"{buffer_name(user.buffer)}_offset"]
+            case GatherOp() | ScatterOp():
+                role = "offsets" if value is user.offsets else "inside"
+                return [role, f"{buffer_name(user.buffer)}_{role}"]
+            case _:
+                pass
+    if is_block_tile(value):
+        return ["mask" if block_tile_of(value).element == "pred" else "index"]
+    placed = any(isinstance(use.operation, ReadOp | WriteOp) for use in value.uses)
+    return ["at", "start", "first"] if placed else ["index"]
+
+
+def suggest(value: SSAValue) -> list[str]:
+    """Return names that say what a value is, the best first."""
+    if value.name_hint:
+        return [value.name_hint]
+    match op := value.owner:
+        case Block() if isinstance(op.parent_op(), scf.ForOp):
+            place = op.args.index(value)
+            assert op.last_op is not None
+            if not place:
+                return ["step", "i", "j"]
+            last = op.last_op.operands[place - 1]
+            named = last.name_hint or isinstance(last.owner, tile.GemmOp | tile.ReduceOp)
+            return suggest(last) if named else ["total"]
+        case BlockIdOp() | GridSizeOp():
+            return [
+                f"{'block' if isinstance(op, BlockIdOp) else 'grid'}_{'xyz'[op.along.data.axis]}"
+            ]
+        case IndexOp():
+            return _index_names(value)
+        case StridedViewOp():
+            return [f"{buffer_name(op.buffer)}_view"]
+        case ReadOp() | GatherOp():
+            return [f"{buffer_name(op.operands[0])}_tile"]
+        case tile.GemmOp():
+            return ["acc", "product"]
+        case tile.ReduceOp():
+            return [
+                {"add": "total", "max": "largest", "min": "smallest"}[op.reduction.data.combiner]
+            ]
+        case _:
+            pass
+    for use in value.uses:
+        if isinstance(user := use.operation, WriteOp | ScatterOp):
+            return [f"{buffer_name(user.operands[1])}_tile"]
+    if isinstance(op, Block) or (isinstance(op, tile.MapOp) and op.formula.data.steps[1:]):
+        return ["value"]
+    tiles = [x for x in op.operands if is_block_tile(x)]
+    return suggest(tiles[0]) if len(tiles) == 1 else ["value"]
