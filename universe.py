@@ -27,6 +27,7 @@ UNIVERSE = Universe(
         "lower-tiles": _lazy("passes.lowering.lower_tiles", "LowerTilesPass"),
         "retarget-wgmma": _lazy("passes.wgmma", "RetargetWgmmaPass"),
         "convert-tile-to-linalg": _lazy("passes.to_linalg", "ConvertTileToLinalgPass"),
+        "ptx-inline": _lazy("passes.cleanup.inline", "InlinePass"),
         "ptx-cut": _lazy("passes.splice", "CutPass"),
         "ptx-splice": _lazy("passes.splice", "SplicePass"),
     },

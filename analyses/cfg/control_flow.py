@@ -75,6 +75,10 @@ class ControlFlow:
         parent = self._tree.parent[self.index[block]]
         return self.blocks[parent] if parent >= 0 else None
 
+    def frontier(self, block: Block) -> list[Block]:
+        """Return the block's dominance frontier."""
+        return [self.blocks[n] for n in sorted(self._tree.frontiers[self.index[block]])]
+
     @cached_property
     def _reverse_tree(self) -> Dominators:
         exits = [number for number, successors in enumerate(self._successors) if not successors]

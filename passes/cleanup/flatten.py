@@ -15,6 +15,7 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ...analyses.cfg.control_flow import ControlFlow, terminator
 from ...dialects import ptx
+from .blocks import absorb_successor
 from .building import fresh_args, select, zero
 
 ArmFilter: TypeAlias = Callable[[SSAValue, Sequence[ptx.InstructionOp]], bool]
@@ -63,7 +64,7 @@ def flatten_branches(function: ptx.FuncOp, accepts: ArmFilter = _is_short) -> No
     while changed:
         changed = False
         for block in flow.order:
-            while block.parent and (_absorb_successor(block) or _absorb_arms(block, accepts)):
+            while block.parent and (absorb_successor(block) or _absorb_arms(block, accepts)):
                 changed = True
     if not keep_labels:
         for op in list(function.operations()):
@@ -87,33 +88,6 @@ def _skip_empty_successors(block: Block, keep_labels: bool) -> None:
             block.parent.erase_block(successor)
 
 
-def _only_entered_once(block: Block) -> bool:
-    return block.get_unique_use() is not None
-
-
-def _move_body(source: Block, before: Operation) -> None:
-    assert before.parent is not None and source.parent is not None
-    for op in list(source.ops):
-        op.detach()
-        before.parent.insert_op_before(op, before)
-    source.parent.erase_block(source)
-
-
-def _absorb_successor(block: Block) -> bool:
-    jump = terminator(block)
-    if len(jump.successors) != 1 or jump.selects:
-        return False
-    successor, values = jump.edges[0]
-    if successor is block or not _only_entered_once(successor):
-        return False
-    for argument, value in zip(successor.args, values, strict=True):
-        argument.replace_all_uses_with(value)
-    jump.successors = []
-    _move_body(successor, jump)
-    block.erase_op(jump)
-    return True
-
-
 def _can_run_anyway(op: Operation) -> bool:
     if not isinstance(op, ptx.InstructionOp):
         pragma = isinstance(op, ptx.DirectiveOp) and op.directive.data.name == "pragma"
@@ -126,7 +100,7 @@ def _can_run_anyway(op: Operation) -> bool:
 def _arm(edge: ptx.Edge, condition: SSAValue, accepts: ArmFilter) -> _Arm:
     block, values = edge
     jump = terminator(block)
-    if _only_entered_once(block) and not values and len(jump.successors) == 1 and not jump.selects:
+    if block.has_one_use() and not values and len(jump.successors) == 1 and not jump.selects:
         body = list(block.ops)[:-1]
         instructions = [op for op in body if isinstance(op, ptx.InstructionOp)]
         if all(map(_can_run_anyway, body)) and accepts(condition, instructions):

@@ -21,6 +21,7 @@ from ...dialects import ptx, tile
 from ...dialects.bulk import collector_paused
 from ...dialects.diagnostics import without_traceback
 from ..cleanup.contraction import keep_apart
+from ..cleanup.inline import InlinePass
 from .debug_lines import drop_unused_locations
 from .describe import describe
 from .grouping import Grouping, name_epilogues, runs
@@ -89,5 +90,6 @@ class RecognisePhasesPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with without_traceback():
             block = block_shape(self.block) if self.block else None
+            InlinePass().apply(ctx, op)
             for function in ptx.functions_in(op):
                 raise_function(function, block, self.activations)

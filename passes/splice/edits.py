@@ -16,6 +16,7 @@ from ...analyses.symbolic.thread_block import Shape, ThreadBlock
 from ...dialects import ptx
 from ...dialects.bulk import collector_paused
 from ...dialects.diagnostics import PtxError
+from ..cleanup.symbols import declare_before, declared_name, free_prefix, rename
 from ..lowering.lower_tiles import lower_function
 from ..raising.recognise_phases import raise_function
 from . import convention
@@ -24,7 +25,7 @@ from .isolate import isolate
 from .outline import outline
 from .replace import Replacement, Substitute, call
 from .scratch import Scratch, generic_pointer, load_words
-from .symbols import declare_before, declared_name, free_prefix, import_function, rename
+from .symbols import import_function
 from .tap import add_tap
 
 LOOP_TRIPS = 8

@@ -6,8 +6,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...analyses.cfg.control_flow import ControlFlow, terminator
 from ...dialects import ptx
-from . import blocks
-from .symbols import declared_name, rename, symbols_used
+from ..cleanup import blocks
+from ..cleanup.symbols import declared_name, rename, symbols_used
 
 
 def inline(

@@ -11,7 +11,7 @@ from ...analyses.cuts.regions import Selection, Statements
 from ...analyses.gemm.phases import is_statement
 from ...dialects import ptx
 from ...dialects.diagnostics import PtxError, source_file
-from . import blocks
+from ..cleanup import blocks
 
 
 def isolate(kernel: ptx.FuncOp, selections: Sequence[Selection]) -> list[Interface]:

@@ -8,8 +8,9 @@ from ...analyses.cfg.control_flow import terminator
 from ...analyses.cuts.interface import Input, Interface, width_of
 from ...dialects import ptx
 from ...dialects.diagnostics import set_source_file, source_file
-from . import blocks, convention
-from .symbols import declared_name, symbols_used
+from ..cleanup import blocks
+from ..cleanup.symbols import declared_name, symbols_used
+from . import convention
 
 
 def outline(interface: Interface, name: str, shared: bool = False) -> ptx.FuncOp:

@@ -11,7 +11,7 @@ from ...analyses.limits import block_shape
 from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx
 from ...dialects.diagnostics import PtxError, source_file, without_traceback
-from .blocks import erase
+from ..cleanup.blocks import erase
 from .edits import Edit, apply_edits
 
 

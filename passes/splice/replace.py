@@ -8,8 +8,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...analyses.cfg.control_flow import terminator
 from ...analyses.cuts.interface import Fetch, Interface
 from ...dialects import ptx
-from . import blocks, convention
-from .symbols import declared_name, names_in
+from ..cleanup import blocks
+from ..cleanup.symbols import declared_name, names_in
+from . import convention
 
 Substitute = Callable[[Sequence[SSAValue]], tuple[list[Block], list[SSAValue]]]
 """From arguments to blocks, of which the last has no terminator yet, and the result's words."""

@@ -12,7 +12,7 @@ from ...analyses.ranges import align
 from ...analyses.symbolic.addresses import Addresses
 from ...analyses.symbolic.thread_block import WARP, Shape
 from ...dialects import ptx
-from .symbols import declare_before, free_prefix
+from ..cleanup.symbols import declare_before, free_prefix
 from .threads import linear_index, special
 
 

@@ -17,8 +17,9 @@ from ...analyses.cuts.meanings import Meanings, Port
 from ...analyses.ranges import align
 from ...analyses.union_find import grouped
 from ...dialects import ptx
-from . import blocks, convention
-from .symbols import free_prefix
+from ..cleanup import blocks
+from ..cleanup.symbols import free_prefix
+from . import convention
 from .threads import linear_index, special
 
 HEADER_BYTES = 16
