@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -44,6 +44,8 @@ class Access:
     """In a texture, surface or tensor."""
     descriptor: MatrixDescriptor | None = None
     """With one, `size` spans the gaps in its tile too."""
+    index: int = 0
+    """Its place among the op's accesses."""
     base: Term | None = None
     """A `Symbol`, a `Parameter`, a loaded pointer or a symbol rounded up; None if not certain."""
 
@@ -59,6 +61,10 @@ def _is_rounded_symbol(term: Term) -> bool:
     return (term.operands[1].integer or 0) < 0 and isinstance(pointer_in(term.operands[0]), Symbol)
 
 
+def lines_of(accesses: Iterable[Access]) -> tuple[int, ...]:
+    return tuple(sorted({access.op.line for access in accesses}))
+
+
 def find_accesses(addresses: Addresses) -> list[Access]:
     """In source order. Reads of the function's own parameters are among them."""
     return [
@@ -72,13 +78,14 @@ def accesses_of(addresses: Addresses, op: Operation) -> list[Access]:
         ptx.Effect.READ | ptx.Effect.WRITE
     ):
         return []
-    return [_with_space(_with_base(addresses, access)) for access in _accesses(addresses, op)]
+    found = enumerate(_accesses(addresses, op))
+    return [_with_space(_with_base(addresses, access, index)) for index, access in found]
 
 
-def _with_base(addresses: Addresses, access: Access) -> Access:
+def _with_base(addresses: Addresses, access: Access, index: int) -> Access:
     address = access.address
     rounded = (t for t in address.terms if (t,) in address.parts and _is_rounded_symbol(t))
-    return replace(access, base=addresses.pointer(address) or next(rounded, None))
+    return replace(access, index=index, base=addresses.pointer(address) or next(rounded, None))
 
 
 def _with_space(access: Access) -> Access:

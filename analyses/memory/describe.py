@@ -13,17 +13,19 @@ from ...dialects.bulk import collector_paused
 from ..cfg.control_flow import Loop, terminator
 from ..gemm.phases import find_phases
 from ..ranges import union
-from ..symbolic.expressions import Expression, Parameter, Register, Symbol, Trip
+from ..symbolic.expressions import ZERO, Expression, Parameter, Register, Symbol, Trip
 from ..symbolic.values import line_of
 from ..union_find import grouped
 from . import facts
-from .accesses import Access
+from .accesses import Access, lines_of
+from .copy_groups import Completion, CopyGroups, by_frequency
 from .descriptors import descriptor_operands
-from .footprints import run_time_strides
 from .kernel import KernelMemory
 from .provenance import Provenance
-from .regions import SharedMemory, lines_of
-from .staging import barrier_operand
+from .regions import SharedMemory
+from .sample_run import LARGE
+from .staging import Flight, Staging, barrier_operand
+from .strides import as_strides, common_steps, is_index, moved_by
 
 
 @collector_paused()
@@ -137,8 +139,11 @@ def _buffers(kernel: KernelMemory) -> list[facts.Buffer]:
         ranges = union(span for found in alike for span in found.ranges) if addressed else ()
         complete = addressed and len(alike) == len(prints) and all(found.exact for found in prints)
         edges = pairwise(((0, 0), *ranges)) if complete else ()
-        moving = first.offset.keeping(lambda p: any(isinstance(t, Trip) for t in p))
-        offset = prints[0].fixed if prints[0].exact else prints[0].fixed + moving
+        steps = common_steps(kernel.addresses, accesses) if addressed else {}
+        per_block = {index: step for index, step in steps.items() if not isinstance(index, Trip)}
+        start = prints[0].fixed - moved_by(per_block)
+        leaves = {leaf for access in accesses for leaf in access.offset.leaves - steps.keys()}
+        irregular = [leaf for leaf in leaves if is_index(leaf) and not isinstance(leaf, Trip)]
         traffic = [found.traffic for found in prints]
         found.append(
             facts.Buffer(
@@ -150,10 +155,14 @@ def _buffers(kernel: KernelMemory) -> list[facts.Buffer]:
                 complete=complete,
                 gaps=tuple((a[1], b[0]) for a, b in edges if a[1] < b[0]),
                 extent=ranges[-1][1] if complete and ranges else None,
-                strides=tuple(run_time_strides(kernel.addresses, offset, first.threads)),
+                strides=tuple(as_strides(kernel.addresses, per_block if complete else steps)),
                 traffic=None if None in traffic else sum(filter(None, traffic)),
                 share=None,
                 lines=(first.op.line, accesses[-1].op.line),
+                start=kernel.addresses.spell(start, first.threads)
+                if ranges and start != ZERO
+                else None,
+                varies_with=tuple(sorted(map(str, irregular))),
             )
         )
     return found
@@ -226,19 +235,32 @@ def _barrier_regions(kernel: KernelMemory) -> Iterator[facts.SharedRegion]:
         )
 
 
+def _flights(kernel: KernelMemory, copies: list[ptx.InstructionOp]) -> dict[object, list[Flight]]:
+    """Return each copy's runs. A larger launch is tried if the small one reads some of none."""
+    flights = kernel.staging.flights
+    inbound = {op for op in copies if kernel.made_by[op][0].space == "shared"}
+    if inbound - {flight.op for flight in flights if flight.reader}:
+        flights = flights + Staging(kernel.addresses, kernel.accesses, LARGE).flights
+    return {group[0].op: group for group in grouped(flights, lambda flight: flight.op)}
+
+
 def _copies(kernel: KernelMemory) -> Iterator[facts.Copy]:
     addresses = kernel.addresses
-    runs = {group[0].op: group for group in grouped(kernel.staging.flights, lambda f: f.op)}
-    for op, accesses in kernel.made_by.items():
-        if not isinstance(op, ptx.InstructionOp) or op.opcode != "cp" or len(accesses) != 2:
-            continue
-        (destination, source), flights = accesses, runs.get(op, [])
+    copies = [a.op for a in kernel.accesses if a.op.opcode == "cp" and a.index == 1]
+    runs, groups = _flights(kernel, copies), CopyGroups(addresses)
+    for op in copies:
+        (destination, source), flights = kernel.made_by[op], runs.get(op, [])
         barrier = next(
             (kernel.staging.name(f.barrier) for f in flights if f.barrier is not None), None
         )
         size = source.size or next((flight.box_bytes for flight in flights), None)
         if named := barrier_operand(op):
             barrier = addresses.spell(addresses.value(named), source.threads)
+        completion = Completion([], []) if named else groups.completion(op)
+        commits, waits = completion.commits, completion.waits
+        if barrier:
+            waits = by_frequency(addresses, op, (f.wait for f in flights if f.wait))
+        readers = (f.reader for f in flights if f.reader and [f.wait] == waits[:1])
         yield facts.Copy(
             line=op.line,
             kind=source.kind if source.kind in ("tensor", "bulk") else "cp.async",
@@ -249,9 +271,10 @@ def _copies(kernel: KernelMemory) -> Iterator[facts.Copy]:
             threads=kernel.block.describe(source.threads),
             bytes=size and size * int(source.threads.sum()),
             barrier=barrier,
-            commit_line=next((f.commit.line for f in flights if f.commit), None),
-            wait_line=next((f.wait.line for f in flights if f.wait), None),
-            consumer_line=next((f.reader.line for f in flights if f.reader), None),
+            commit_line=commits[0].line if commits else None,
+            wait_line=waits[0].line if waits else None,
+            consumer_line=next((reader.line for reader in readers), None),
+            other_wait_lines=tuple(wait.line for wait in waits[1:]),
         )
 
 
@@ -297,7 +320,10 @@ def _unresolved(kernel: KernelMemory) -> Iterator[facts.Unresolved]:
     found: dict[tuple[str | None, str], list[Access]] = {}
     for access in kernel.accesses:
         unknown = [term for e in (access.address, *access.coordinates) for term in e.unresolved]
-        if unknown and access.space != "param":
+        if not unknown and access.base is None and access.space in ("global", "generic"):
+            reason = "the PTX does not tell which term of the address is the pointer"
+            found.setdefault((None, reason), []).append(access)
+        elif unknown and access.space != "param":
             term = unknown[0]
             reason = term.reason
             if access.kind != "unknown" and term.line != access.op.line:

@@ -24,7 +24,11 @@ class Stride:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where loads find an operand. Ranges and words are the first warp's, in the first trip."""
+    """
+    Where loads find an operand. An offset is one in `ranges` or from `element`, plus `start`, plus
+    each stride times its index. That holds for every warp, block and iteration, unless `only_in`
+    says otherwise.
+    """
 
     buffer: str
     space: str
@@ -35,9 +39,13 @@ class Placement:
     """The offsets of the first and of the last word that the first lane loads."""
     strides: tuple[Stride, ...]
     element: str | None
-    """The offset of element (m, k) of A, (n, k) of B or (m, n) of C, less the strides."""
+    """The offset of element (m, k) of A, (n, k) of B or (m, n) of C; it may use `warp`."""
     address: str
     """The offset that the first load uses, in full."""
+    start: str | None = None
+    """A formula for what is known only at run time and is no stride, such as a stage."""
+    only_in: tuple[str, ...] = ()
+    """`warp 0` or `the first iteration`, if `ranges` and `element` hold for no more than that."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +95,7 @@ class Buffer:
     read: bool
     written: bool
     ranges: tuple[Range, ...]
-    """For all threads and trips, less the strides."""
+    """For all threads and iterations, less `start` and the strides."""
     complete: bool
     """Whether `ranges` holds every access."""
     gaps: tuple[Range, ...]
@@ -99,7 +107,11 @@ class Buffer:
     share: float | None
     """Of the traffic to all global buffers, where all of that is known."""
     lines: Range
-    """Of the first and the last access, both included."""
+    """The lines of the first and the last access."""
+    start: str | None = None
+    """A formula for where the ranges begin, beside the strides."""
+    varies_with: tuple[str, ...] = ()
+    """The block indices that move the accesses, but by no stride that is known."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +142,7 @@ class SharedRegion:
     kind: Literal["stores", "copies", "mbarriers"]
     ranges: tuple[Range, ...]
     exact: bool
-    """If not, the ranges are a sample: one stage of a ring, say."""
+    """If not, the ranges are a sample or an estimate, and are empty if nothing is known."""
     live: Range
     """The first and last line, both included."""
     write_lines: tuple[int, ...]
@@ -142,12 +154,14 @@ class SharedRegion:
     """Of the first write and the first read."""
     bytes_written: int
     bytes_read: int
-    """How many of those are read."""
+    """How many of those are known to be read."""
     permutation: str | None
     """Which thread's store supplies word `word` of each thread's load number `load`."""
     from_gemms: tuple[int, ...]
     from_buffers: tuple[str, ...]
     to_gemms: tuple[int, ...]
+    reads_known: bool = True
+    """If not, reads with addresses that are not resolved may take more of it."""
 
 
 @dataclass(frozen=True)
@@ -173,8 +187,11 @@ class Copy:
     barrier: str | None
     commit_line: int | None
     wait_line: int | None
+    """The wait that completes it while its pipeline is running."""
     consumer_line: int | None
-    """The first read of what it brings."""
+    """The first read of what it brings, after that wait. None if that is not known."""
+    other_wait_lines: tuple[int, ...] = ()
+    """The waits that complete it on other paths, as when a loop ends first."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from ..union_find import grouped
 from .accesses import Access, find_accesses, wmma_tile
 from .footprints import Footprint, footprint
 from .origins import Origins, Tag, located, member_bytes
+from .sample_run import SampledAddresses
 from .staging import Staging
 
 
@@ -74,8 +75,15 @@ class KernelMemory:
 
     def footprint(self, access: Access) -> Footprint:
         if access not in self._footprints:
-            self._footprints[access] = footprint(self.addresses, access)
+            self._footprints[access] = footprint(self.addresses, access, self._sampled_offsets)
         return self._footprints[access]
+
+    def _sampled_offsets(self, access: Access) -> Vector:
+        return self._sample.offsets(access)
+
+    @cached_property
+    def _sample(self) -> SampledAddresses:
+        return SampledAddresses(self.addresses, self.accesses)
 
     def buffer(self, access: Access) -> str:
         """Each of the tensor maps that lie together counts as a buffer."""

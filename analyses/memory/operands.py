@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 import numpy as np
@@ -145,3 +145,29 @@ def loaded(kernel: KernelMemory, piece: Piece) -> Loaded | None:
     warp = int(access.threads.argmax()) // WARP * WARP
     thread = np.minimum(warp + reached[0], kernel.block.count - 1)
     return Loaded(access, piece.first, piece.second, thread, reached[1])
+
+
+def in_all_warps(kernel: KernelMemory, elements: Sequence[Loaded]) -> list[Loaded]:
+    """Repeat the first warp's elements for each warp that loads them."""
+    found: list[Loaded] = []
+    for part in elements:
+        warps = np.unique(kernel.block.numbers[part.access.threads] // WARP)
+        for distance in (warps - warps[0]) * WARP:
+            thread = np.minimum(part.thread + distance, kernel.block.count - 1)
+            found.append(replace(part, thread=thread))
+    return found
+
+
+def indices_of(
+    role: Role, parts: Sequence[Piece | Loaded], by_warp: bool = False
+) -> dict[str, Vector]:
+    """Return the indices of all the elements, by their names in formulas."""
+    first, second = AXES[role]
+    found = {first: joined([p.first for p in parts]), second: joined([p.second for p in parts])}
+    if by_warp:
+        found["warp"] = joined([p.thread // WARP for p in parts if isinstance(p, Loaded)])
+    return found
+
+
+def joined(tables: Sequence[Vector]) -> Vector:
+    return np.concatenate([table.ravel() for table in tables])

@@ -205,7 +205,7 @@ class Origins:
         values = [self._addresses.value(source) for source in sources[1:]]
         if isinstance(op, ptx.ShflOp):
             lanes = shuffle_lanes(op, values[0], values[1], self._addresses.block)
-            if lanes is None or len(lanes) < WARP:
+            if lanes is None or len(lanes) < WARP or (lanes[WARP:] != lanes[:-WARP]).any():
                 return None
             route = Route(tuple(lanes[:WARP].tolist()), IN_PLACE.shifts)
             return tuple(_routed(byte, route, _SHUFFLE) for byte in first)

@@ -6,22 +6,31 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from ..gemm.chains import discards_accumulator
-from ..ranges import Range, merged, spell_bytes
-from ..symbolic.closed_forms import fit, fit_tiles, linear
-from ..symbolic.expressions import Expression, Product, Vector
-from ..symbolic.formulas import multiple
+from ..ranges import spell_bytes
 from ..symbolic.thread_block import WARP
 from ..union_find import grouped
-from .accesses import Access
-from .facts import Operands, Placement, Role, Source, Stride
-from .footprints import run_time_strides, spell_strides
+from .accesses import Access, lines_of
+from .facts import Operands, Placement, Role, Source
 from .kernel import KernelMemory
-from .operands import AXES, Loaded, Piece, Traced, loaded, tile_corners, trace
+from .operands import (
+    AXES,
+    Loaded,
+    Piece,
+    Traced,
+    in_all_warps,
+    indices_of,
+    joined,
+    loaded,
+    tile_corners,
+    trace,
+)
 from .origins import Step
-from .regions import SharedMemory, lines_of, spell_map
+from .placements import in_first_iteration, place
+from .regions import SharedMemory, spell_map
+from .strides import spell_strides
 
 
 class Provenance:
@@ -53,6 +62,11 @@ class Provenance:
         bits = kernel.gemms[own - 1].multiply.element_bits(role)
         exact = {piece.op for piece in traced.pieces}
         mixed = [op for op in kernel.origins.producers(traced.mixed) if op not in exact]
+        loop = kernel.gemms[own - 1].loop
+        body = loop.blocks if loop else set[Block]()
+        # Buffers that are loaded before the loop, and then in each iteration for the next.
+        prefetched = {self._group(op) for op in exact if op.parent not in body}
+        prefetched &= {self._group(op) for op in mixed if op.parent in body and op in kernel.loads}
         for pieces in grouped(traced.pieces, lambda piece: self._group(piece.op)):
             steps = Step(0)
             for piece in pieces:
@@ -63,7 +77,8 @@ class Provenance:
             elements = [found for piece in pieces if (found := loaded(kernel, piece))]
             accesses = [kernel.loads[piece.op] for piece in pieces]
             size = None if steps & (Step.CONVERT | Step.ARITHMETIC) else max(bits // 8, 1)
-            yield self._from_memory(role, accesses, elements, steps, size)
+            once = self._group(pieces[0].op) in prefetched
+            yield self._from_memory(role, accesses, elements, steps, size, once)
         for elements in grouped(traced.descriptors, lambda found: found.access.base):
             accesses = [found.access for found in elements]
             yield self._from_memory(role, accesses, elements, Step(0), max(bits // 8, 1))
@@ -71,7 +86,9 @@ class Provenance:
         for ops in grouped(mixed, self._group):
             if ops[0] not in kernel.steps:
                 accesses = [kernel.loads[op] for op in ops]
-                yield self._from_memory(role, accesses, [], computed, None)
+                source = self._from_memory(role, accesses, [], computed, None)
+                ahead = "; loaded an iteration ahead" * (self._group(ops[0]) in prefetched)
+                yield replace(source, description=source.description + ahead)
             elif kernel.steps[ops[0]][0] not in kernel.gemms_of(exact):
                 yield self._from_gemm(own, role, ops, [], computed)
         if traced.undecoded:
@@ -95,10 +112,10 @@ class Provenance:
         if pieces:
             places = [self.kernel.result_places(piece.tags) for piece in pieces]
             results = {
-                "row": _joined([p[0] for p in places]),
-                "column": _joined([p[1] for p in places]),
+                "row": joined([p[0] for p in places]),
+                "column": joined([p[1] for p in places]),
             }
-            indices = _indices(role, pieces)
+            indices = indices_of(role, pieces)
             in_place = all(map(np.array_equal, indices.values(), results.values()))
             permutation = _identity(role) if in_place else spell_map(indices, results)
         text = "its own accumulators" if number == own else f"the result of G{number}"
@@ -112,12 +129,14 @@ class Provenance:
         elements: list[Loaded],
         steps: Step,
         size: int | None,
+        first_iteration_only: bool = False,
     ) -> Source:
         access = accesses[0]
         if access.base is None and (unknown := access.address.unresolved):
             reason = f"its address at line {access.op.line} is not known, as {unknown[0].reason}"
             return Source("unresolved", f"unresolved: {reason}", direct=False)
-        placement, used = self._placement(role, accesses, elements, size)
+        placement, used = place(self.kernel, role, accesses, elements, size)
+        placement = in_first_iteration(placement) if first_iteration_only else placement
         source = Source("memory", f"{placement.space} {placement.buffer}", placement=placement)
         if access.space == "shared":
             regions = sorted({n for read in accesses for n in self.shared.read_from[read]})
@@ -128,14 +147,7 @@ class Provenance:
             axis = "row" if used == {"m"} else "column"
             kind = "row_table" if used == {"m"} else "column_table"
             source = replace(source, kind=kind, description=f"a {axis} table in {placement.buffer}")
-        text = source.description
-        if placement.ranges:
-            text += f", bytes {spell_bytes(placement.ranges, 3)}"
-            text += f" + {spell_strides(placement.strides)}" if placement.strides else ""
-        else:
-            text += f", from {placement.address}"
-        if placement.element:
-            text += f"; ({', '.join(AXES[role])}) at {placement.element}"
+        text = f"{source.description}, {_spelled(role, placement)}"
         if source.regions:
             writes = [w for n in source.regions for w in self.shared.regions[n - 1].writes]
             lines = lines_of(writes)
@@ -144,101 +156,16 @@ class Provenance:
             text += "" if source.gemm is None else f" from the result of G{source.gemm}"
         return _finished(replace(source, description=text), steps, role)
 
-    def _placement(
-        self, role: Role, accesses: list[Access], elements: list[Loaded], size: int | None
-    ) -> tuple[Placement, set[str]]:
-        """Also the indices that an element's address depends on."""
-        kernel, first = self.kernel, accesses[0]
-        warp = kernel.block.first_warp(first.threads)
-        alike = all(access.offset.symbolic == first.offset.symbolic for access in accesses)
-        alike = alike and self.addresses.is_uniform(first.offset.symbolic, warp, in_one_trip=True)
-        ranges: tuple[Range, ...] = ()
-        words = None
-        if alike and elements and size:
-            starts = _joined([found.coefficient(kernel, ()) for found in elements])
-            ranges = merged(starts, starts + size)
-        elif alike and not first.coordinates:
-            spans = [(self._first_warp(a), a.size or 1) for a in accesses]
-            ranges = merged(_joined([s for s, _ in spans]), _joined([s + n for s, n in spans]))
-        if alike and elements and first.kind == "load":
-            mine = [f.coefficient(kernel, ()).reshape(-1, WARP)[:, 0] for f in elements]
-            words = (int(_joined(mine).min()) // 4 * 4, int(_joined(mine).max()) // 4 * 4)
-        element, used = self._element(role, elements) if elements else (None, set[str]())
-        strides = (*self._warp_strides(accesses), *self._shared_strides(accesses))
-        address = kernel.place(first)
-        lines = lines_of(accesses)
-        where = Placement(
-            kernel.buffer(first), first.space, lines, ranges, words, strides, element, address
-        )
-        return where, used
-
-    def _first_warp(self, access: Access) -> Vector:
-        block = self.kernel.block
-        return block.spread(access.offset.constant)[block.first_warp(access.threads)]
-
-    def _element(self, role: Role, elements: list[Loaded]) -> tuple[str | None, set[str]]:
-        kernel, indices = self.kernel, _indices(role, elements)
-        warp = kernel.block.first_warp(elements[0].access.threads)
-        products: list[Product] = list({p: 0 for f in elements for p in f.access.offset.parts if p})
-        parts: list[tuple[int, str]] = []
-        used: set[str] = set()
-        for product in (*products, ()):
-            term = Expression({product: 1})
-            values = _joined([found.coefficient(kernel, product) for found in elements])
-            form = fit(indices, values)
-            if form is None and not product and (tiled := fit_tiles(indices, values)):
-                form, starts = tiled
-                parts.append((1, starts))
-                used.update(indices)
-            if form is None or not self.addresses.is_uniform(term, warp, in_one_trip=True):
-                return None, set()
-            used.update(field.index for field in form.fields)
-            if not product:
-                parts += form.parts
-            elif form.fields:
-                parts.append(multiple(form, [self.addresses.spell(term, warp)]))
-        descriptor = elements[0].access.descriptor
-        if descriptor is not None and descriptor.swizzle:
-            return f"swizzle{descriptor.swizzle}({linear(parts)})", used
-        return linear(parts), used
-
-    def _warp_strides(self, accesses: list[Access]) -> list[Stride]:
-        """Where each warp's addresses are the first one's, moved as a whole."""
-        block, threads = self.kernel.block, accesses[0].threads
-        twin = np.minimum(int(threads.argmax()) // WARP * WARP + block.lanes, block.count - 1)
-        moves = {
-            access.offset.mapped(lambda n: 0 if isinstance(n, int) else n - n[twin])
-            for access in accesses
-        }
-        by_field: dict[str, Expression] = {}
-        for product, factor in moves.pop().parts.items() if len(moves) == 1 else ():
-            form = block.form(factor, threads)
-            if (
-                form is None
-                or form.swizzle is not None
-                or any(f.index == "lane" for f in form.fields)
-            ):
-                return []
-            for field in form.fields:
-                step = Expression({product: field.stride})
-                by_field[field.variable] = step + by_field.get(field.variable, 0)
-        return [Stride(name, s.integer or self.addresses.spell(s)) for name, s in by_field.items()]
-
-    def _shared_strides(self, accesses: list[Access]) -> list[Stride]:
-        """Per block and per trip, as far as all the accesses agree."""
-        offsets = {access.offset.symbolic: access.threads for access in accesses}
-        first, *others = (run_time_strides(self.addresses, *entry) for entry in offsets.items())
-        return [stride for stride in first if all(stride in other for other in others)]
-
     def _through_shared(self, source: Source, role: Role, elements: list[Loaded]) -> Source:
         """Finds the GEMM whose result was stored, and which of its elements each one is."""
         kernel = self.kernel
         writers = self.shared.writers(self.shared.regions[source.regions[0] - 1])
-        offsets = _joined([found.coefficient(kernel, ()) for found in elements])
         if any(
             found.access.offset.terms or found.access.kind == "descriptor" for found in elements
         ):
             return source
+        elements = in_all_warps(kernel, elements)
+        offsets = joined([found.coefficient(kernel, ()) for found in elements])
         if writers is None or not writers.cover(offsets):
             return source
         thread, keys = (
@@ -260,17 +187,22 @@ class Provenance:
         if len(gemms) != 1:
             return source
         results = {"warp": thread // WARP, "row": rows, "column": columns}
-        permutation = spell_map(_indices(role, elements), results)
+        permutation = spell_map(indices_of(role, elements, by_warp=True), results)
         return replace(source, gemm=gemms.pop(), permutation=permutation)
 
 
-def _joined(tables: list[Vector]) -> Vector:
-    return np.concatenate([table.ravel() for table in tables])
-
-
-def _indices(role: Role, parts: Sequence[Piece | Loaded]) -> dict[str, Vector]:
-    first, second = AXES[role]
-    return {first: _joined([p.first for p in parts]), second: _joined([p.second for p in parts])}
+def _spelled(role: Role, where: Placement) -> str:
+    if where.ranges:
+        text = f"bytes {spell_bytes(where.ranges, 3)}"
+        moves = " + ".join(
+            filter(None, (where.strides and spell_strides(where.strides), where.start))
+        )
+        text += f" + {moves}" if moves else ""
+    else:
+        text = f"from {where.address}"
+    if where.element:
+        text += f"; ({', '.join(AXES[role])}) at {where.element}"
+    return text + (f"; only in {' and '.join(where.only_in)}" if where.only_in else "")
 
 
 def _identity(role: Role) -> str:

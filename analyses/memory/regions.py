@@ -8,15 +8,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from xdsl.ir import Operation
 
+from ..cfg.control_flow import terminator
 from ..ranges import union
 from ..symbolic.closed_forms import fit
-from ..symbolic.expressions import Trip, Vector
+from ..symbolic.expressions import Symbol, Trip, Vector
 from ..symbolic.thread_block import WARP
 from ..union_find import grouped
-from .accesses import Access
+from .accesses import Access, lines_of
 from .facts import SharedRegion
-from .footprints import Footprint, bits_of, footprint
+from .footprints import Footprint, bits_of
 from .kernel import KernelMemory
 
 
@@ -77,8 +79,17 @@ class SharedMemory:
         source = self._other_end.get(write.op)
         epoch, loops = self.kernel.epochs[write.op], self.addresses.loops_around(write.op)
         if source is not None:
-            return write.base, self.kernel.buffer(source), tuple(loops)
+            # The copies that fill one loop's pipeline are apart from those that fill the next's.
+            order = self.addresses.order
+            ended = sum(order[op] < order[write.op] for op in self._loops_that_read)
+            return write.base, self.kernel.buffer(source), tuple(loops), 0 if loops else ended
         return write.base, epoch, self.kernel.gemms_of(self.kernel.stored_from(write))
+
+    @cached_property
+    def _loops_that_read(self) -> set[Operation]:
+        """The last op of the header of each loop that reads shared memory."""
+        reads = (access for access in self.prints if access.reads)
+        return {terminator(x.header) for a in reads for x in self.addresses.loops_around(a.op)}
 
     def _footprint(self, access: Access) -> Footprint:
         """A tensor copy is taken to fill its tile up to the next tile or mbarrier."""
@@ -86,14 +97,14 @@ class SharedMemory:
             return self.kernel.footprint(access)
         size = 16
         if access.kind == "tensor":
-            mine = footprint(self.addresses, replace(access, size=1)).ranges
+            mine = self.kernel.footprint(replace(access, size=1)).ranges
             gaps = [s - start for start, _ in mine[:1] for s in self._tensor_starts if s > start]
             size = min([*gaps, self.kernel.staging.most_expected or 1 << 14])
-        return replace(footprint(self.addresses, replace(access, size=size)), exact=False)
+        return replace(self.kernel.footprint(replace(access, size=size)), exact=False)
 
     @cached_property
     def _tensor_starts(self) -> set[int]:
-        prints = (footprint(self.addresses, replace(access, size=1)) for access in self._landmarks)
+        prints = (self.kernel.footprint(replace(access, size=1)) for access in self._landmarks)
         return {start for found in prints for start, _ in found.ranges}
 
     def _suppliers(self, read: Access) -> list[int]:
@@ -165,9 +176,13 @@ class SharedMemory:
         writers = self.writers(region) if region.reads else None
         if writers is None:
             return None
-        epochs, rows = self.kernel.epochs, list[Vector]()
-        first = [read for read in region.reads if epochs[read.op] == epochs[region.reads[0].op]]
-        for number, read in enumerate(self._by_address(first)):
+        intervals = grouped(region.reads, lambda read: self.kernel.epochs[read.op])
+        found = {self._permutation_of(reads, writers) for reads in intervals}
+        return found.pop() if len(found) == 1 else None
+
+    def _permutation_of(self, reads: list[Access], writers: Writers) -> str | None:
+        rows = list[Vector]()
+        for number, read in enumerate(self._by_address(reads)):
             if (found := self.offsets(read, 4)) is None or not writers.cover(found[2]):
                 return None
             rows.append(np.stack([*found, np.full_like(found[0], number)]))
@@ -182,6 +197,15 @@ class SharedMemory:
                 "word": writers.position[offsets] // 4,
             },
         )
+
+    @cached_property
+    def _inexact_reads(self) -> list[Access]:
+        return [access for access, found in self.prints.items() if access.reads and not found.exact]
+
+    def _may_read_unseen(self, read: Access, region: Region) -> bool:
+        write = region.writes[0]
+        same_variable = read.base is write.base or not isinstance(read.base, Symbol)
+        return same_variable and self._leads_to(write, read)
 
     def describe(self, region: Region, to_gemms: tuple[int, ...]) -> SharedRegion:
         kernel, writes, reads = self.kernel, region.writes, region.reads
@@ -213,8 +237,7 @@ class SharedMemory:
             from_gemms=kernel.gemms_of(producers),
             from_buffers=tuple(dict.fromkeys(map(kernel.buffer, sources))),
             to_gemms=to_gemms,
+            reads_known=not any(
+                self._may_read_unseen(read, region) for read in self._inexact_reads
+            ),
         )
-
-
-def lines_of(accesses: list[Access]) -> tuple[int, ...]:
-    return tuple(sorted({access.op.line for access in accesses}))

@@ -1,5 +1,5 @@
 """
-One way through a kernel, without data: block 0, with every size and stride set to 256.
+One way through a kernel, without data: one block, with every size and stride set to one number.
 
 Pipelines keep their stage, parity and group count in ways that no closed form covers. Following one
 launch pairs each copy with its wait all the same, and what goes wrong in it goes wrong on a card.
@@ -7,11 +7,12 @@ launch pairs each copy with its wait all the same, and what goes wrong in it goe
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import ptx
 from ..cfg.control_flow import terminator
@@ -29,15 +30,32 @@ from ..symbolic.expressions import (
     Vector,
 )
 from ..symbolic.values import is_instruction
-from .accesses import Access
+from .accesses import Access, accesses_of
 from .shared_layouts import SWIZZLE_PERIOD
 
-SAMPLE = 256
 MOST_TRIPS, MOST_STEPS = 40, 12_000
 
 
+@dataclass(frozen=True)
+class Launch:
+    """The made-up launch that a run follows."""
+
+    size: int
+    """The value of every integer parameter."""
+    block: int
+    """The block's `ctaid.x`. It is the last of its grid."""
+
+
+SMALL, LARGE = Launch(256, 0), Launch(1024, 3)
+"""In the second, deep pipelines fill, and loops that the block's index bounds run too."""
+
+
 class SampleRun:
-    def __init__(self, solved: Addresses, accesses: list[Access]):
+    """Steps through the control flow with concrete integers, and knows nothing that is loaded."""
+
+    def __init__(self, solved: Addresses, accesses: list[Access], launch: Launch = SMALL):
+        self._launch = launch
+        self._accesses: dict[Operation, list[Access]] = {}
         self.addresses = Addresses(solved.function, solved.block.shape, solve_loops=False)
         self.guessed = False
         """Whether a branch has been taken without knowing its predicate, or a loop cut short."""
@@ -57,11 +75,13 @@ class SampleRun:
 
     def _sample(self, leaf: Term) -> int | None:
         if isinstance(leaf, Parameter):
-            return self._pointers.get((leaf.name, leaf.offset), SAMPLE if leaf.size > 1 else 1)
+            size = self._launch.size if leaf.size > 1 else 1
+            return self._pointers.get((leaf.name, leaf.offset), size)
         if isinstance(leaf, Symbol):
             return self.layout.get(leaf.name, 1 << 40) // leaf.alignment
         if isinstance(leaf, Register) and "size" not in leaf.name:
-            return int(np.min(leaf.bounds[0]))
+            along_x = leaf.name in ("ctaid.x", "nctaid.x")
+            return int(np.min(leaf.bounds[0])) + self._launch.block * along_x
         return None
 
     def evaluate(self, value: Expression) -> Vector | None:
@@ -72,6 +92,12 @@ class SampleRun:
                     return None
                 self._given[leaf] = known
         return self.addresses.block.spread(value.evaluate(self._given))
+
+    def accesses(self, op: Operation) -> list[Access]:
+        """Return an op's accesses, with addresses that this run can evaluate."""
+        if op not in self._accesses:
+            self._accesses[op] = accesses_of(self.addresses, op)
+        return self._accesses[op]
 
     def _set(self, value: SSAValue, numbers: Vector | None, threads: Mask) -> None:
         term = self.addresses.value(value).term
@@ -140,3 +166,24 @@ class SampleRun:
             back = self.addresses.flow.dominates(to, block)
             self._visits[to] = self._visits[to] + 1 if back else 0
         return [(to, mask) for (to, _), mask in taken]
+
+
+class SampledAddresses:
+    """The shared addresses that a sample run sees, for the accesses that have no closed form."""
+
+    def __init__(self, solved: Addresses, accesses: list[Access]):
+        self._run = run = SampleRun(solved, accesses)
+        self._seen: dict[tuple[Operation, int], list[Vector]] = defaultdict(list)
+        shared = {access.op for access in accesses if access.space == "shared"}
+        for op, threads in run:
+            for access in run.accesses(op) if op in shared else ():
+                if (found := run.evaluate(access.address)) is not None:
+                    self._seen[op, access.index].append(found[threads & access.threads])
+
+    def offsets(self, access: Access) -> Vector:
+        """Return the offsets from the access's base; there are none if the run cannot tell."""
+        base = self._run.evaluate(access.address - access.offset)
+        seen = self._seen[access.op, access.index]
+        if base is None or not seen or access.base is None:
+            return np.zeros(0, np.int64)
+        return np.unique(np.concatenate(seen)) - base[0]

@@ -11,8 +11,8 @@ from ...dialects import ptx
 from ..symbolic.addresses import Addresses
 from ..symbolic.arithmetic import SHARED_ADDRESS_LIMIT, Derived
 from ..symbolic.expressions import Mask, Vector
-from .accesses import Access, accesses_of
-from .sample_run import SampleRun
+from .accesses import Access
+from .sample_run import SMALL, Launch, SampleRun
 from .shared_layouts import TENSOR_MAP_TYPES
 
 _WORD = 4
@@ -70,19 +70,18 @@ class EarlyRead:
 class Staging:
     """What happens in a `SampleRun`. Barriers go by their address in that run."""
 
-    def __init__(self, addresses: Addresses, accesses: list[Access]):
+    def __init__(self, addresses: Addresses, accesses: list[Access], launch: Launch = SMALL):
         self.flights: list[Flight] = []
         self.barriers: dict[int, BarrierUse] = {}
         self.early_reads: list[EarlyRead] = []
         self.counts_are_whole = True
         """Whether every byte that is expected or arrives on any barrier has been seen."""
-        self.run = SampleRun(addresses, accesses)
+        self.run = SampleRun(addresses, accesses, launch)
         self._solved = addresses
         self._owner = np.full(SHARED_ADDRESS_LIMIT // _WORD, -1, np.int64)
         self._maps: dict[int | None, dict[tuple[str | int | None, ...], int | None]] = {}
         self._pending: list[Flight] = []
         self._groups: dict[bool, list[list[Flight]]] = {False: [], True: []}
-        self._accesses: dict[ptx.InstructionOp, list[Access]] = {}
         if any(access.op.opcode in ("cp", "mbarrier") for access in accesses):
             for op, threads in self.run:
                 self._visit(op, threads)
@@ -107,12 +106,12 @@ class Staging:
         return None if found is None else found[threads]
 
     def _visit(self, op: ptx.InstructionOp, threads: Mask) -> None:
-        if op not in self._accesses:
-            self._accesses[op] = accesses_of(self.run.addresses, op)
-        accesses = self._accesses[op]
+        accesses = self.run.accesses(op)
         for access in accesses:
             if access.space == "shared" and access.reads and access.kind != "mbarrier":
                 self._read(access, threads)
+            elif access.space == "shared" and access.kind in ("store", "matrix"):
+                self._overwrite(access, threads)
         if op.opcode == "mbarrier":
             self._mbarrier(op, threads)
         elif op.opcode == "tensormap":
@@ -151,6 +150,12 @@ class Staging:
                 flight.reader = flight.reader or access.op
                 if flight.wait is None:
                     self.early_reads.append(EarlyRead(access.op, flight, not self.run.guessed))
+
+    def _overwrite(self, store: Access, threads: Mask) -> None:
+        """What a later read finds there is no longer a finished copy's data."""
+        if self.flights and (words := self._words(store, threads, store.size or 16)) is not None:
+            landed = [n for n, flight in enumerate(self.flights) if flight.wait is not None]
+            self._owner[words[np.isin(self._owner[words], landed)]] = -1
 
     def _land(self, flights: list[Flight], wait: ptx.InstructionOp) -> None:
         for flight in flights:

@@ -12,6 +12,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -208,6 +209,40 @@ def _tabulated(
     return ring(rings[0].trip, tuple(np.ravel(values).tolist()), restart)
 
 
+def _cyclic_counter(name: str, operands: tuple[Expression, ...], bits: int) -> Expression | None:
+    """Return `counter & mask` or `counter % n` as a ring, if its period is short."""
+    counted, number = operands[0], operands[-1].integer
+    if name not in ("and", "rem") or number is None or number <= 0 or len(counted.terms) != 1:
+        return None
+    if not isinstance(trip := counted.terms[0], Trip):
+        return None
+    step = counted.coefficient(trip).integer
+    start = (counted - Expression.of(trip) * (step or 0)).integer
+    if step is None or start is None or (name == "rem" and min(start, step) < 0):
+        return None
+    modulus = number if name == "rem" else 1 << number.bit_length()
+    if (period := modulus // math.gcd(modulus, step)) > LONGEST_RING:
+        return None
+    values = (wrapped(start + step * n, bits, signed=False) for n in range(period))
+    return ring(trip, tuple(int(v % number if name == "rem" else v & number) for v in values), 0)
+
+
+def running_sum(step: Expression, trip: Trip) -> Expression | None:
+    """Return the sum of a step over all earlier iterations, if it is a constant plus rings."""
+    found = Expression.of(trip) * step.constant
+    for product, factor in step.symbolic.parts.items():
+        term = product[0]
+        if len(product) > 1 or not isinstance(term, Ring) or term.trip is not trip:
+            return None
+        cycle = term.values[term.restart :]
+        if not isinstance(factor, int) or factor * sum(cycle) % len(cycle):
+            return None
+        mean = factor * sum(cycle) // len(cycle)
+        excess = accumulate((factor * value - mean for value in term.values[:-1]), initial=0)
+        found += Expression.of(trip) * mean + ring(trip, tuple(excess), term.restart)
+    return found
+
+
 def derive(name: str, *operands: Expression, bits: int, signed: bool = True) -> Expression:
     """The operation as it stands, unless its value is certain."""
     if not any(operand.terms for operand in operands) and name != "remote":
@@ -215,6 +250,8 @@ def derive(name: str, *operands: Expression, bits: int, signed: bool = True) -> 
     key = (name, operands, bits, signed)
     if (term := _terms.get(key)) is None:
         if name != "remote" and (table := _tabulated(name, operands, bits, signed)) is not None:
+            return table
+        if (table := _cyclic_counter(name, operands, bits)) is not None:
             return table
         ranges = [_read_bounds(operand, bits, signed) for operand in operands]
         low, high = bounds = _result_bounds(name, ranges, bits, signed)
@@ -360,6 +397,8 @@ def select(predicate: Expression, a: Expression, b: Expression, bits: int) -> Ex
         return a * chosen + b * (1 - chosen)
     if (a, b) == (ONE, ZERO) or (a, b) == (ZERO, ONE):
         return predicate if a == ONE else ONE - predicate
+    if (distance := (a - b).integer) and all(isinstance(t, Ring) for t in predicate.terms):
+        return b + predicate * distance
     shared = common_part(a, b)
     return shared + derive("select", predicate, a - shared, b - shared, bits=max(bits, 2))
 

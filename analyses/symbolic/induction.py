@@ -9,7 +9,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import ptx
 from ..cfg.control_flow import ControlFlow, Loop, incoming, terminator
-from .arithmetic import LONGEST_RING, Derived, derive, divide, ring, substitute
+from .arithmetic import LONGEST_RING, Derived, derive, divide, ring, running_sum, substitute
 from .expressions import ONE, ZERO, Expression, Given, Opaque, Term, Trip, wrapped
 from .pointers import possible_pointers
 from .values import (
@@ -73,11 +73,12 @@ class LoopValues(Values):
         if loop not in self._trips:
             ways = list(self.ways_out(loop))
             self._trips[loop] = None
-            if len(ways) == 1 and all(self.flow.dominates(ways[0][0], b) for b in loop.latches):
-                last = _first_trip_with(ways[0][1], self.leaves.trip(loop))
-                varying = [t.value for t in last.unresolved] if last is not None else []
+            if ways and all(self.flow.dominates(b, x) for b, _ in ways for x in loop.latches):
+                exits, trip = [taken for _, taken in ways], self.leaves.trip(loop)
+                last = _first_trip_with(exits[0], trip) if len(exits) == 1 else None
+                last = _step_until(exits, trip) if last is None else last
                 if last is not None and not any(
-                    v is None or block_of(v) in loop.blocks for v in varying
+                    t.value is None or block_of(t.value) in loop.blocks for t in last.unresolved
                 ):
                     self._trips[loop] = last + 1
         return self._trips[loop]
@@ -125,30 +126,40 @@ class LoopValues(Values):
         start = yield from self._merged(value, entries)
         if (following := self._next(value, loop)) is not None:
             step = following - self._one_trip(loop)[value]
-            inputs = {term: term.value for term in step.unresolved if term.value is not None}
+            inputs = [term.value for term in step.unresolved if term.value is not None]
             counted = any(isinstance(leaf, Trip) for leaf in step.leaves)
-            if not counted and not any(block_of(v) in loop.blocks for v in inputs.values()):
-                outside: dict[Term, Expression] = {}
-                for term, source in inputs.items():
-                    outside[term] = yield source
-                step = substitute(step, outside).wrap(ptx.width(value))
-                if ptx.width(value) > 1 or not step.parts:
-                    return start + step * Expression.of(self.leaves.trip(loop))
+            if not counted and not any(block_of(v) in loop.blocks for v in inputs):
+                fixed = (yield from self._in_full(step)).wrap(ptx.width(value))
+                if ptx.width(value) > 1 or not fixed.parts:
+                    return start + fixed * Expression.of(self.leaves.trip(loop))
             if (cycle := (yield from self._cycle(value, loop))) is not None:
                 return cycle
-            if self._is_lagging(value, loop):
+            if self._is_independent(following, value, loop):
                 latch = next(passed for source, passed in edges if source in loop.blocks)
                 if (lagged := self._lagged(start, (yield latch), loop)) is not None:
                     return lagged.wrap(ptx.width(value))
+            elif ptx.width(value) > 1 and self._is_independent(step, value, loop):
+                # A pointer that goes round a ring of stages, by steps that a counter chooses.
+                step = (yield from self._in_full(step)).wrap(ptx.width(value))
+                if (advance := running_sum(step, self.leaves.trip(loop))) is not None:
+                    return start + advance
         if self._only_advances(value, loop):
             return self._unknown(value, reason, possible_pointers(start))
         return opaque(value, reason)
 
-    def _is_lagging(self, value: BlockArgument, loop: Loop) -> bool:
-        """Whether the value only hands on something that does not in turn depend on it."""
+    def _in_full(self, rule: Expression) -> Steps:
+        """Rewrite an expression of one iteration in terms of the function's inputs and counters."""
+        outside: dict[Term, Expression] = {}
+        for term in rule.unresolved:
+            if term.value is not None:
+                outside[term] = yield term.value
+        return substitute(rule, outside)
+
+    def _is_independent(self, first: Expression, value: BlockArgument, loop: Loop) -> bool:
+        """Return whether an expression follows from other carried values, none fed by `value`."""
         members = [value]
         for member in members:
-            if (rule := self._next(member, loop)) is None:
+            if (rule := first if member is value else self._next(member, loop)) is None:
                 return False
             if any(isinstance(leaf, Trip) for leaf in rule.leaves):
                 return False
@@ -225,6 +236,15 @@ class LoopValues(Values):
                     return False
                 seen += [carried[0]] * (carried[0] not in seen)
         return True
+
+
+def _step_until(exits: list[Expression], trip: Trip) -> Expression | None:
+    """Find the last iteration of a short loop by trying each, if only its counter decides."""
+    if not all(taken.leaves <= {trip} for taken in exits):
+        return None
+    counter = np.arange(LONGEST_RING, dtype=np.int64)[:, None]
+    leaving = (sum(taken.evaluate({trip: counter}) for taken in exits) + 0 * counter) != 0
+    return Expression.of(leaving.argmax(axis=0)) if leaving.any(axis=0).all() else None
 
 
 def _first_trip_with(predicate: Expression, trip: Trip) -> Expression | None:

@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from ...analyses.memory.facts import Buffer, ParameterField, SharedRegion
+from ...analyses.memory.facts import Buffer, Copy, ParameterField, SharedRegion
 from ...analyses.ranges import spell_bytes
 from . import words
 from .descriptor import Kernel
-from .document import Link, Section, Table, Text
+from .document import Link, Section, Table, Text, plain
 from .folding import Folder, series, span
 from .multiplies import gemms_by_line
 from .words import clauses, known, lines_link
@@ -66,11 +66,13 @@ def _parameters(kernel: Kernel, fold: Folder) -> Table:
 
 def _use(buffer: Buffer) -> str:
     bounds = buffer.ranges and spell_bytes([(buffer.ranges[0][0], buffer.ranges[-1][1])])
+    bounds = bounds and clauses(bounds, buffer.start, separator=" + ")
     gaps = words.listed(spell_bytes([gap]) for gap in buffer.gaps)
     return clauses(
         bounds and (bounds if buffer.complete else f"{bounds}, and more that is not resolved"),
         buffer.complete and buffer.ranges and (f"gaps at {gaps}" if gaps else "no gaps"),
         words.strides(buffer.strides),
+        buffer.varies_with and f"no known stride per {' or '.join(buffer.varies_with)}",
     )
 
 
@@ -124,17 +126,26 @@ def region_groups(kernel: Kernel, fold: Folder) -> list[dict[int, SharedRegion]]
         _, region = pair
         route = (region.kind, region.buffer, region.from_gemms, region.to_gemms)
         inputs = region.to_gemms and region.from_buffers
-        return route, inputs, region.bytes_written, region.bytes_read, region.permutation
+        return route, inputs, _sizes(region, 1), region.bytes_written, region.permutation
 
     return [dict(group) for group in fold.all(enumerate(kernel.shared_regions, 1), likeness)]
+
+
+def _sizes(region: SharedRegion, count: int) -> str:
+    if not region.exact:
+        return "its bytes are a sample or an estimate" if region.ranges else "its bytes are unknown"
+    if region.kind == "mbarriers" or not region.bytes_written:
+        return ""
+    read = f"{region.bytes_read} of them read"
+    if not region.reads_known and region.bytes_read < region.bytes_written:
+        read = f"at least {read}" if region.bytes_read else "its readers unknown"
+    return f"{region.bytes_written} bytes written{' to each' * (count > 1)}, {read}"
 
 
 def _regions(kernel: Kernel, fold: Folder) -> Table:
     rows: list[list[Text]] = []
     for group in region_groups(kernel, fold):
         region = group[min(group)]
-        each = " to each" * (len(group) > 1)
-        sizes = f"{region.bytes_written} bytes written{each}, {region.bytes_read} of them read"
         ranges = [pair for other in group.values() for pair in other.ranges]
         rows.append(
             [
@@ -144,8 +155,7 @@ def _regions(kernel: Kernel, fold: Folder) -> Table:
                 clauses(
                     handover(*group.values()),
                     len(kernel.shared_variables) > 1 and f"in {region.buffer}",
-                    not region.exact and "one stage or a part of it",
-                    region.bytes_written and region.kind != "mbarriers" and sizes,
+                    _sizes(region, len(group)),
                 ),
             ]
         )
@@ -164,11 +174,16 @@ def _regions(kernel: Kernel, fold: Folder) -> Table:
     return Table(("region", "live in lines", "bytes", "hand-over"), rows)
 
 
+def _waits(copy: Copy) -> Text:
+    links = [Link(str(n), (n, n)) for n in (copy.wait_line, *copy.other_wait_lines) if n]
+    return [part for link in links for part in (" or ", link)][1:]
+
+
 def _copies(kernel: Kernel, fold: Folder) -> Table:
     rows: list[list[Text]] = []
     for group in fold.all(
         kernel.copies,
-        lambda c: (c.kind, c.destination, c.bytes, c.barrier, c.commit_line, c.wait_line),
+        lambda c: (c.kind, c.destination, c.bytes, c.barrier, c.commit_line, plain(_waits(c))),
     ):
         copy = group[0]
         joined = copy.barrier and f"on {copy.barrier}"
@@ -178,7 +193,7 @@ def _copies(kernel: Kernel, fold: Folder) -> Table:
                 f"{len(group)} {copy.kind}",
                 known(copy.bytes),
                 lines_link([copy.commit_line]),
-                lines_link([copy.wait_line]),
+                _waits(copy),
                 lines_link(other.consumer_line for other in group),
                 clauses(
                     f"{words.names(other.source for other in group)} -> {copy.destination}",

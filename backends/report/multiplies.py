@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from ...analyses.memory.facts import Operands, Placement, Source
@@ -43,6 +44,20 @@ def _size(stretch: Stretch | None) -> Text:
     return Link(str(stretch.size), stretch.lines) if stretch else "0"
 
 
+def _joined_by_gemm(groups: list[list[Phase]], fold: Folder) -> list[list[Phase]]:
+    """Make one row of a GEMM that the compiler's scheduling has cut into uneven phases."""
+    if not fold.enabled:
+        return groups
+    rows: list[list[Phase]] = []
+    for gemms, adjacent in groupby(groups, lambda group: {n for p in group for n in p.gemms}):
+        parts = list(adjacent)
+        phases = sorted(chain(*parts), key=lambda phase: phase.index)
+        contiguous = phases[-1].index - phases[0].index + 1 == len(phases)
+        uneven = phases[0].grid != phases[-1].grid
+        rows += [phases] if len(gemms) == 1 and contiguous and uneven else parts
+    return rows
+
+
 def phase_section(kernel: Kernel, fold: Folder) -> Section:
     def likeness(phase: Phase) -> Hashable:
         size = phase.epilogue and phase.epilogue.size
@@ -54,26 +69,31 @@ def phase_section(kernel: Kernel, fold: Folder) -> Section:
         table.rows.append(
             ["start", *[""] * 7, _size(kernel.prologue), _histogram(kernel.prologue, fold)]
         )
-    groups = fold.runs(kernel.phases, likeness)
+    groups = _joined_by_gemm(fold.runs(kernel.phases, likeness), fold)
     for group in groups:
-        first, grid = group[0], group[0].grid
+        first, last = group[0], group[-1]
+        alike = likeness(first) == likeness(last)
+        grid, followed = (first.grid, first) if alike else (None, last)
         chains = Counter(grid.chains if grid else ())
         table.rows.append(
             [
                 Link(series(phase.index for phase in group), first.lines),
                 words.inclusive(span(phase.statements for phase in group)),
                 words.lines_link(span(phase.lines for phase in group)),
-                str(first.mma),
+                str(first.mma) if alike else f"{sum(phase.mma for phase in group)} in all",
                 f"{grid.a_fragments}x{grid.b_fragments}" if grid else "",
                 words.listed((f"{count} of {length}" for length, count in chains.items()), 1),
                 grid.kind if grid else "",
                 series((gemm for phase in group for gemm in phase.gemms), "G"),
-                _size(first.epilogue),
-                _histogram(first.epilogue, fold),
+                _size(followed.epilogue),
+                _histogram(followed.epilogue, fold),
             ]
         )
     note = words.clauses(
-        len(groups) < len(kernel.phases) and "Counts are for each phase of a row.",
+        any(len(gemm.phases) > 1 for gemm in kernel.gemms)
+        and "A phase is a run of adjacent multiplies that `cut` can name; a GEMM may span several.",
+        any(len(group) > 1 and likeness(group[0]) == likeness(group[-1]) for group in groups)
+        and "Counts are for each phase of a row.",
         any(phase.grid and phase.grid.kind == "banded" for phase in kernel.phases)
         and "In a banded grid not every A fragment meets every B, as with any two k-steps.",
         *{
@@ -208,7 +228,7 @@ def load_section(kernel: Kernel, fold: Folder) -> Section:
     def likeness(load: Load) -> Hashable:
         pattern = tuple((a - start(load), b - start(load)) for a, b in load.place.ranges)
         gemms = frozenset(family[gemm] for gemm in load.phase.gemms)
-        return gemms, load.role, load.place.buffer, load.place.strides, pattern
+        return gemms, load.role, load.place.buffer, load.place.strides, load.place.start, pattern
 
     runs = [run for group in fold.all(loads(kernel), likeness) for run in evenly(group, start)]
     table = Table(("phase", "", "buffer", "bytes", "lane 0's words", "strides in bytes"), [])
@@ -223,7 +243,11 @@ def load_section(kernel: Kernel, fold: Folder) -> Section:
                 spell_bytes(place.ranges),
                 words.inclusive(place.words) if place.words else "",
                 words.clauses(
-                    step and f"{step} per phase", words.strides(place.strides), separator=", "
+                    step and f"{step} per phase",
+                    words.strides(place.strides),
+                    place.start and f"plus {place.start}",
+                    place.only_in and f"only in {' and '.join(place.only_in)}",
+                    separator=", ",
                 ),
             ]
         )

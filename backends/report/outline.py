@@ -19,9 +19,9 @@ _BLOCK_ORIGINS = {
 def outline(kernel: Kernel, fold: Folder, brief: bool) -> Chapter:
     sections = [
         _finding_section(kernel),
-        phase_section(kernel, fold),
         gemm_section(kernel, fold),
         idiom_section(kernel, fold),
+        phase_section(kernel, fold),
     ]
     if not brief:
         sections += [
@@ -41,8 +41,8 @@ def _summary(kernel: Kernel) -> str:
     calls = kernel.prologue and any(name.startswith("call") for name in kernel.prologue.opcodes)
     work = "no tensor-core multiply" + " outside its calls" * bool(calls)
     if kernel.mma:
-        phases = words.counted(len(kernel.phases), "phase")
-        work = f"{kernel.mma} mma in {phases}, {words.counted(len(kernel.gemms), 'GEMM')}"
+        gemms = f" in {words.counted(len(kernel.gemms), 'GEMM')}" if kernel.gemms else ""
+        work = f"{kernel.mma} mma{gemms}"
     findings = words.counted(len(kernel.findings), "finding") if kernel.findings else "no findings"
     statements = words.counted(kernel.statements, "statement")
     return f"{place}, block {block}: {statements}, {work}, {findings}."

@@ -15,9 +15,6 @@ class Generator(GenerateJsonSchema):
     def default_schema(self, schema):
         return self.generate_inner(schema["schema"])
 
-    def field_is_required(self, field, total):
-        return True
-
 
 def schema():
     # A dataclass takes its configuration from the type around it.
