@@ -197,7 +197,7 @@ def _spelled(role: Role, where: Placement) -> str:
         moves = " + ".join(
             filter(None, (where.strides and spell_strides(where.strides), where.start))
         )
-        text += f" + {moves}" if moves else ""
+        text += f" + {moves}".replace(" + -", " - ") if moves else ""
     else:
         text = f"from {where.address}"
     if where.element:

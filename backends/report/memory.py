@@ -14,6 +14,8 @@ from .folding import Folder, series, span
 from .multiplies import gemms_by_line
 from .words import clauses, known, lines_link
 
+_LONGEST_START = 60
+
 
 def memory_sections(kernel: Kernel, fold: Folder) -> Iterator[Section]:
     yield Section("Loops", _loops(kernel, fold))
@@ -66,7 +68,9 @@ def _parameters(kernel: Kernel, fold: Folder) -> Table:
 
 def _use(buffer: Buffer) -> str:
     bounds = buffer.ranges and spell_bytes([(buffer.ranges[0][0], buffer.ranges[-1][1])])
-    bounds = bounds and clauses(bounds, buffer.start, separator=" + ")
+    if bounds and buffer.start:
+        short = len(buffer.start) < _LONGEST_START
+        bounds += f" past {buffer.start if short else 'an offset that is computed at run time'}"
     gaps = words.listed(spell_bytes([gap]) for gap in buffer.gaps)
     return clauses(
         bounds and (bounds if buffer.complete else f"{bounds}, and more that is not resolved"),
