@@ -16,7 +16,7 @@ from ..symbolic.iterations import MOST_POINTS, iteration_space
 from ..symbolic.thread_block import WARP
 from .accesses import Access
 
-_SAMPLED_ITERATIONS = 8
+SAMPLED_ITERATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def footprint(
     def samples(counter: Trip) -> int:
         rings = [len(t.values) for t in moving.terms if isinstance(t, Ring) and t.trip is counter]
         cyclic = counter in (moving - moving.coefficient(counter) * Expression.of(counter)).leaves
-        return max([_SAMPLED_ITERATIONS, *rings]) if cyclic and is_shared else 1
+        return max([SAMPLED_ITERATIONS, *rings]) if cyclic and is_shared else 1
 
     space = iteration_space(addresses, access.op, access.threads, samples)
     given, active = dict(space.counters), space.active

@@ -11,14 +11,14 @@ import numpy as np
 from xdsl.ir import Operation
 
 from ..cfg.control_flow import terminator
-from ..ranges import union
+from ..ranges import merged, union
 from ..symbolic.closed_forms import fit
 from ..symbolic.expressions import Symbol, Trip, Vector
 from ..symbolic.thread_block import WARP
 from ..union_find import grouped
 from .accesses import Access, lines_of
 from .facts import SharedRegion
-from .footprints import Footprint, bits_of
+from .footprints import SAMPLED_ITERATIONS, Footprint, bits_of
 from .kernel import KernelMemory
 
 
@@ -61,6 +61,7 @@ class SharedMemory:
             a for a in kernel.accesses if a.space == "shared" and a.kind in ("tensor", "mbarrier")
         ]
         self._writers: dict[Region, Writers | None] = {}
+        self._iterations: dict[Access, list[int]] = {}
         self.prints = {access: self._footprint(access) for access in shared}
         writes = [access for access in shared if access.writes]
         self.regions = [Region(group) for group in grouped(writes, self._region_key)]
@@ -122,6 +123,8 @@ class SharedMemory:
                 if in_loop or (apart and not self._leads_to(read, write)):
                     found.append(number)
             elif bits & wanted and (apart or self._leads_to(write, read)):
+                if not in_loop and not bits & wanted & ~self._refilled(read):
+                    continue
                 found.append(number)
                 if self._is_certain(write, read) and write.op not in self._other_end:
                     wanted &= ~bits
@@ -130,6 +133,37 @@ class SharedMemory:
                 elif self._is_certain(write, read) and not in_loop:
                     wanted &= ~bits
         return sorted(found)
+
+    def _refilled(self, read: Access) -> int:
+        """Return the bytes that a read's own loop certainly writes before it first reads them."""
+        loops = self.addresses.loops_around(read.op)
+        if len(loops) != 1 or not (reads := self._by_iteration(read)):
+            return 0
+        writes = [
+            self._by_iteration(write)
+            for region in self.regions
+            for write in region.writes
+            if write.base is read.base and self.addresses.loops_around(write.op) == loops
+            if set(self.addresses.conditions(write.op)) <= set(self.addresses.conditions(read.op))
+        ]
+        seen = refilled = 0
+        for iteration, bits in enumerate(reads):
+            seen |= bits
+            for written in filter(None, writes):
+                refilled |= written[iteration] & ~seen
+        return refilled
+
+    def _by_iteration(self, access: Access) -> list[int]:
+        """Return an access's bytes in the first iterations of its loop, if only they decide."""
+        if access not in self._iterations:
+            counter = self.addresses.leaves.trip(self.addresses.loops_around(access.op)[0])
+            self._iterations[access] = found = list[int]()
+            if access.size and access.offset.leaves <= {counter}:
+                for iteration in range(SAMPLED_ITERATIONS):
+                    offsets = access.offset.evaluate({counter: iteration})
+                    starts = self.kernel.block.spread(offsets)[access.threads]
+                    found.append(bits_of(merged(starts, starts + access.size)))
+        return self._iterations[access]
 
     def _leads_to(self, first: Access, second: Access) -> bool:
         assert first.op.parent is not None

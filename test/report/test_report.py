@@ -101,7 +101,7 @@ def test_enc4_weights(enc4):
 
 def test_enc4_text(enc4):
     text = render(enc4, "text")
-    phases = [row.split()[0] for row in rows(text, "Phases")[2:-1]]
+    phases = [row.split()[0] for row in rows(text, "Phases") if row[0].isdigit()]
     assert phases == [
         "1-9",
         "10",
