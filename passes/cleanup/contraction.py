@@ -10,8 +10,36 @@ from dataclasses import replace
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ...analyses.contraction import Contraction, consumers, passes_on
+from ...analyses.contraction import Contraction, consumers, is_unrounded, passes_on
 from ...dialects import ptx
+from .dead_code import erase_with_dead_inputs
+
+
+def pin_contraction(function: ptx.FuncOp) -> None:
+    """
+    Make ptxas's choices explicit, so that no later change to the control flow alters a result.
+
+    Each fused pair becomes an `fma`, approximations of constants are folded, and every other sum
+    and product gets `.rn`. `ptxas_rewrites` states the one case in which the bits can change.
+    """
+    # It needs NumPy, which raising and lowering do not wait for.
+    from ...analyses.ptxas_rewrites import ptxas_rewrites
+
+    rewrites = ptxas_rewrites(function)
+    for op, rewrite in rewrites.items():
+        assert op.parent is not None
+        op.parent.insert_ops_before(rewrite.ops, op)
+        for old, new in zip(op.results, rewrite.results, strict=True):
+            old.replace_all_uses_with(new)
+    erase_with_dead_inputs(rewrites)
+    for op in function.operations():
+        if isinstance(op, ptx.InstructionOp) and is_unrounded(op, "add", "sub", "mul"):
+            _round_to_nearest(op)
+
+
+def _round_to_nearest(op: ptx.InstructionOp) -> None:
+    mnemonic = ".".join((op.opcode, "rn", *op.modifiers))
+    op.properties["form"] = replace(op.form, mnemonic=mnemonic).attribute
 
 
 def keep_apart(function: ptx.FuncOp, local: bool = False) -> None:
@@ -21,8 +49,7 @@ def keep_apart(function: ptx.FuncOp, local: bool = False) -> None:
         sums = [user for user, is_sum in consumers(op) if is_sum]
         sums = [user for user in sums if not local or user.parent is op.parent]
         if not all(contraction.reaches(op, user) for user in sums):
-            mnemonic = ".".join(("mul", "rn", *op.modifiers))
-            op.properties["form"] = replace(op.form, mnemonic=mnemonic).attribute
+            _round_to_nearest(op)
 
 
 def bring_together(function: ptx.FuncOp, local: bool = False) -> None:

@@ -57,7 +57,11 @@ class Fragment:
 
     def gather(self, registers: Sequence[Array]) -> Array:
         """The matrices' bit patterns."""
-        elements = unpack(np.stack(registers, axis=1), self.bits).reshape(-1, len(self._positions))
+        return self.arrange(unpack(np.stack(registers, axis=1), self.bits))
+
+    def arrange(self, elements: Array) -> Array:
+        """Return the matrices, given a row for each thread with its elements in register order."""
+        elements = elements.reshape(-1, len(self._positions))
         return elements.take(self._holders, axis=1).reshape(-1, *self.shape[1:])
 
     def scatter(self, bits: Array) -> Array:

@@ -12,6 +12,7 @@ from ...dialects.dominance import Dominators
 from .instructions import Behaviour, behaviour_of
 from .memory import element_type
 from .observer import Observer
+from .rewrites import rewrites_of
 
 
 def register_type(value: SSAValue) -> np.dtype[Any]:
@@ -27,7 +28,9 @@ _REGISTER_TYPES = {
 @dataclass(slots=True)
 class Step:
     op: Operation
+    """One of the function's, or one that ptxas puts in its place (see rewrites.py)."""
     operands: tuple[SSAValue, ...]
+    """The op's operands, followed by any that only `behaviour` reads."""
     results: tuple[SSAValue, ...] = ()
     behaviour: Behaviour | None = None
     """None for what changes control flow, and for `ptx.undef`."""
@@ -40,10 +43,16 @@ class Program:
     def __init__(self, function: ptx.FuncOp, observer: Observer | None):
         self.steps: list[Step] = []
         self.starts: dict[Block, int] = {}
+        rewrites = rewrites_of(function)
         for block in _in_flow_order(list(function.body.blocks)):
             self.starts[block] = len(self.steps)
             for op in block.ops:
-                self._add(op, observer)
+                if op not in rewrites:
+                    self._add(op, observer)
+                    continue
+                for new in rewrites[op]:
+                    watcher = observer if observer and observer.watches(new.op) else None
+                    self.steps.append(Step(*new, watcher))
         self._find_last_uses()
 
     def _add(self, op: Operation, observer: Observer | None) -> None:

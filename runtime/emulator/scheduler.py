@@ -196,7 +196,8 @@ class Scheduler:
                 for value, array in zip(step.results, x.results, strict=False)
             ]
             if step.observer:
-                step.observer.executed(x.op, x.threads, x.operands, results)
+                shown = x.operands[: x.op.form.operand_count]
+                step.observer.executed(x.op, x.threads, shown, results)
         if x.threads is not group.threads and step.results:
             enabled, ties = _enabled(x.op, operands), x.op.form.ties
             merged = [operands[ties[number]].copy() for number in range(len(step.results))]

@@ -24,6 +24,7 @@ from .floats import (
     fma64,
     power_of_two,
     propagate_nan,
+    sum_to_odd,
 )
 
 _NO_EXPONENT = -8000
@@ -92,7 +93,8 @@ class Multiplier:
                 present = None if stored is None else stored[:, :, half]
                 bits = self._fused(x, present, y, partial, (F16, F16))
             partial = decode(bits, self.d)
-        return encode(partial + c, self.d)
+        # C may be an unrounded product, of which only f32's has too many bits for a plain sum.
+        return encode(partial + c if self.d is F16 else sum_to_odd(partial, c), self.d)
 
     def _fused(
         self,

@@ -1,6 +1,6 @@
 """A warp's matrix instructions: mma, wmma, and the loads, stores and transposes of fragments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..matrices import Fragment, expand_sparse, fragment_of, pack, unpack
 from ..observer import Product
 from ..tensor_core import Multiplier
 from ..threads import Unsupported
-from .decoder import ROUNDINGS, Action, Behaviour, Instruction, Writer, implements
+from .decoder import ROUNDINGS, Action, Behaviour, Instruction, Reader, Writer, implements
 from .integer import saturate
 from .lanes import convergent
 
@@ -89,16 +89,25 @@ def densifier(
 
 
 @implements("mma wmma.mma")
-def multiply_accumulate(i: Instruction) -> Behaviour:
+def multiply_accumulate(i: Instruction, unrounded: Mapping[int, Reader] | None = None) -> Behaviour:
+    """`unrounded` reads the exact values of those registers of C that hold fused products."""
     multiply, product = product_of(i)
     a, b, c, d = (fragment_of(multiply, role) for role in ("a", "b", "c", "d"))
     read_a, read_b, read_c = bits_reader(i, 1, a), bits_reader(i, 2, b), bits_reader(i, 3, c)
     write, dense = bits_writer(i, d), densifier(i, 4, a)
+    c_registers = i.sources(3, c.register_type)
+
+    def exact_addend(x: Execution, readers: Mapping[int, Reader]) -> Array:
+        registers = [
+            readers[n](x) if n in readers else c.values(unpack(read(x), c.bits))
+            for n, read in enumerate(c_registers)
+        ]
+        return c.arrange(np.hstack([values.reshape(x.threads.count, -1) for values in registers]))
 
     def run(x: Execution) -> None:
         left, stored = dense(x, a.values(read_a(x)))
         right, addend = b.values(read_b(x)), c.values(read_c(x))
-        result = product(left, stored, right, addend)
+        result = product(left, stored, right, exact_addend(x, unrounded) if unrounded else addend)
         write(x, result)
         if x.observer:
             x.observer.multiplied(Product(x.op, x.threads, left, right, addend, d.values(result)))
