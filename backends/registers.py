@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xdsl.ir import Block, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ..analyses.cfg.control_flow import ControlFlow, terminator
 from ..analyses.cfg.liveness import Liveness
@@ -210,9 +210,10 @@ class Allocation:
 
         for value in liveness.live_out[block]:
             hold(value)
+        last_reads = _asynchronous_reads(block) if self._accumulators else {}
         for op in reversed(block.ops):
             define(op.results)
-            for value in op.operands:
+            for value in (*op.operands, *last_reads.get(op, ())):
                 hold(value)
             if isinstance(op, ptx.InstructionOp):
                 for result, old in op.form.ties.items():
@@ -221,6 +222,24 @@ class Allocation:
                         define((op.results[result],))
         define(block.args)
         return clashes
+
+
+def _asynchronous_reads(block: Block) -> dict[Operation, list[SSAValue]]:
+    """Map each wait, or else the block's end, to the A registers that wgmma reads until then."""
+    reads: dict[Operation, list[SSAValue]] = {}
+    groups: list[list[SSAValue]] = [[]]
+    for op in block.ops:
+        if type(op) is not ptx.WgmmaOp:
+            continue
+        if "mma_async" in op.modifiers and len(op.a) > 1:
+            groups[-1] += [x for x in op.a if isinstance(x, SSAValue)]
+        elif "commit_group" in op.modifiers:
+            groups.append([])
+        elif "wait_group" in op.modifiers and isinstance(pending := op.sources[0], int):
+            reads[op] = [x for group in groups[: -1 - pending] for x in group]
+            del groups[: -1 - pending]
+    reads[terminator(block)] = [x for group in groups for x in group]
+    return reads
 
 
 def _fans_out(value: SSAValue) -> bool:

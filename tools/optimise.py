@@ -135,5 +135,5 @@ def run(args: argparse.Namespace) -> int:
         print(shown, file=account)
         if args.numerics == "exact" and not comparison.identical:
             return 1
-    write_atomically(args.output, emit(ptx.find_entry(result.module, result.entry).module))
+    write_atomically(args.output, emit(result.module))
     return 0

@@ -19,7 +19,6 @@ from ..dialects.diagnostics import PtxError
 from ..frontends.ptx import lift
 from ..passes.splice.edits import Edit, apply_edits
 from ..passes.splice.passes import returns_through_shared
-from ..passes.splice.symbols import architecture
 from ..runtime import tap_dumps
 from ..runtime.emulator.floats import Array
 from ..runtime.launch_file import read_launch
@@ -152,7 +151,7 @@ def _body(path: Path, edit: Edit, kernel: ptx.FuncOp, headers: Path) -> ptx.Func
     """The function with the cut's name, or else the only one that others can call."""
     if path.suffix == ".cu":
         macros = [RETURNS_SHARED] * edit.shared
-        text = compile_to_ptx(path, architecture(kernel.module), macros, headers)
+        text = compile_to_ptx(path, kernel.module.header.data.architecture, macros, headers)
         module = lift(text, f"{path} (as PTX)")
     else:
         module = load(path)

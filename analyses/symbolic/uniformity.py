@@ -211,12 +211,24 @@ class Uniformity:
         elif kind is _Kind.SAME_BARRIERS and is_named_barrier(previous):
             yield from ((guard, _Kind.UNIFORM), (op.parent, _Kind.UNIFORM))
             yield self._of_operand(previous.sources[0], _Kind.UNIFORM)
+            if self._admits_part(previous):
+                yield None
         elif kind is _Kind.SAME_POLLS:
             if is_named_barrier(previous) and previous.guard is None and len(previous.args) == 1:
                 return
             if _is_poll(previous) and self._flow.loop_of(op.parent):
                 yield op.parent, _Kind.ONCE_POLLED
         yield previous, kind
+
+    def _admits_part(self, barrier: ptx.InstructionOp) -> bool:
+        """Return whether a barrier's count may let a group through a few warps at a time."""
+        _, *count = barrier.sources[: -1 if "red" in barrier.modifiers else None]
+        if not count or "arrive" in barrier.modifiers:
+            return False
+        value = self._values.operand(count[0])
+        known = None if value is None else value.integer
+        size = self._groups.shape[1]
+        return size > WARP and (known is None or WARP < known < size)
 
     def _previous_ordered(self, op: Operation) -> ptx.InstructionOp | None:
         if op not in self._previous:

@@ -79,6 +79,12 @@ class Header:
     target: tuple[str, ...]
     address_size: int = 0
 
+    @property
+    def architecture(self) -> str:
+        """The target's architecture, as in `sm_90a`. `compute_90a` is a synonym of that."""
+        names = (word.replace("compute_", "sm_") for word in self.target)
+        return next((name for name in names if name.startswith("sm_")), "")
+
 
 @irdl_attr_definition
 class HeaderAttr(RecordAttr[Header]):

@@ -60,16 +60,11 @@ def _private_copy(op: Operation) -> Operation:
     return copy
 
 
-def architecture(module: ptx.ModuleOp) -> str:
-    """As in `sm_90a`."""
-    return next((word for word in module.header.data.target if re.match(r"sm_\d", word)), "")
-
-
 def _merge_headers(function: ptx.FuncOp, kernel: ptx.FuncOp) -> None:
     def numbers(text: str) -> list[int]:
         return list(map(int, re.findall(r"\d+", text)))
 
-    theirs, ours = architecture(function.module), architecture(kernel.module)
+    theirs, ours = (x.module.header.data.architecture for x in (function, kernel))
     if numbers(theirs) > numbers(ours) or (theirs[-1:].isalpha() and theirs != ours):
         raise ptx.error_at(function, f"the body is for {theirs}, but the kernel is for {ours}")
     header = kernel.module.header.data

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...analyses.gemm.gemms import Gemm
 from ...dialects import ptx
+from .dependences import Dependences, is_read_only
 from .options import Decision
 from .plan import Plan
 from .resources import Resources
-from .scheduling import is_read_only
-from .sources import Memory
 from .staging import RowCopy
 
 Texts = Mapping[ptx.MatrixOp, str]
@@ -42,12 +41,8 @@ def assumptions(plans: Sequence[Plan], resources: Resources) -> Iterator[str]:
     memory = resources.memory
     shape = ",".join(map(str, memory.addresses.block.shape))
     yield f"the card is sm_90 and the block is {shape}; the result requires both"
-    moved = [
-        op
-        for plan in plans
-        for op in plan.stretch.ops
-        if isinstance(op, ptx.LdOp) and op.space != "shared" and not is_read_only(op)
-    ]
+    staged = (load for plan in plans for stage in plan.stages for load in stage.loads)
+    moved = (x for x in staged if memory.accesses(x)[0].space != "shared" and not is_read_only(x))
     if read := _names(memory, moved):
         yield f"what is read through {read} is not written through another parameter before that"
     copies = (copy for plan in plans for stage in plan.stages for copy in stage.copies)
@@ -57,5 +52,5 @@ def assumptions(plans: Sequence[Plan], resources: Resources) -> Iterator[str]:
         yield f"the launch has {resources.launch_bytes} bytes of dynamic shared memory"
 
 
-def _names(memory: Memory, loads: Iterable[ptx.MemoryOp]) -> str:
+def _names(memory: Dependences, loads: Iterable[ptx.InstructionOp]) -> str:
     return ", ".join(sorted(map(str, {memory.buffer_of(load) for load in loads} - {None})))

@@ -28,7 +28,9 @@ def widen(build: ptx.Builder, word: ptx.Operand, element: str) -> list[SSAValue]
 
 
 def as_register(build: ptx.Builder, word: ptx.Operand) -> SSAValue:
-    return word if isinstance(word, SSAValue) else build.value("mov.b32", 32, word)
+    if isinstance(word, SSAValue):
+        return word
+    return build.value("mov.b32", 32, word.bits_as(32) if isinstance(word, ptx.Float) else word)
 
 
 def is_zero(operand: ptx.Operand) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ...analyses.cfg.control_flow import terminator
+from ...analyses.cfg.slices import backward_slice
+from ...analyses.symbolic.values import block_of
 from ...dialects import ptx
 from ..cleanup.building import select
 from ..cleanup.common_values import is_repeatable
@@ -21,15 +23,12 @@ def _back_edge(block: Block) -> tuple[ptx.CondBraOp, int] | None:
 
 def _arguments_behind(block: Block, values: Iterable[SSAValue]) -> set[BlockArgument] | None:
     """The block's arguments that the values are plain arithmetic on, if they are no more."""
-    work, seen = list(values), set[SSAValue]()
-    while work:
-        if (value := work.pop()) not in seen:
-            seen.add(value)
-            if isinstance(value, OpResult) and (op := value.op).parent is block:
-                if not (isinstance(op, ptx.InstructionOp) and is_repeatable(op)):
-                    return None
-                work += op.operands
-    return {x for x in seen if isinstance(x, BlockArgument) and x.block is block}
+    found = backward_slice(values, lambda op: op.parent is block and is_repeatable(op))
+    local = {x for x in found if block_of(x) is block}
+    ops = (x.op for x in local if isinstance(x, OpResult))
+    if not all(isinstance(op, ptx.InstructionOp) and is_repeatable(op) for op in ops):
+        return None
+    return {x for x in local if isinstance(x, BlockArgument)}
 
 
 def can_look_ahead(block: Block, values: Iterable[SSAValue]) -> bool:

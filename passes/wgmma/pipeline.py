@@ -228,7 +228,8 @@ class Pipeline:
         if all(is_zero(x) for x in seeds):
             return None
         # A copy that the emitter made to satisfy the tie would come after the fence.
-        return [self.build.value("mov.b32", 32, x) for x in seeds]
+        copied = (x.bits_as(32) if isinstance(x, ptx.Float) else x for x in seeds)
+        return [self.build.value("mov.b32", 32, x) for x in copied]
 
     def _multiply(
         self, round: Round, seeds: Sequence[SSAValue] | None, a: Sequence[ptx.Operand], b: SSAValue

@@ -11,13 +11,14 @@ from ...analyses.symbolic.addresses import Addresses
 from ...dialects import ptx
 from ...dialects.fragments import FP8
 from . import profit
+from .dependences import Dependences
 from .iterations import can_look_ahead
 from .options import Options, Refusal
 from .panels import Panel, evenly, find_panels
 from .plan import INTEGERS, Plan
 from .resources import SLOT_ALIGNMENT, Resources
 from .scheduling import Stretch, find_stretches
-from .sources import Memory, Recipe, Sources
+from .sources import Recipe, Sources
 from .staging import FRAGMENT_BYTES, Stager, Tile
 from .threads import WARPGROUP, Teams
 from .transposition import can_transpose
@@ -46,13 +47,13 @@ class Planner:
     def __init__(self, function: ptx.FuncOp, options: Options):
         self.options = options
         self.addresses = Addresses(function, options.block)
-        self.memory = Memory(self.addresses)
+        self.memory = Dependences(self.addresses)
         self.resources = Resources(self.memory, options.shared_bytes)
         self.refusals: dict[ptx.MatrixOp, str] = {}
         self.stretches = [
             stretch
             for block in self.addresses.flow.order
-            for stretch in find_stretches(block, self.memory.buffer_of)
+            for stretch in find_stretches(block, self.memory)
         ]
 
     def plans(self, known_to_pay: Collection[ptx.MatrixOp]) -> Iterator[Plan]:

@@ -7,25 +7,40 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
+import numpy as np
 from xdsl.dialects.builtin import ArrayAttr
-from xdsl.ir import Block, BlockArgument, OpResult, Region, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue
 
 from ...analyses.cfg.control_flow import incoming
+from ...analyses.cfg.slices import backward_slice
 from ...analyses.symbolic.addresses import Addresses
-from ...analyses.symbolic.expressions import Parameter, Symbol, Trip
+from ...analyses.symbolic.arithmetic import Derived
+from ...analyses.symbolic.expressions import (
+    ONE,
+    Expression,
+    Parameter,
+    Register,
+    Symbol,
+    Term,
+    Trip,
+)
 from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx
 from ..cleanup.common_values import is_repeatable
 from .copier import Copier, Resolve, finish_copies
+from .dependences import Dependences
 from .plan import Plan
 from .resources import SLOT_ALIGNMENT
-from .sources import Memory
 from .threads import ThreadValues
 
 PARAMETER = "wgmma_weights"
 _BUFFER = "wgmma_stage"
 _MOST_STAGES = 256
+
+Condition = tuple[SSAValue, bool]
+"""A predicate of the kernel, and the value that it must have."""
 
 
 @dataclass(frozen=True)
@@ -35,56 +50,110 @@ class Share:
     start: int
     trips: int
     end: int
+    conditions: Sequence[Condition]
+    """What must hold for the kernel to read these weights."""
 
 
-def share_out(plans: Sequence[Plan], memory: Memory) -> dict[Plan, Share]:
-    """Among the stretches whose B is the same in every block."""
+def share_out(plans: Sequence[Plan], memory: Dependences) -> dict[Plan, Share]:
+    """Divide the image among the regions whose B is the same in every block."""
     shares: dict[Plan, Share] = {}
     start = 0
     for plan in plans:
         trips = _trips(plan, memory.addresses)
-        if trips and trips * len(plan.stages) <= _MOST_STAGES and _is_constant(plan, memory):
+        if not trips or trips * len(plan.stages) > _MOST_STAGES or not _is_constant(plan, memory):
+            continue
+        if (conditions := _conditions(plan, memory.addresses)) is not None:
             end = start + trips * len(plan.stages) * plan.slot_bytes
-            shares[plan], start = Share(start, trips, end), end
+            shares[plan], start = Share(start, trips, end, conditions), end
     return shares
 
 
 def _trips(plan: Plan, addresses: Addresses) -> int | None:
     if (loop := addresses.flow.loop_of(plan.stretch.block)) is None:
         return 1
-    trips = addresses.trips(loop) if plan.looks_ahead and loop.parent is None else None
+    alone = plan.looks_ahead and loop.parent is None and len(loop.blocks) == 1
+    trips = addresses.trips(loop) if alone else None
     return None if trips is None else trips.integer
 
 
-def _is_constant(plan: Plan, memory: Memory) -> bool:
+def _is_constant(plan: Plan, memory: Dependences) -> bool:
+    addresses = memory.addresses
     inputs = [value for stage in plan.stages for value in stage.inputs]
-    leaves = (leaf for value in inputs for leaf in memory.addresses.value(value).leaves)
-    loads = (load for stage in plan.stages for load in stage.loads)
+    loads = [load for stage in plan.stages for load in stage.loads]
+    reads = [memory.accesses(load)[0] for load in loads]
+    values = (*map(addresses.value, inputs), *(read.address for read in reads))
     return (
         plan.teams.count == 1
-        and all(isinstance(leaf, Parameter | Symbol | Trip) for leaf in leaves)
-        and all(memory.accesses(x)[0].space == "global" and not memory.writers(x) for x in loads)
+        and all(_is_visible(leaf, addresses) for value in values for leaf in value.leaves)
+        and all(read.space == "global" and not memory.writers(read.op) for read in reads)
         and _can_repeat(inputs, plan.stretch.block)
     )
 
 
-def _can_repeat(values: Iterable[SSAValue], loop: Block) -> bool:
-    """Whether they are plain arithmetic, on arguments of this one block at most."""
-    work, seen = list(values), set[SSAValue]()
-    while work:
-        if (value := work.pop()) in seen:
+def _is_visible(leaf: Term, addresses: Addresses) -> bool:
+    """Return whether the prepack kernel has the same term."""
+    if isinstance(leaf, Symbol):
+        return any(leaf.name == x.name for x in addresses.function.module.variables)
+    return isinstance(leaf, Parameter | Trip)
+
+
+def _can_repeat(values: Iterable[SSAValue], loop: Block | None) -> bool:
+    """Return whether the values are plain arithmetic, on arguments of this one block at most."""
+    return all(
+        value.block is loop and len([*incoming(value)]) == 2
+        if isinstance(value, BlockArgument)
+        else isinstance(value.owner, ptx.InstructionOp) and is_repeatable(value.owner)
+        for value in backward_slice(values, is_repeatable, through_blocks=True)
+    )
+
+
+def _conditions(plan: Plan, addresses: Addresses) -> list[Condition] | None:
+    """
+    Return the tests under which some block runs the region, or None if one block cannot make them.
+
+    If no block runs a GEMM, its weights may be absent, and the prepack kernel must not read them.
+    """
+    flow, block = addresses.flow, plan.stretch.block
+    before = [b for b in flow.order if b is not block and block in addresses.reachable_from(b)]
+    own = takewhile(lambda op: op not in plan.stretch.position, block.ops)
+    tests: list[tuple[Operation, SSAValue, bool]] = []
+    for op in (*(op for earlier in before for op in earlier.ops), *own):
+        if isinstance(op, ptx.InstructionOp) and ptx.Effect.EXIT in op.effects:
+            if op.guard is None:
+                return None
+            tests.append((op, op.guard, not op.form.guard))
+        elif not all(leads := [block in addresses.reachable_from(x) for x in op.successors]):
+            if not isinstance(op, ptx.CondBraOp):
+                return None
+            tests.append((op, op.operands[0], op.taken_when == leads[0]))
+
+    conditions: list[Condition] = []
+    for op, predicate, wanted in tests:
+        holds = addresses.value(predicate) if wanted else ONE - addresses.value(predicate)
+        if addresses.must_hold(holds)[plan.teams.members].all():
             continue
-        seen.add(value)
-        if isinstance(value, BlockArgument):
-            passed = [x for _, x in incoming(value)]
-            if value.block is not loop or len(passed) != 2:
-                return False
-            work += passed
-        elif isinstance(op := value.owner, ptx.InstructionOp) and is_repeatable(op):
-            work += op.operands
-        else:
-            return False
-    return True
+        assert op.parent is not None
+        always_made = flow.dominates(op.parent, block) and flow.loop_of(op.parent) is None
+        if not (always_made and _can_repeat([predicate], None) and _favours_first_block(holds)):
+            return None
+        conditions.append((predicate, wanted))
+    return conditions
+
+
+def _favours_first_block(holds: Expression) -> bool:
+    """Return whether a predicate is true in block 0 if it is in any, as `64 * ctaid.x < m` is."""
+
+    def is_fixed(value: Expression) -> bool:
+        return all(isinstance(leaf, Parameter) for leaf in value.leaves)
+
+    def grows(value: Expression) -> bool:
+        indices = all(isinstance(x, Register) and x.name.startswith("ctaid") for x in value.terms)
+        return indices and all(np.all(factor >= 0) for factor in value.parts.values())
+
+    for test, (low, high) in ((holds.term, (0, 1)), ((ONE - holds).term, (1, 0))):
+        if isinstance(test, Derived) and test.name == "lt" and not is_fixed(holds):
+            return grows(test.operands[low]) and is_fixed(test.operands[high])
+    return is_fixed(holds)
 
 
 def _in_each_trip(build: ptx.Builder, loop: Block, trips: int) -> Iterator[Resolve]:
@@ -114,6 +183,9 @@ def image_address(build: ptx.Builder) -> SSAValue:
 
 def make_companion(function: ptx.FuncOp, shares: dict[Plan, Share], block: Shape) -> ptx.FuncOp:
     """Adds the parameter to the kernel too. It reads the kernel as it is before the rewrite."""
+    name = f"{function.symbol}_prepare"
+    if any(isinstance(op, ptx.FuncOp) and op.symbol == name for op in function.module.body.ops):
+        raise ptx.error_at(function, f"the weights cannot be prepared, since '{name}' exists")
     image = ptx.VariableAttr(ptx.Variable(PARAMETER, "param", "u64"))
     function.inputs = ArrayAttr((*function.inputs, image))
     size = max(plan.slot_bytes for plan in shares)
@@ -124,17 +196,17 @@ def make_companion(function: ptx.FuncOp, shares: dict[Plan, Share], block: Shape
         test, build = ptx.Builder(), ptx.Builder()
         thread = ThreadValues(test, block, plan.teams).thread
         ours = test.value("setp.lt.u32", 1, thread, plan.teams.size)
+        resolve = next(_in_each_trip(test, plan.stretch.block, 1))
+        for predicate, wanted in share.conditions:
+            holds = resolve(predicate) if wanted else test.value("not.pred", 1, resolve(predicate))
+            ours = test.value("and.pred", 1, ours, holds)
         body, after = Block(), Block([ptx.Builder().emit("bar.sync", 0)])
         blocks[-1].add_ops([*test.ops, ptx.CondBraOp.to((body, ()), (after, ()), selector=ours)])
         _write_share(ThreadValues(build, block, plan.teams), plan, share)
         body.add_ops([*build.ops, ptx.BraOp.to((after, ()))])
         blocks += [body, after]
     blocks[-1].add_ops([ptx.Builder().emit("ret"), ptx.EndOp.to()])
-    signature = replace(
-        function.signature.data,
-        name=f"{function.symbol}_prepare",
-        directives=(("reqntid", *block),),
-    )
+    signature = replace(function.signature.data, name=name, directives=(("reqntid", *block),))
     return ptx.FuncOp(signature, function.params, (), Region(blocks))
 
 

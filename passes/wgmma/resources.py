@@ -13,8 +13,8 @@ from ...analyses.limits import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
 from ...analyses.symbolic.expressions import Symbol
 from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx
+from .dependences import Dependences
 from .options import Refusal
-from .sources import Memory
 from .threads import Teams
 
 SLOT_ALIGNMENT = 1024
@@ -35,12 +35,12 @@ class Reservation:
 
 
 class Resources:
-    def __init__(self, memory: Memory, dynamic_bytes: int | None):
+    def __init__(self, memory: Dependences, dynamic_bytes: int | None):
         self.memory = memory
         self.function = memory.addresses.function
         self.dynamic_bytes = dynamic_bytes
         self.reservations: dict[Teams, Reservation] = {}
-        self._mbarriers: list[ptx.Variable] = []
+        self._mbarriers: list[str] = []
         self._names: list[str] = []
 
     @cached_property
@@ -71,8 +71,17 @@ class Resources:
             raise Refusal("the size of the dynamic shared memory is unknown; give --shared-bytes")
         return int(end)
 
+    @cached_property
+    def _absolute_access(self) -> ptx.InstructionOp | None:
+        """An access to shared memory at a fixed address, where the slots might come to lie."""
+        accesses = (access for op in self._instructions for access in self.memory.accesses(op))
+        fixed = (x for x in accesses if x.space == "shared" and x.address.known is not None)
+        return next((access.op for access in fixed if access.threads.any()), None)
+
     def room_for(self, teams: Teams) -> int:
         """The bytes of shared memory that each of these teams can have."""
+        if self._absolute_access is not None:
+            raise Refusal(f"line {self._absolute_access.line} uses a fixed shared address")
         used = self.launch_bytes + sum(v.size + -v.size % v.alignment for v in self._shared)
         # A launch with dynamic shared memory gets the lower limit unless the host asks for more.
         limit = (
@@ -115,15 +124,25 @@ class Resources:
         return self._names[-1]
 
     def add_mbarrier(self) -> str:
-        name = self._fresh_name("wgmma_arrived")
-        self._mbarriers.append(ptx.Variable(name, "shared", "b64"))
-        return name
+        self._mbarriers.append(self._fresh_name("wgmma_arrived"))
+        return self._mbarriers[-1]
+
+    @cached_property
+    def _relies_on_alignment(self) -> bool:
+        """Compilers count on shared memory to start more aligned than they declare."""
+        copies = any("tensor" in op.modifiers for op in self._instructions)
+        return copies or any(not variable.size for variable in self._shared)
 
     def declare(self, block: Shape) -> None:
         """Adds the slots, pins the block's shape and moves the module to sm_90a."""
         function, entry = self.function, self.function.body.blocks[0]
         assert entry.first_op is not None
-        for mbarrier in self._mbarriers:
+        mbarriers = [ptx.Variable(name, "shared", "b64") for name in self._mbarriers]
+        if mbarriers and self._relies_on_alignment:
+            # The kernel's own arrays then move by a multiple of the slots' alignment.
+            words = SLOT_ALIGNMENT // 8 - len(mbarriers) + 1
+            mbarriers[0] = ptx.Variable(mbarriers[0].name, "shared", "b64", (words,))
+        for mbarrier in mbarriers:
             entry.insert_op_before(ptx.VarOp(mbarrier), entry.first_op)
         for teams, reservation in self.reservations.items():
             size = (teams.count * reservation.team_bytes,)
@@ -140,6 +159,9 @@ class Resources:
 def require_hopper(module: ptx.ModuleOp) -> None:
     header = module.header.data
     version = max(tuple(map(int, header.version.split("."))), _LEAST_VERSION)
-    target = ("sm_90a", *(word for word in header.target if not word.startswith("sm_")))
+    target = (
+        "sm_90a",
+        *(word for word in header.target if not word.startswith(("sm_", "compute_"))),
+    )
     header = replace(header, version=".".join(map(str, version)), target=target)
     module.header = ptx.HeaderAttr(header)

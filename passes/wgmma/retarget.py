@@ -8,6 +8,7 @@ from functools import partial
 
 from xdsl.ir import Operation
 
+from ...analyses.cfg.control_flow import ControlFlow
 from ...analyses.gemm.gemms import find_gemms
 from ...analyses.symbolic.thread_block import Shape, ThreadBlock
 from ...dialects import ptx
@@ -31,6 +32,7 @@ from .rolling import roll_up
 from .transposition import transpose
 
 _MOST_THREADS = 512
+_SHARED_SIZES = frozenset(map(ptx.Special, ("total_smem_size", "aggr_smem_size")))
 
 
 def retarget(function: ptx.FuncOp, options: Options) -> Outcome:
@@ -76,16 +78,24 @@ def _block_of(function: ptx.FuncOp, given: Shape | None) -> Shape:
 def _check_kernel(function: ptx.FuncOp, block: Shape) -> None:
     if math.prod(block) > _MOST_THREADS:
         raise Refusal(f"a block of over {_MOST_THREADS} threads leaves wgmma too few registers")
-    target = next((word for word in function.module.header.data.target if word[:3] == "sm_"), "")
+    target = function.module.header.data.architecture
     if int("".join(filter(str.isdecimal, target)) or 0) > 90:
         raise Refusal(f"the kernel is for {target}, which has no wgmma")
+    if not ControlFlow(function).is_reducible:
+        raise Refusal("the kernel has a loop with several entries")
     for op in function.operations():
         if op.dialect_name() != "ptx":
             raise Refusal(f"the effects of '{op.name}' are unknown")
         if isinstance(op, ptx.WgmmaOp):
             raise Refusal("the kernel uses wgmma already")
-        if isinstance(op, ptx.InstructionOp) and op.effects == ptx.Effect.ANY:
+        if not isinstance(op, ptx.InstructionOp):
+            continue
+        if op.effects == ptx.Effect.ANY:
             raise Refusal(f"the effects of '{op.opcode}' on line {op.line} are unknown")
+        if op.opcode == "setmaxnreg":
+            raise Refusal(f"setmaxnreg on line {op.line} counts on the registers of the old code")
+        if not _SHARED_SIZES.isdisjoint(op.form.leaves):
+            raise Refusal(f"line {op.line} reads the size of shared memory, which would change")
 
 
 def _tidy(function: ptx.FuncOp) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 
 from xdsl.ir import Block, Operation, OpResult
@@ -11,21 +11,20 @@ from xdsl.ir import Block, Operation, OpResult
 from ...analyses.cfg.barriers import Boundary, is_boundary
 from ...dialects import ptx
 from ..cleanup.common_values import is_repeatable
+from .dependences import Dependences, is_read_only
 
 _REGION_ENDS = Boundary.SCHEDULING & ~Boundary.WARP_BARRIER
-
-BufferOf = Callable[[ptx.InstructionOp], Hashable | None]
 
 
 class Stretch:
     """The ops of one block from a barrier, wait or exit to the next, which is `end`."""
 
-    def __init__(self, block: Block, ops: list[Operation], end: Operation, buffer_of: BufferOf):
+    def __init__(self, block: Block, ops: list[Operation], end: Operation, memory: Dependences):
         self.block = block
         self.ops = ops
         self.end = end
         self.position = {op: index for index, op in enumerate(ops)}
-        self.accesses_before = _order_accesses(ops, buffer_of)
+        self.accesses_before = _order_accesses(ops, memory)
 
     @cached_property
     def multiplies(self) -> list[ptx.MmaOp]:
@@ -50,13 +49,13 @@ class Stretch:
         return makers + self.accesses_before.get(op, [])
 
 
-def find_stretches(block: Block, buffer_of: BufferOf) -> Iterator[Stretch]:
+def find_stretches(block: Block, memory: Dependences) -> Iterator[Stretch]:
     """Those that hold an `mma`."""
     ops: list[Operation] = []
     for op in block.ops:
         if _is_boundary(op):
             if any(isinstance(member, ptx.MmaOp) for member in ops):
-                yield Stretch(block, ops, op, buffer_of)
+                yield Stretch(block, ops, op, memory)
             ops = []
         elif isinstance(op, ptx.InstructionOp | ptx.UndefOp) or (ops and _is_note(op)):
             ops.append(op)
@@ -70,26 +69,7 @@ def _is_boundary(op: Operation) -> bool:
     return is_boundary(op, _REGION_ENDS)
 
 
-def is_read_only(op: ptx.InstructionOp) -> bool:
-    """Whether the instruction itself promises that nothing writes what it reads."""
-    return is_repeatable(op) or "nc" in op.modifiers or op.opcode == "ldu"
-
-
-def space_of(op: ptx.InstructionOp) -> str | None:
-    if op.opcode in ("tex", "tld4", "suld", "sust", "sured"):
-        return "image"
-    return op.form.space
-
-
-def may_overlap(a: ptx.InstructionOp, b: ptx.InstructionOp, buffer_of: BufferOf) -> bool:
-    """Buffers that come from different parameters are taken to be apart."""
-    return all(
-        x is None or y is None or x == y
-        for x, y in ((space_of(a), space_of(b)), (buffer_of(a), buffer_of(b)))
-    )
-
-
-def _order_accesses(ops: list[Operation], buffer_of: BufferOf) -> dict[Operation, list[Operation]]:
+def _order_accesses(ops: list[Operation], memory: Dependences) -> dict[Operation, list[Operation]]:
     """
     Writes keep their order and follow all earlier reads, so that a kernel still works in place.
     A read follows only the writes to its own buffer.
@@ -102,9 +82,9 @@ def _order_accesses(ops: list[Operation], buffer_of: BufferOf) -> dict[Operation
             continue
         if ptx.Effect.WRITE in op.effects:
             before[op], since_write = since_write, [op]
-            last_writes[space_of(op), buffer_of(op)] = op
+            last_writes[memory.alias_class(op)] = op
         elif ptx.Effect.READ in op.effects and not is_repeatable(op):
             since_write.append(op)
             if not is_read_only(op):
-                before[op] += [x for x in last_writes.values() if may_overlap(op, x, buffer_of)]
+                before[op] += [x for x in last_writes.values() if memory.may_alias(op, x, False)]
     return before

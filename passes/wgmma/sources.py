@@ -2,75 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ...analyses.memory.accesses import Access, accesses_of, may_overlap
-from ...analyses.symbolic.addresses import Addresses
-from ...analyses.symbolic.expressions import Parameter, Symbol
 from ...dialects import ptx
 from ..cleanup.common_values import is_repeatable
+from .dependences import Dependences
 from .options import Refusal
-from .scheduling import Stretch, is_read_only
+from .scheduling import Stretch
 from .threads import Teams
 
 _LONGEST_RECIPE = 48
-
-
-class Memory:
-    """The accesses of a function, as it was when each was first asked for."""
-
-    def __init__(self, addresses: Addresses):
-        self.addresses = addresses
-        self._accesses: dict[Operation, list[Access]] = {}
-        self._writers: dict[Hashable, list[Access]] = {}
-
-    def accesses(self, op: Operation) -> list[Access]:
-        if op not in self._accesses:
-            self._accesses[op] = accesses_of(self.addresses, op)
-        return self._accesses[op]
-
-    def buffer_of(self, op: Operation) -> Hashable | None:
-        base = next((access.base for access in self.accesses(op)), None)
-        return base if isinstance(base, Parameter | Symbol) else None
-
-    @cached_property
-    def writes(self) -> list[Access]:
-        ops = self.addresses.function.operations()
-        writers = [op for op in ops if isinstance(op, ptx.InstructionOp) and _writes(op)]
-        return [access for op in writers for access in self.accesses(op) if access.writes]
-
-    def writers(self, load: ptx.InstructionOp) -> list[Access]:
-        """The writes that may touch what a load reads, if parameters' buffers are apart."""
-        if is_read_only(load):
-            return []
-        read = self.accesses(load)[0]
-        # Blocks may write what other blocks read, so in global memory the whole buffer counts.
-        key = (read.space, self.buffer_of(load))
-        if key not in self._writers:
-            self._writers[key] = [
-                write
-                for write in self.writes
-                if write.space == read.space or "generic" in (write.space, read.space)
-                if None in (key[1], self.buffer_of(write.op)) or key[1] is write.base
-            ]
-        return self._writers[key]
-
-    def writer_between(self, load: ptx.InstructionOp, stretch: Stretch) -> Access | None:
-        """A write that may come between a load, or a copy of it, and the stretch's multiplies."""
-        read = self.accesses(load)[0]
-        for write in self.writers(load):
-            near = write.op in stretch.position or load not in stretch.position
-            if near and (read.space != "shared" or may_overlap(self.addresses, read, write, True)):
-                return write
-        return None
-
-
-def _writes(op: ptx.InstructionOp) -> bool:
-    return ptx.Effect.WRITE in op.effects
 
 
 def is_load(op: Operation) -> bool:
@@ -106,7 +51,7 @@ class Recipe:
 class Sources:
     """Of one stretch."""
 
-    def __init__(self, stretch: Stretch, memory: Memory):
+    def __init__(self, stretch: Stretch, memory: Dependences):
         self.stretch = stretch
         self.memory = memory
         self._loaded: dict[Operation, bool] = {}
@@ -119,15 +64,28 @@ class Sources:
             self._collect(register, recipe.ops)
         addresses = [load.address for load in recipe.loads]
         uniformity = self.memory.addresses.uniformity(teams.members)
-        if not all(map(uniformity.is_uniform_per_lane, (*addresses, *recipe.given))):
+        # One generic address may mean each thread's own local memory, so the data counts too.
+        data = [load.results[0] for load in recipe.loads]
+        if not all(map(uniformity.is_uniform_per_lane, (*addresses, *data, *recipe.given))):
             raise Refusal("the warps of a warpgroup do not share B")
         for load in recipe.loads:
-            if (write := self.memory.writer_between(load, self.stretch)) is not None:
-                raise Refusal(f"line {write.op.line} may write B meanwhile")
+            if (write := self._writer_before_staging(load, teams)) is not None:
+                raise Refusal(f"line {write.line} may write B meanwhile")
         needed = (*recipe.given, *(address.base for address in addresses))
         if any(isinstance(x, OpResult) and x.op in self.stretch.late for x in needed):
             raise Refusal("B's address depends on an earlier multiply or store")
         return recipe
+
+    def _writer_before_staging(self, load: ptx.MemoryOp, teams: Teams) -> ptx.InstructionOp | None:
+        """Return an op that may change B between its load and the copy that replaces the load."""
+        memory, inside = self.memory, self.stretch.position
+        for write in memory.writers(load):
+            if (write in inside or load not in inside) and memory.may_overwrite(write, load):
+                return write
+        if load in inside:
+            return None
+        whole_block = teams.size == memory.addresses.block.count
+        return memory.obstacle_to_delay(load, self.stretch.multiplies[-1], whole_block)
 
     def _is_loaded(self, operand: ptx.Operand, depth: int = 0) -> bool:
         """Whether it is loaded in this trip, or is plain arithmetic on something that is."""
@@ -139,6 +97,7 @@ class Sources:
             if flow.loop_of(op.parent) is not flow.loop_of(self.stretch.block):
                 return False
             plain = is_repeatable(op) and not op.form.rule.writes_carry and depth < 16
+            plain = plain and not any(isinstance(x, ptx.Special) for x in op.form.leaves)
             self._loaded[op] = is_load(op) or (
                 plain and any(self._is_loaded(x, depth + 1) for x in op.operands)
             )

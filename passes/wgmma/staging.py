@@ -14,12 +14,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from xdsl.ir import OpResult, SSAValue
 
-from ...analyses.symbolic.expressions import Expression
+from ...analyses.cfg.slices import backward_slice
+from ...analyses.symbolic.expressions import Expression, Symbol
 from ...analyses.symbolic.thread_block import WARP
 from ...analyses.union_find import grouped
 from ...dialects import ptx
+from .dependences import Dependences
 from .panels import Panel
-from .sources import Memory, Recipe, data_operands
+from .sources import Recipe, data_operands
 from .threads import Numbers, Teams, is_computable
 
 ROW_BYTES = 16
@@ -81,8 +83,8 @@ class Anchor:
     base: ptx.Operand
     constant: int
     """The constant part of `base` in the team's first thread."""
-    lanes: Numbers
-    """What each lane adds to that."""
+    lanes: Numbers | None
+    """What each lane adds to that, if it is the same in all teams."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,7 @@ class Stage:
 class Stager:
     """Lays out the tiles of one stretch."""
 
-    def __init__(self, memory: Memory, teams: Teams, recipes: Mapping[ptx.MmaOp, Recipe]):
+    def __init__(self, memory: Dependences, teams: Teams, recipes: Mapping[ptx.MmaOp, Recipe]):
         self.memory = memory
         self.uniformity = memory.addresses.uniformity(teams.members)
         self.teams = teams
@@ -178,16 +180,23 @@ class Stager:
         address = addresses.value(load.address)
         constants = self.teams.split(addresses.block.spread(address.constant))
         first = int(constants[0, 0, 0])
-        key = (address.symbolic, (constants - first).tobytes(), load.space)
-        if key not in self._anchors:
-            base, lanes = load.address.base, constants[0, 0] - first
-            self._anchors[key] = Anchor(base, first - load.address.offset, lanes)
-        return self._anchors[key], first - self._anchors[key].constant
+        # Distances from an anchor must fit in 32 bits.
+        key = (address.symbolic, (constants - first).tobytes(), load.space, round(first / 2**29))
+        if (anchor := self._anchors.get(key)) is None:
+            lanes = constants[:, 0] - constants[:, 0, :1]
+            same_lanes = lanes[0] if np.all(lanes == lanes[0]) else None
+            anchor = Anchor(load.address.base, first - load.address.offset, same_lanes)
+            if not _may_be_undefined(anchor.base):
+                self._anchors[key] = anchor
+        return anchor, first - anchor.constant
 
     def _word_load(self, register: ptx.Operand) -> ptx.MemoryOp | None:
         """The plain load of one word of global memory that fills the register, if there is one."""
         load = register.op if isinstance(register, OpResult) else None
         if not isinstance(load, ptx.LdOp) or load.guard is not None or len(load.sources) > 1:
+            return None
+        # A row's copy would go through the L1 cache, which these loads ask to bypass.
+        if not {"cg", "cv", "v2", "v4"}.isdisjoint(load.modifiers):
             return None
         access = self.memory.accesses(load)[0]
         return load if access.space == "global" and access.size == 4 else None
@@ -203,14 +212,17 @@ class Stager:
                 anchor, starts[column, step - tile.steps.start, index] = self._locate(load)
                 loads[anchor] = load
         (anchor, load), *others = loads.items()
+        if others or anchor.lanes is None:
+            return None
         quads = anchor.lanes.reshape(8, 4)
+        buffer = self.memory.buffer_of(load)
         access = self.memory.accesses(load)[0]
         first_words = access.offset - Expression.of(4 * (self.memory.addresses.block.lanes % 4))
         if (
-            others
-            or np.any(np.diff(quads) != 4)
+            np.any(np.diff(quads) != 4)
             or np.any((starts - starts[0, 0, 0]) % ROW_BYTES)
-            or self.memory.buffer_of(load) is None
+            or buffer is None
+            or (isinstance(buffer, Symbol) and buffer.alignment < ROW_BYTES)
             or first_words.zeros < 4
             or not self.uniformity.is_uniform(access.address.symbolic)
         ):
@@ -261,6 +273,12 @@ class Stager:
             sources[load] = Place((anchor,), np.full((1, WARP), offset))
         stored = [(op.b, offset - start) for _, op, offset in fragments]
         return FragmentCopy(ops, sources, tile, stored, [start], 1)
+
+
+def _may_be_undefined(address: ptx.Operand) -> bool:
+    """Return whether an address may only be computed under its own load's guard or branch."""
+    pure = backward_slice([address], lambda op: not op.effects, through_blocks=True)
+    return any(isinstance(value.owner, ptx.UndefOp) for value in pure)
 
 
 def _pattern(job: FragmentCopy) -> Hashable:
