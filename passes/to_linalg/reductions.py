@@ -67,7 +67,13 @@ def export_reduction(elements: Elements, op: tile.ReduceOp) -> None:
     if combiner not in _NEUTRAL or isinstance(kind, builtin.IntegerType):
         raise NotExportable(f"it is no sum, maximum or minimum of floats, but {combiner} of {kind}")
     wide = builtin.f32 if combiner == "add" and kind.bitwidth < 32 else kind
-    propagates = any("NaN" in operator(step.mnemonic).modifiers for step in formula.steps)
+    operators = [operator(step.mnemonic) for step in formula.steps]
+    treatments = {"NaN" in x.modifiers for x in operators if x.opcode == combiner}
+    if len(treatments) > 1:
+        raise NotExportable("only some of its steps propagate NaN")
+    propagates = True in treatments
+    # `maxnumf` and `minnumf` skip NaN, and give it only if there is nothing else.
+    neutral = _NEUTRAL[combiner] if propagates or combiner == "add" else math.nan
     combine = FLOAT_OPS[f"{combiner}.NaN" if propagates else combiner]
 
     lines = op.lines()
@@ -108,7 +114,7 @@ def export_reduction(elements: Elements, op: tile.ReduceOp) -> None:
 
     frame = elements.frame(tile.layout_of(op.result), *chain(*groups.values()))
     numbers = [constant(factors) for factors, _ in terms if not variables(factors)]
-    start = code.number(_NUMERIC[combiner]([_NEUTRAL[combiner], *numbers]), wide)
+    start = code.number(_NUMERIC[combiner](numbers) if numbers else neutral, wide)
     total = code.spread(Operand(start, ()), frame.shape)
     axis = 0 if op.reduction.data.axis == ROW else len(frame.shape)
     for (sources, scale), wanted in groups.items():

@@ -270,13 +270,15 @@ class Scalars:
         return self._rounded(value, result, modifiers)
 
     def _saturated(self, value: SSAValue, kind: IntegerType, signed: bool) -> SSAValue | None:
-        """PTX saturates and takes NaN to zero, where `arith` leaves the result undefined."""
+        """Convert as PTX does where `arith` is undefined: saturate, and give NaN a fixed value."""
         if kind.bitwidth > 32:
             return None
+        top_bit = (-1 if signed else 1) << kind.bitwidth - 1
+        for_nan = top_bit if value.type == builtin.f64 else 0
         value, low = self.resized(value, builtin.f64), -signed << kind.bitwidth - 1
         is_number = self.add(arith.CmpfOp(value, value, "ord"))
         value = self._clamped(value, low, low + (1 << kind.bitwidth) - 1)
-        value = self.select(is_number, value, self.number(0, builtin.f64))
+        value = self.select(is_number, value, self.number(for_nan, builtin.f64))
         return self.add((arith.FPToSIOp if signed else arith.FPToUIOp)(value, kind))
 
     def _to_tf32(self, value: SSAValue, mode: str | None) -> SSAValue:

@@ -48,6 +48,7 @@ FORMULAS = {
         *(f"selp.f32(x2, 1.0, setp.{test}.f32(x0, x1))" for test in ("ltu", "ge", "nan", "ne")),
         "selp.f32(x0, x1, setp.gt.or.f32(x0, 0.0, setp.lt.f32(x2, x1)))",
     ],
+    "f64": ["cvt.rzi.s32.f64(x0)", "cvt.rni.u32.f64(x0)"],
     "f16": ["set.gt.f16.f16(x0, x1)", "fma.rn.relu.f16x2(x0, x1, x2)", "bits.b16(x0, -3, 0x1FF0)"],
     "bf16": ["widen.bf16(x0)", "mul.fma.bf16(x0, x1)"],
     "s32": [
@@ -131,6 +132,23 @@ def test_steps(source, mlir):
     results = mlir.run([(function, arguments) for function, arguments, _ in cases])
     for text, (function, _, expected), (actual,) in zip(texts, cases, results, strict=True):
         assert_stored(function, actual, expected, text)
+
+
+@pytest.mark.parametrize("mnemonic", ["max.f32", "min.f32", "max.NaN.f32"])
+def test_extremes_of_rows_with_nans(mnemonic, mlir):
+    reduction = f'<combiner = "{mnemonic[:3]}", axis = 1> <"{mnemonic}(x0, x1)">'
+    body = f"""
+    {", ".join(f"%a{n}" for n in range(COUNT))} = tile.to_registers(%x0) : {COUNT} x i32
+    %z = tile.from_registers(%a0, %a1) : {tile_type("f32", "32r1 | 2c1")}
+    %m = tile.reduce(%z) {reduction} : {tile_type("f32", "32r1 |")}
+    %r = tile.to_registers(%m) : i32
+    %y = tile.from_registers({", ".join(["%r"] * COUNT)}) : {tile_type("f32")}
+    """
+    function, _, _ = case("f32", "f32", body, 1)
+    rows = np.ones((32, COUNT), np.float32)
+    rows[0, :2] = rows[1, 0] = np.nan
+    found = mlir.run([(function, [rows])])[0][0].reshape(32, -1)[:3, 0]
+    np.testing.assert_array_equal(found, [np.nan, np.nan if "NaN" in mnemonic else 1, 1])
 
 
 def cast(*order: str) -> str:
