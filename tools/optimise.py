@@ -16,7 +16,7 @@ from ..dialects import ptx
 from ..dialects.diagnostics import PtxError
 from ..passes.wgmma import Decision, Numerics, Options, Outcome, retarget
 from ..runtime.launch_file import read_launch
-from .common import dimensions, load, write_atomically
+from .common import dimensions, load_kernel, write_atomically
 from .comparison import compare
 from .run_options import add_options, runner_for
 
@@ -112,13 +112,13 @@ def run(args: argparse.Namespace) -> int:
     elif args.repeat or args.device != "cpu":
         raise PtxError("--device and --repeat need --launch")
 
-    original = load(args.kernel)
+    original = load_kernel(args.kernel, entry, keep_others=True)
     kernel = ptx.find_entry(original, entry)
     if block is None and kernel.signature.data.directive("reqntid") is None:
         raise ptx.error_at(kernel, "the block's shape is unknown; give --block or --launch")
     result = optimise(
         original,
-        entry,
+        kernel.symbol,
         block=block,
         numerics=args.numerics,
         shared_bytes=shared_bytes,

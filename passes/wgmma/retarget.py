@@ -17,6 +17,7 @@ from ..cleanup.common_values import share_values
 from ..cleanup.contraction import bring_together, keep_apart
 from ..cleanup.dead_code import remove_unused
 from ..cleanup.flatten import flatten_branches
+from ..cleanup.inline import inline_calls
 from ..lowering.lower_tiles import lower_function
 from ..raising.recognise_phases import raise_function
 from .decisions import assumptions, decide, describe
@@ -38,13 +39,14 @@ _SHARED_SIZES = frozenset(map(ptx.Special, ("total_smem_size", "aggr_smem_size")
 def retarget(function: ptx.FuncOp, options: Options) -> Outcome:
     """Replaces the kernel in its module. If no GEMM can be changed, nothing else is either."""
     lower_function(function)
-    if not any(isinstance(op, ptx.MatrixOp) for op in function.operations()):
+    whole = _with_callees(function)
+    if not any(isinstance(op, ptx.MatrixOp) for op in whole.operations()):
         return Outcome()
     try:
         block = _block_of(function, options.block)
         _check_kernel(function, block)
     except Refusal as refusal:
-        return Outcome([decide(gemm, {}, {}, str(refusal)) for gemm in find_gemms(function)])
+        return Outcome([decide(gemm, {}, {}, str(refusal)) for gemm in find_gemms(whole)])
 
     module, outcome = function.module, None
     for transposing in (True, False):
@@ -59,6 +61,18 @@ def retarget(function: ptx.FuncOp, options: Options) -> Outcome:
     if outcome.changed:
         require_hopper(module)
     return outcome
+
+
+def _with_callees(function: ptx.FuncOp) -> ptx.FuncOp:
+    """Return the kernel, or if it makes calls, an inlined copy in which to look for GEMMs."""
+    if not any(isinstance(op, ptx.CallOp) for op in function.operations()):
+        return function
+    functions = list(function.module.clone().functions)
+    for other in functions:
+        lower_function(other)
+    copy = next(other for other in functions if other.symbol == function.symbol)
+    inline_calls(copy)
+    return copy
 
 
 def _block_of(function: ptx.FuncOp, given: Shape | None) -> Shape:
@@ -90,6 +104,9 @@ def _check_kernel(function: ptx.FuncOp, block: Shape) -> None:
             raise Refusal("the kernel uses wgmma already")
         if not isinstance(op, ptx.InstructionOp):
             continue
+        if isinstance(op, ptx.CallOp):
+            # Inlining would change which products ptxas fuses with sums.
+            raise Refusal(f"the kernel makes a call on line {op.line}")
         if op.effects == ptx.Effect.ANY:
             raise Refusal(f"the effects of '{op.opcode}' on line {op.line} are unknown")
         if op.opcode == "setmaxnreg":
