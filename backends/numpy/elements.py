@@ -9,11 +9,8 @@ import numpy as np
 from ...dialects.ptx import TYPE_BITS, is_float
 from ...dialects.tile.formula import decode, spell_constant
 from ..program.code import Code, Precedence, call, literal
+from ..program.steps import Unprintable
 from .helpers import DTYPES
-
-
-class Unprintable(Exception):
-    """Says what has no counterpart in NumPy."""
 
 
 def dtype_name(element: str) -> str:

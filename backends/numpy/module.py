@@ -1,6 +1,5 @@
 """Puts a printed block program together with its header, helpers and entry points."""
 
-import ast
 from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.dialects.builtin import IndexType
@@ -9,10 +8,11 @@ from ...dialects import tile
 from ...dialects.ptx import is_float
 from ..program.assumptions import Assumptions, simple_assumptions
 from ..program.code import Code, quoted
-from ..program.header import WIDTH, docstring, folded
+from ..program.header import WIDTH, docstring, folded, origin, used_names
+from ..program.tiles import Functions
 from .elements import dtype_name
 from .helpers import DTYPES, HELPERS
-from .printer import Functions, NumpyPrinter
+from .printer import RESERVED, WITHOUT_FUNCTION, NumpyPrinter
 
 _RUN = '''\
 def run(args, grid):
@@ -27,12 +27,6 @@ _IMPORTS = {
     "ml_dtypes": "import ml_dtypes",
     "np": "import numpy as np",
 }
-_LONGEST_KERNEL_NAME = 60
-
-
-def _used_names(sources: Sequence[str]) -> set[str]:
-    trees = (ast.parse(source) for source in sources)
-    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def _getters(names: Mapping[str, str]) -> Iterator[str]:
@@ -86,15 +80,15 @@ def _unpack(printer: NumpyPrinter, program: tile.ProgramOp, assumed: Assumptions
 
 def _definitions(program: tile.ProgramOp, assumed: Assumptions) -> list[str]:
     """Return `block`, `run`, the idioms' functions, and the helpers that any of them needs."""
-    functions = Functions(program)
+    functions = Functions(program, RESERVED, WITHOUT_FUNCTION)
     printer = NumpyPrinter(functions, assumed.ops)
     printer.grid = [printer.names.fresh(f"block_{axis}") for axis in "xyz"]
     _unpack(printer, program, assumed)
     printer.block(program.body.block)
     head = ['@np.errstate(all="ignore")', f"def block(args, grid, {', '.join(printer.grid)}):"]
     own = ["\n".join([*head, *(printer.lines or ["    pass"])]), _RUN, *functions.sources()]
-    needed = _used_names(own) & HELPERS.keys()
-    while more := (_used_names([HELPERS[name] for name in needed]) & HELPERS.keys()) - needed:
+    needed = used_names(own) & HELPERS.keys()
+    while more := (used_names([HELPERS[name] for name in needed]) & HELPERS.keys()) - needed:
         needed |= more
     return own + [source for name, source in HELPERS.items() if name in needed]
 
@@ -104,15 +98,6 @@ def _aliases(names: Sequence[str]) -> list[str]:
     return [f"{', '.join(g)} = {', '.join(DTYPES[name] for name in g)}" for g in groups]
 
 
-def _origin(program: tile.ProgramOp) -> str:
-    kernel = program.signature.data.kernel
-    if len(kernel) > _LONGEST_KERNEL_NAME:
-        kernel = f"{kernel[: _LONGEST_KERNEL_NAME - 3]}..."
-    assumes = any(isinstance(op, tile.AssumeOp) for op in program.walk())
-    scope = " It holds wherever its assertions do." if assumes else ""
-    return f"Decompiled from {kernel}. Comments give lines of its PTX.{scope}"
-
-
 def print_numpy(program: tile.ProgramOp, note: str = "") -> str:
     """
     Return a Python module that defines `run(args, grid)`, and `block(args, grid, x, y, z)` for one
@@ -120,13 +105,13 @@ def print_numpy(program: tile.ProgramOp, note: str = "") -> str:
     """
     assumed = simple_assumptions(program)
     definitions = _definitions(program, assumed)
-    used = _used_names(definitions)
+    used = used_names(definitions)
     constants = _aliases([name for name in DTYPES if name in used])
-    used |= _used_names(constants)
+    used |= used_names(constants)
     if assumed.fixed:
         pairs = ", ".join(f"{quoted(name)}: {number}" for name, number in assumed.fixed.items())
         constants += folded(f"FIXED = {{{pairs}}}")
     imports = [statement for name, statement in _IMPORTS.items() if name in used]
-    header = docstring([text for text in (_origin(program), note) if text])
+    header = docstring([text for text in (origin(program), note) if text])
     top = "\n\n".join(filter(None, [header, "\n".join(imports), "\n".join(constants)]))
     return "\n\n\n".join([top, *definitions]) + "\n"

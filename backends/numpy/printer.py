@@ -14,25 +14,26 @@ from ...analyses.program.indices import constant_indices
 from ...dialects import tile
 from ...dialects.fragments import multiply_of
 from ...dialects.ptx import TYPE_BITS, is_float
-from ...dialects.ptx.position import error_at
-from ...dialects.tile.formula import Constant, Formula, Input, operator
+from ...dialects.tile.formula import Formula, Step, operator
 from ...dialects.tile.shapes import shape_of
 from ...dialects.tile.types import block_tile_of, is_block_tile
 from ..program.code import Code, Precedence, binary, call, integer, tuple_of, unary
 from ..program.indices import IndexWriter
-from ..program.names import Names, buffer_name, suggest
-from ..program.printer import LONGEST_INLINED, ProgramPrinter, variable_for
-from .elements import Unprintable, cast, constant, dtype_name, is_integer, reinterpreted, strong
+from ..program.names import buffer_name, suggest
+from ..program.printer import variable_for
+from ..program.steps import Unprintable
+from ..program.tiles import Functions, TilePrinter
+from .elements import cast, constant, dtype_name, is_integer, reinterpreted, strong
 from .helpers import DTYPES, HELPERS
 from .shapes import reshaped, shaped, subscripted, taken, transposed
-from .steps import operand_types, repeats_operands, write_step
+from .steps import repeats_operands, write_step
 
 RESERVED = frozenset({
     *DTYPES, *HELPERS, "np", "ml_dtypes", "math", "itemgetter", "args", "grid", "block", "run",
     "range", "min", "max", "int", "sum", "object", "FIXED",
 })  # fmt: skip
 
-_WITHOUT_FUNCTION = tile.BiasOp | tile.MaskOp | tile.FunctionOp
+WITHOUT_FUNCTION = tile.BiasOp | tile.MaskOp | tile.FunctionOp
 """The idioms that take one expression."""
 _LIBRARY = {"erf": "erf", "atan": "np.arctan", "asin": "np.arcsin", "acos": "np.arccos"}
 _COMBINERS = {"add": "np.add", "max": "np.fmax", "min": "np.fmin"}
@@ -54,45 +55,30 @@ class _Indices(IndexWriter):
         return replace(call("np.choose", index, listed), shape=call("", index, *entries).shape)
 
 
-class Functions:
-    """The functions that idioms become. Idioms that print alike share one."""
-
-    def __init__(self, program: tile.ProgramOp):
-        # The names are taken first, so that no variable hides a function that comes later.
-        self.names = Names(RESERVED)
-        self._spare: dict[str, list[str]] = {}
-        self._named: dict[tuple[str, str], str] = {}
-        for op in program.walk():
-            if isinstance(op, tile.IdiomOp) and not isinstance(op, _WITHOUT_FUNCTION):
-                kind = op.meaning.data.kind
-                self._spare.setdefault(kind, []).append(self.names.fresh(kind))
-
-    def name(self, kind: str, text: str) -> str:
-        if (kind, text) not in self._named:
-            self._named[kind, text] = self._spare[kind].pop(0)
-        return self._named[kind, text]
-
-    def sources(self) -> list[str]:
-        return [f"def {name}{text}" for (_, text), name in self._named.items()]
-
-
 def _is_sensitive(formula: Formula) -> bool:
     """Return whether one more rounding in an `fma` could change an integer that follows from it."""
     kinds = [operator(step.mnemonic) for step in formula.steps]
     return any(is_integer(kind.result) and kind.opcode != "selp" for kind in kinds)
 
 
-class NumpyPrinter(ProgramPrinter):
+class NumpyPrinter(TilePrinter):
+    language = "NumPy"
+
     def __init__(self, functions: Functions, skipped: Collection[Operation] = ()):
-        super().__init__(functions.names.taken)
-        self.functions, self.skipped = functions, skipped
-        self.grid: list[str] = []
-        """The names of the block's coordinates."""
-        self.located = True
+        super().__init__(functions, skipped)
         self._fills: dict[SSAValue, int] = {}
 
-    def emit(self, statement: str, op: Operation | None = None, note: str = "") -> None:
-        super().emit(statement, op if self.located else None, note)
+    def constant(self, bits: int, element: str) -> Code:
+        return constant(bits, element)
+
+    def strong(self, code: Code) -> Code:
+        return strong(code)
+
+    def step(self, step: Step, args: Sequence[Code], formula: Formula) -> Code:
+        return write_step(step, args, _is_sensitive(formula))
+
+    def repeats_operands(self, step: Step) -> bool:
+        return repeats_operands(step)
 
     def complete(self, code: Code, value: SSAValue) -> Code:
         if not is_block_tile(value):
@@ -121,18 +107,7 @@ class NumpyPrinter(ProgramPrinter):
             and value.has_one_use()
         }
 
-    def operation(self, op: Operation) -> None:
-        if op in self.skipped:
-            for value in op.operands:
-                if value.owner not in self.skipped:
-                    self.use(value)
-            return
-        try:
-            self._operation(op)
-        except Unprintable as error:
-            raise error_at(op, f"cannot be printed as NumPy: {error}") from None
-
-    def _operation(self, op: Operation) -> None:
+    def tile_operation(self, op: Operation) -> None:
         match op:
             case tile.BlockIdOp():
                 self.bind(op.result, Code(self.grid[op.along.data.axis]))
@@ -169,7 +144,7 @@ class NumpyPrinter(ProgramPrinter):
                 text = f"np.concatenate([{parts}], axis={op.along.data.axis})"
                 self.define(op.result, self._typed(text, op.result))
             case tile.MapOp():
-                self._map(op)
+                self.map(op)
             case tile.GemmOp():
                 self._gemm(op)
             case tile.ReduceOp():
@@ -305,27 +280,6 @@ class NumpyPrinter(ProgramPrinter):
             code = subscripted(source, axis, shaped(indices, (size,)).text, size)
         self.define(op.result, code)
 
-    def _map(self, op: tile.MapOp) -> None:
-        formula = op.formula.data
-        uses = [arg for step in formula.steps for arg in step.args * (1 + repeats_operands(step))]
-        inputs = [self.use(x, uses.count(Input(n)) > 1) for n, x in enumerate(op.inputs)]
-        results: list[Code] = []
-        for number, step in enumerate(formula.steps):
-            args = [
-                constant(arg.bits % (1 << TYPE_BITS[element]), element)
-                if isinstance(arg, Constant)
-                else inputs[arg.index]
-                if isinstance(arg, Input)
-                else results[arg]
-                for arg, element in zip(step.args, operand_types(step), strict=True)
-            ]
-            code = write_step(step, args, _is_sensitive(formula))
-            inner = number < len(formula.steps) - 1
-            if inner and (uses.count(number) > 1 or len(code.text) > LONGEST_INLINED):
-                code = code if code.is_simple else self.assign(code, "tuvw", op)
-            results.append(code)
-        self.define(op.result, results[-1])
-
     def _gemm(self, op: tile.GemmOp) -> None:
         instruction = op.product.data.instruction
         if multiply := multiply_of(instruction):
@@ -398,41 +352,10 @@ class NumpyPrinter(ProgramPrinter):
             return super().group(op)
         if isinstance(op, tile.BiasOp | tile.MaskOp):
             return super().group(op, op.meaning.data.kind.replace("_", " "))
-        inside = set(op.walk())
-        operands = [x for user in op.walk() for x in user.operands if x.owner not in inside]
-        codes = {value: self.use(value) for value in operands}
+        codes = self.use_from_above(op)
         if isinstance(op, tile.FunctionOp):
             return self.define(op.results[0], _library_call(op, codes))
-        self._call(op, codes)
-
-    def _call(self, op: tile.IdiomOp, codes: dict[SSAValue, Code]) -> None:
-        """Print an idiom as a function of the values that it uses, and call that."""
-        inner, meaning = NumpyPrinter(self.functions), op.meaning.data
-        inner.located, inner.grid = False, self.grid
-        arguments = {value: code for value, code in codes.items() if code.bits is None}
-        ordered = sorted(arguments, key=lambda value: -len(set(arguments[value].shape) - {1}))
-        parameters: list[str] = []
-        for value, code in codes.items():
-            inner.bind(value, code)
-        for value in ordered:
-            code = codes[value]
-            wishes = [code.text] if code.text.isidentifier() and len(ordered) > 1 else []
-            if len(ordered) > 1 and (value.name_hint or not wishes):
-                wishes = suggest(value)
-            parameters.append(inner.names.fresh(*wishes, *"xyzw"))
-            inner.bind(value, Code(parameters[-1], element=code.element, shape=code.shape))
-        results = [strong(code) for code in inner.block(op.body.block)]
-        inner.emit(f"return {', '.join(map(str, results))}")
-        text = "\n".join([f"({', '.join(parameters)}):", *inner.lines])
-        name = self.functions.name(meaning.kind, text)
-        invoked = call(name, *(codes[value] for value in ordered)).text
-        if len(results) == 1:
-            code = Code(invoked, element=results[0].element, shape=results[0].shape)
-            return self.define(op.results[0], code, named=not isinstance(op, tile.ActivationOp))
-        targets = self.targets(op.results)
-        self.emit(f"{', '.join(targets)} = {invoked}", op)
-        for value, target, code in zip(op.results, targets, results, strict=True):
-            self.bind(value, Code(target, element=code.element, shape=code.shape))
+        self.call_idiom(op, codes)
 
 
 def _library_call(op: tile.IdiomOp, codes: dict[SSAValue, Code]) -> Code:

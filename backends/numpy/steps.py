@@ -15,7 +15,8 @@ import ml_dtypes
 from ...dialects.ptx import TYPE_BITS, is_float
 from ...dialects.tile.formula import Operator, Step, operator
 from ..program.code import Code, binary, call, integer, unary
-from .elements import Unprintable, cast, constant, dtype_name, is_integer, reinterpreted, strong
+from ..program.steps import Unprintable, operand_types, result_type
+from .elements import cast, constant, dtype_name, is_integer, reinterpreted, strong
 from .helpers import DTYPES
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
@@ -39,27 +40,6 @@ _KNOWN = {
 }
 _UNTYPED = ("b8", "b16", "b32", "b64")
 _BIT_OPCODES = ("and", "or", "xor", "not", "shl", "bits", "lop3")
-
-
-def result_type(step: Step) -> str:
-    kind = operator(step.mnemonic)
-    if kind.opcode == "testp":
-        return "pred"
-    if TYPE_BITS[kind.result] == step.width or is_float(kind.result):
-        return kind.result
-    return f"{kind.result[0]}{step.width}"
-
-
-def operand_types(step: Step) -> list[str]:
-    kind = operator(step.mnemonic)
-    types = [kind.operand(place) for place in range(len(step.args))]
-    if kind.opcode == "mad" and "wide" in kind.modifiers:
-        types[2] = result_type(step)
-    elif kind.opcode == "slct":
-        types[:2] = kind.result, kind.result
-    elif kind.opcode in ("bfe", "bfi"):
-        types[-2:] = "u32", "u32"
-    return types
 
 
 def repeats_operands(step: Step) -> bool:

@@ -1,11 +1,28 @@
 """The docstring at the top of a printed program, and the layout of long lines."""
 
+import ast
 import textwrap
 from collections.abc import Sequence
 
+from ...dialects import tile
 from .code import quoted
 
 WIDTH = 100
+_LONGEST_KERNEL_NAME = 60
+
+
+def used_names(sources: Sequence[str]) -> set[str]:
+    trees = (ast.parse(source) for source in sources)
+    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def origin(program: tile.ProgramOp) -> str:
+    kernel = program.signature.data.kernel
+    if len(kernel) > _LONGEST_KERNEL_NAME:
+        kernel = f"{kernel[: _LONGEST_KERNEL_NAME - 3]}..."
+    assumes = any(isinstance(op, tile.AssumeOp) for op in program.walk())
+    scope = " It holds wherever its assertions do." if assumes else ""
+    return f"Decompiled from {kernel}. Comments give lines of its PTX.{scope}"
 
 
 def docstring(paragraphs: Sequence[str]) -> str:
