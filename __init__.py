@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .analyses.idioms.activations import Activation
+    from .analyses.idioms.functions import Activation
     from .backends.ptx import emit
     from .dialects.diagnostics import PtxError
     from .dialects.ptx import PTX
@@ -57,7 +57,7 @@ __all__ = [
 ]
 
 _EXPORTS = {
-    "analyses.idioms.activations": ("Activation",),
+    "analyses.idioms.functions": ("Activation",),
     "backends.ptx": ("emit",),
     "dialects.diagnostics": ("PtxError",),
     "dialects.ptx": ("PTX",),

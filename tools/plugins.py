@@ -2,7 +2,7 @@
 
 from importlib.metadata import entry_points
 
-from ..analyses.idioms.activations import Activation
+from ..analyses.idioms.functions import Activation
 from ..dialects.diagnostics import PtxError
 
 ACTIVATIONS = "xdsl_ptx.activations"

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..elements.kernel import Kernel
-from ..idioms.activations import Activation
 from ..idioms.find import find_idioms
+from ..idioms.functions import Activation
 from ..idioms.results import NearMiss
 from ..memory.kernel import KernelMemory
 from .finding import Finding

@@ -35,6 +35,9 @@ class Kernel:
         """The number of the scheduling region that holds each op, or that begins each block."""
 
         self.places, wanted = gemm_places(self.graph, self.chains, self.gemms)
+        numbers: dict[Hashable, int] = {(n, "d"): n + 1 for n in range(len(self.gemms))}
+        self.results = {node: numbers[place.matrix] for node, place in self.places.items()}
+        """For each element that a GEMM gives, the number of that GEMM."""
         self._buffers: dict[ptx.Operand, frozenset[Hashable]] = {}
         self._numbers: dict[Hashable, int] = {}
         self.sorts: dict[Node, int] = {}

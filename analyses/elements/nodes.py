@@ -90,6 +90,13 @@ class Node:
         return plain and ptx.is_float(kind.result) and ptx.is_float(kind.source)
 
     @property
+    def is_parameter(self) -> bool:
+        """Whether this is a kernel parameter, perhaps converted, and so equal in all elements."""
+        if self.is_conversion:
+            return self.args[0].is_parameter
+        return not self.args and isinstance(op := self.op, ptx.LdOp) and op.space == "param"
+
+    @property
     def is_mask(self) -> bool:
         """A choice between a value and a constant, by a predicate that is not about values."""
         if self.opcode != "selp":

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...dialects import ptx
-from .nodes import Kind, Node
+from .nodes import Kind, Node, cone
+
+_LONGEST_CHAIN = 200
 
 Samples: TypeAlias = NDArray[np.float64]
 _Array: TypeAlias = NDArray[Any]
@@ -146,32 +148,42 @@ class Trial:
 
 
 class SoleInputs:
-    """For a node, the nodes that it is a function of alone, from the nearest down."""
+    """Finds the nodes that a node is a function of alone: its dominators, seen from the inputs."""
 
-    def __init__(self, nodes: Sequence[Node]):
-        self._below: dict[Node, Node] = {}
-        for node in nodes:
-            if node.kind in (Kind.STEP, Kind.MERGE):
-                variables = node.variables[:1] if node.is_mask else node.variables
-                if common := self.common(variables):
-                    self._below[node] = common
+    def __init__(self, parameters_are_constant: bool = False):
+        self._skips_parameters = parameters_are_constant
+        self._below: dict[Node, Node | None] = {}
+
+    def _nearest(self, top: Node) -> Node | None:
+        if top not in self._below:
+            for node in cone([top], self._below.__contains__) or ():
+                if node not in self._below:
+                    self._below[node] = self.common(self._variables(node))
+        return self._below[top]
+
+    def _variables(self, node: Node) -> list[Node]:
+        if node.kind not in (Kind.STEP, Kind.MERGE):
+            return []
+        variables = node.variables[:1] if node.is_mask else node.variables
+        return [v for v in variables if not (self._skips_parameters and v.is_parameter)]
 
     def common(self, nodes: Sequence[Node]) -> Node | None:
-        """The nearest node that all of these are, or are functions of."""
+        """Return the nearest node that all of these are, or are functions of."""
         found = nodes[0] if nodes else None
         for other in nodes[1:]:
-            for _ in range(200):
+            for _ in range(_LONGEST_CHAIN):
                 if found is None or other is None or found is other:
                     break
                 if found.number > other.number:
-                    found = self._below.get(found)
+                    found = self._nearest(found)
                 else:
-                    other = self._below.get(other)
+                    other = self._nearest(other)
             found = found if found is other else None
         return found
 
     def chain(self, node: Node, limit: int = 24) -> list[Node]:
+        """List the nodes that this one is a function of alone, from the nearest down."""
         found: list[Node] = []
-        while len(found) < limit and node in self._below:
-            found.append(node := self._below[node])
+        while len(found) < limit and (below := self._nearest(node)):
+            found.append(node := below)
         return found

@@ -8,11 +8,15 @@ from ..elements.numeric import SoleInputs
 from ..elements.reductions import Term
 from ..symbolic.addresses import Addresses
 from ..union_find import UnionFind, grouped
-from .activations import Activation, find_activations
+from .activations import find_activations
 from .divisions import Divisions
+from .functions import BUILT_IN_KINDS, Activation
 from .idiom import Idiom
 from .norms import norm_at
 from .softmax import Softmaxes
+
+KINDS = BUILT_IN_KINDS | {"softmax", "online_softmax", "rms_norm", "layer_norm"}
+"""The names that recognition gives without plugins."""
 
 
 def _softmaxes_and_norms(divisions: Divisions) -> list[Idiom]:
@@ -57,8 +61,8 @@ def _row_idioms(kernel: Kernel, sole: SoleInputs) -> list[Idiom]:
 
 def find_idioms(kernel: Kernel, activations: Sequence[Activation] = ()) -> list[Idiom]:
     """In source order. `activations` are looked for beside the built-in ones."""
-    sole = SoleInputs(kernel.graph.live)
+    sole = SoleInputs()
     rows = _row_idioms(kernel, sole)
     taken = {node for idiom in rows for node in idiom.nodes}
-    found = [*rows, *find_activations(kernel, sole, taken, activations)]
+    found = [*rows, *find_activations(kernel, taken, activations)]
     return sorted(found, key=lambda idiom: idiom.lines)

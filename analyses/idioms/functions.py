@@ -130,7 +130,8 @@ def _match(activation: Activation, found: Fit, tolerance: float, **parameters: f
 def smooth_matches(y: Samples, tolerance: float, extra: Sequence[Activation] = ()) -> list[Match]:
     """Return the fixed functions that values at `SAMPLES` fit, the closest first."""
     fits = [(fit(y[: len(X)], _values(a)), a) for a in (*extra, *_SMOOTH)]
-    fits.sort(key=lambda entry: entry[0].typical)
+    # A plugin's name is preferred to a built-in one for the same function.
+    fits.sort(key=lambda entry: entry[0].typical * (0.9 if entry[1] in extra else 1))
     return [_match(a, found, tolerance) for found, a in fits if found.worst < tolerance]
 
 
@@ -221,9 +222,9 @@ def match_activation(
         y = np.asarray(function(SAMPLES.copy()), np.float64)
     if y.shape != SAMPLES.shape or not np.isfinite(y).all() or np.ptp(y) == 0:
         return None
+    smooth = next(iter(smooth_matches(y, tolerance, extra)), None)
     return (
-        _rectifier(y, tolerance)
-        or next(iter(smooth_matches(y, tolerance, extra)), None)
+        (smooth if smooth and smooth.activation in extra else _rectifier(y, tolerance) or smooth)
         or next(_clamped_cubics(y, tolerance, bounds, constants), None)
         or _sigmoid(y, tolerance)
     )

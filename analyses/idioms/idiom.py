@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...dialects import ptx
+from ...dialects import ptx, tile
 from ..elements.nodes import Kind, Node, in_order
+from .functions import number
+
+AT_RUN_TIME = "known at run time"
 
 
 @dataclass(eq=False)
@@ -32,11 +35,12 @@ class Idiom:
         lines = [line for node in self.nodes if (line := node.line)] or [0]
         return min(lines), max(lines)
 
-
-def number(value: float) -> str:
-    """In full if 16 bits would hold it, or else as short as tells it from other f32."""
-    short = float(np.float16(value)) == value if abs(value) < 65504 else False
-    return repr(float(value) if short else float(str(np.float32(value)))).removesuffix(".0")
+    def meaning(self, lines: tuple[int, int]) -> tile.Meaning:
+        """Return what the ops that this idiom becomes are to say of it."""
+        if self.fault:
+            return tile.Meaning(self.kind, lines=lines, fault=self.fault, partial=self.partial)
+        axis, facts = -1 if self.axis is None else self.axis, tuple(self.facts.items())
+        return tile.Meaning(self.kind, axis, self.width or 0, facts, self.formula, lines)
 
 
 def constants_in(nodes: Iterable[Node]) -> str:

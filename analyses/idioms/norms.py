@@ -12,7 +12,8 @@ from ..elements.numeric import Trial
 from ..elements.reductions import Total, term_of
 from .coverage import Cover, part_of_row
 from .divisions import Divisions, Scaled, Scaling, Statistic, factors, finished
-from .idiom import Idiom, number
+from .functions import number
+from .idiom import Idiom
 
 _NARROWEST = 8
 """Anything less is more likely the length of a vector in space."""

@@ -16,7 +16,8 @@ from ..elements.numeric import Samples, Trial
 from ..elements.reductions import Term, Total, is_exponential, term_of
 from .coverage import OTHER_ROW, Cover
 from .divisions import Divisions, Scaled, Scaling, factors, finished
-from .idiom import Idiom, constants_in, number
+from .functions import number
+from .idiom import Idiom, constants_in
 
 _SAMPLES = np.linspace(-6.0, 6.0, 49)
 _SUBTRACTIONS = ("sub", "add", "fma")

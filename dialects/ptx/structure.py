@@ -186,7 +186,10 @@ class FuncOp(IRDLOperation):
         params = variables()
         returns = variables() if parser.parse_optional_punctuation("->") else []
         at = parse_position(parser)
-        return cls(signature, params, returns, parser.parse_optional_region() or Region(), at)
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        function = cls(signature, params, returns, parser.parse_optional_region() or Region(), at)
+        function.attributes |= attributes.data if attributes else {}
+        return function
 
     def print(self, printer: Printer) -> None:
         def variables(opening: str, params: ArrayAttr[VariableAttr]) -> None:
@@ -204,6 +207,7 @@ class FuncOp(IRDLOperation):
         if self.outputs:
             variables(" -> ", self.outputs)
         printer.print_string(spell_position(self))
+        printer.print_op_attributes(self.attributes, print_keyword=True)
         if self.body.first_block:
             printer.print_string(" ")
             printer.print_region(self.body)

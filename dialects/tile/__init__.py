@@ -20,8 +20,6 @@ from .arithmetic import (
     GroupOp,
     IdiomOp,
     MapOp,
-    Meaning,
-    MeaningAttr,
     NormOp,
     PackOp,
     ReduceOp,
@@ -35,6 +33,16 @@ from .base import TileOp
 from .formula import Formula, FormulaAttr
 from .idioms import BiasOp, DequantiseOp, FunctionOp, MaskOp, RopeOp
 from .index import IndexFormula, IndexFormulaAttr
+from .meaning import (
+    NEAR_MISS,
+    RECOGNITION,
+    Meaning,
+    MeaningAttr,
+    Recognition,
+    RecognitionAttr,
+    near_miss_of,
+    recognition_of,
+)
 from .memory import Access, AccessAttr, LoadOp, StoreOp
 from .movement import (
     Axis,
@@ -45,6 +53,9 @@ from .movement import (
     CornerAttr,
     FromRegistersOp,
     RelayoutOp,
+    Route,
+    RouteAttr,
+    ShuffleOp,
     SliceOp,
     Splat,
     SplatAttr,
@@ -53,7 +64,7 @@ from .movement import (
     TransposeOp,
     ViewOp,
 )
-from .origin import Origin, OriginAttr
+from .origin import Origin, OriginAttr, origin_of
 from .products import DescriptorsOp, GemmOp, MmaChainOp, Product, ProductAttr, ProductOp
 from .program import (
     AssumeOp,
@@ -98,7 +109,7 @@ TILE = Dialect(
     "tile",
     [
         *(FromRegistersOp, ToRegistersOp, SplatOp, LoadOp, StoreOp),
-        *(BroadcastOp, SliceOp, ConcatOp, RelayoutOp, TransposeOp),
+        *(BroadcastOp, SliceOp, ConcatOp, RelayoutOp, TransposeOp, ShuffleOp),
         *(GemmOp, MmaChainOp, DescriptorsOp),
         *(MapOp, PackOp, UnpackOp, ReduceOp),
         *(EpilogueOp, SoftmaxOp, NormOp, ActivationOp, YieldOp),
@@ -110,11 +121,13 @@ TILE = Dialect(
         *(TileType, SharedType, BufferType, StridedType),
         *(IndexFormulaAttr, PermutationAttr, SignatureAttr, UpdateAttr),
         *(AccessAttr, CornerAttr, FormulaAttr, MeaningAttr, ProductAttr, ReductionAttr, SplatAttr),
-        *(AxisAttr, OriginAttr),
+        *(AxisAttr, OriginAttr, RecognitionAttr, RouteAttr),
     ],
 )
 
 __all__ = [
+    "NEAR_MISS",
+    "RECOGNITION",
     "TILE",
     "Access",
     "AccessAttr",
@@ -165,14 +178,19 @@ __all__ = [
     "ProductOp",
     "ProgramOp",
     "ReadOp",
+    "Recognition",
+    "RecognitionAttr",
     "ReduceOp",
     "Reduction",
     "ReductionAttr",
     "RelayoutOp",
     "ReshapeOp",
     "RopeOp",
+    "Route",
+    "RouteAttr",
     "ScatterOp",
     "SharedType",
+    "ShuffleOp",
     "Signature",
     "SignatureAttr",
     "SliceOp",
@@ -200,6 +218,9 @@ __all__ = [
     "is_block_tile",
     "is_tile",
     "layout_of",
+    "near_miss_of",
+    "origin_of",
+    "recognition_of",
     "tile_of",
     "tile_type",
 ]

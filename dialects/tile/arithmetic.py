@@ -24,6 +24,7 @@ from ..ptx.instruction import TableEffects
 from ..records import RecordAttr
 from .base import BOTH_LEVELS, TileOp
 from .formula import FormulaAttr, Input
+from .meaning import MeaningAttr
 from .shapes import broadcasts_to, order_fault, resized, shape_of
 from .types import TileType, block_tile_of, is_block_tile, is_tile, layout_of, tile_of
 
@@ -243,23 +244,6 @@ class EpilogueOp(GroupOp):
     name = "tile.epilogue"
 
 
-@dataclass(frozen=True)
-class Meaning:
-    kind: str
-    """As in the report: `softmax`, `layer_norm`, `gelu_tanh`, …"""
-    axis: int = -1
-    width: int = 0
-    """Elements to a row, where that is known."""
-    facts: tuple[tuple[str, str], ...] = ()
-    """What was recovered, by name: `("epsilon", "1e-05")`."""
-
-
-@irdl_attr_definition
-class MeaningAttr(RecordAttr[Meaning]):
-    name = "tile.meaning"
-    record = Meaning
-
-
 class IdiomOp(GroupOp):
     """The body says exactly how this kernel does it; the properties say what it is."""
 
@@ -271,7 +255,7 @@ class IdiomOp(GroupOp):
 class SoftmaxOp(IdiomOp):
     """
     f(x) over the row sum of that same f(x), for a positive increasing f. Where it spans loops or
-    barriers, each stretch that is raised has an op.
+    barriers, each part that is raised has an op.
 
         %p = tile.softmax <kind = "softmax", axis = 1, width = 96> : !tile.tile<…> { … }
     """

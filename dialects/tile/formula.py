@@ -176,8 +176,13 @@ class Formula:
         steps += [Step(s.mnemonic, tuple(map(moved, s.args)), s.width) for s in self.steps]
         return len(steps) - 1
 
-    def written(self, write: Callable[[Step, list[str]], str], names: Sequence[str] = ()) -> str:
-        """As nested calls of `write`. What is used twice or nests too deeply gets a name."""
+    def written(
+        self,
+        write: Callable[[Step, list[str]], str],
+        names: Sequence[str] = (),
+        temporary: str = "t",
+    ) -> str:
+        """Write nested calls of `write`, and name what is used twice or nests too deeply."""
         uses = Counter(arg for step in self.steps for arg in step.args)
         bindings: list[str] = []
         texts: list[str] = []
@@ -194,8 +199,8 @@ class Formula:
             texts.append(write(step, args))
             depths.append(1 + max((depths[a] for a in step.args if isinstance(a, int)), default=0))
             if not texts[-1].isidentifier() and (uses[index] > 1 or depths[-1] > _MOST_NESTED):
-                bindings.append(f"t{len(bindings)} = {texts[-1]}")
-                texts[-1], depths[-1] = f"t{len(bindings) - 1}", 0
+                bindings.append(f"{temporary}{len(bindings)} = {texts[-1]}")
+                texts[-1], depths[-1] = f"{temporary}{len(bindings) - 1}", 0
         return "; ".join([*bindings, texts[-1]])
 
     def __str__(self) -> str:

@@ -299,3 +299,47 @@ class TransposeOp(TileOp):
             or mirrored != source.layout.slots.keys()
         ):
             self.fail("source and result must be mirrored grids of 8x8 matrices of 16 bits")
+
+
+@dataclass(frozen=True)
+class Route:
+    mode: str
+    """`up`, `down`, `bfly` or `idx`."""
+    lane: int
+    """The distance, mask or index of the source lane."""
+    clamp: int = 31
+    """The last lane of a segment and the mask of segments, as `shfl` takes them."""
+
+
+@irdl_attr_definition
+class RouteAttr(RecordAttr[Route]):
+    name = "tile.route"
+    record = Route
+
+
+@irdl_op_definition
+class ShuffleOp(TileOp):
+    """
+    Gives each lane of a warp the 32-bit elements of another (`shfl.sync`, ISA 9.7.9.6). It serves
+    reductions that `tile.reduce` cannot express, such as Welford's joint one of mean and variance.
+
+        %next = tile.shuffle(%sums) <mode = "down", lane = 16> : !tile.tile<32x1xf32, "32r1 |">
+    """
+
+    name = "tile.shuffle"
+    source = operand_def(TileType)
+    route = prop_def(RouteAttr)
+    result = result_def(TileType)
+    traits = traits_def(TableEffects())
+    PRINTED: ClassVar = (("route", RouteAttr),)
+
+    @property
+    def effects(self) -> Effect:
+        return Effect.LANES
+
+    def verify_(self) -> None:
+        if self.route.data.mode not in ("up", "down", "bfly", "idx"):
+            self.fail("the mode must be up, down, bfly or idx")
+        source, result = tile_of(self.source), tile_of(self.result)
+        if {source.bits, result.bits} != {32} or source.layout != result.layout:
+            self.fail("source and result must have one layout, and elements of 32 bits")

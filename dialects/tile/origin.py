@@ -52,6 +52,10 @@ class Origin:
     Each instruction's distance from the one before, as `lines:statements:phases`, in the order of
     lowering. The first counts from the op's `at` and `phase`. `7*3:1` stands for seven of `3:1`.
     """
+    last_line: int = field(default=0, compare=False)
+    """For arithmetic, the line of the last instruction that it replaced."""
+    result_of: int = field(default=0, compare=False)
+    """For what is loaded from shared memory, the logical GEMM whose result was stored there."""
 
     def __post_init__(self) -> None:
         if not all(map(_STRIDE.fullmatch, self.strides.split())):

@@ -140,6 +140,13 @@ class _Lowering:
             moved.append(self.builder.value("movmatrix.sync.aligned.m8n8.trans.b16", 32, pair))
         self.define(op.result, moved)
 
+    @lower.register
+    def _shuffle(self, op: tile.ShuffleOp) -> None:
+        route = op.route.data
+        mnemonic, controls = f"shfl.sync.{route.mode}.b32", (route.lane, route.clamp, -1)
+        registers = self.packer.registers(self.elements[op.source], 32)
+        self.define(op.result, [self.builder.value(mnemonic, 32, r, *controls) for r in registers])
+
     def _accesses(
         self, op: tile.LoadOp | tile.StoreOp
     ) -> Iterator[tuple[ptx.Address, list[ptx.Operand]]]:
@@ -268,6 +275,7 @@ def lower_function(function: ptx.FuncOp, keep_sources: bool = False) -> None:
     marked so that `find_phases` and `find_gemms` give those of the source. The marks are for a copy
     that is only analysed: a rewrite would leave them stale.
     """
+    function.attributes.pop(tile.RECOGNITION, None)
     has_tiles = any(tile.is_tile(x) for block in function.body.blocks for x in block.args)
     if not has_tiles and not any(isinstance(op, tile.TileOp) for op in function.operations()):
         return

@@ -14,6 +14,7 @@ from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW, Coordinate, Digit, Layout, bits_of
 from ...dialects.tile.formula import Constant, Formula, Input, Step, Term
 from ...dialects.tile.movement import MATRIX_8X8
+from .grouping import record_last_line
 from .plan import Family, Plan, free_lanes
 from .shapes import fitted, grids, narrowed, unshaped, without_false_copies
 from .tiles import Demand, Tiles
@@ -31,7 +32,6 @@ class Families:
         self.unissued = 1 << 62
         """The position of the first multiply whose GEMM piece is still to come."""
         self.idiom: dict[Operation, Idiom] = {}
-        self.lines: dict[Operation, list[int]] = {}
         self._depth = 0
 
     def compute(self, nodes: Sequence[Node], demand: Demand | None) -> None:
@@ -63,6 +63,8 @@ class Families:
             made = self._reductions([self.kernel.folds[node] for node in members])
         elif members[0].kind is Kind.TRANSPOSE:
             made = self._transposes(members)
+        elif route := plan.route(members[0]):
+            made = [self._shuffle(members, route)]
         else:
             made = (self._map(*part) for part in self._arrange(members, demand))
         for value, nodes in made:
@@ -72,7 +74,7 @@ class Families:
             steps = [s for n in nodes for s in getattr(self.kernel.folds.get(n), "steps", (n,))]
             positions = [ptx.position(step.op) for step in steps if step.op]
             op.at = ptx.PositionAttr(min(positions))
-            self.lines[op] = [min(positions).line, max(positions).line]
+            record_last_line(op, max(positions).line)
             if family.idiom:
                 self.idiom[op] = family.idiom
         family.members = [node for node in family.members if node not in self.tiles.home]
@@ -129,6 +131,16 @@ class Families:
         if inputs and element in ("b16", "b32", "b64") and inputs[0].bits == nodes[0].width:
             element = inputs[0].element
         return self.tiles.make(tile.MapOp, operands, tile.Tile(element, layout), formula), nodes
+
+    def _shuffle(self, nodes: list[Node], route: tile.Route) -> tuple[SSAValue, Sequence[Node]]:
+        layout, sources = unshaped(len(nodes)), [node.args[0] for node in nodes]
+        source = self.tiles.of_nodes(sources, layout, "f32")
+        # The source may hold them in another order.
+        have = tile.layout_of(source)
+        nodes = (
+            [nodes[layout.slots[slot]] for slot in have.slots] if have.matches(layout) else nodes
+        )
+        return self.tiles.make(tile.ShuffleOp, [source], tile.tile_of(source), route), nodes
 
     def _transposes(self, members: list[Node]) -> Iterator[tuple[SSAValue, Sequence[Node]]]:
         registers = dict.fromkeys(node.value for node in members if node.value)

@@ -15,7 +15,7 @@ from ...analyses.elements.reduction_trees import Fold
 from ...analyses.gemm.chains import Link
 from ...analyses.idioms.idiom import Idiom
 from ...analyses.union_find import grouped
-from ...dialects import ptx
+from ...dialects import ptx, tile
 from ...dialects.fragments import Multiply, Role, fragment
 from ...dialects.layout import COLUMN, ROW, Digit
 
@@ -68,7 +68,7 @@ class Plan:
         self.multiplies = {
             op: link for op, link in kernel.chains.links.items() if is_raisable(link)
         }
-        self._idiom = {node: idiom for idiom in idioms if not idiom.fault for node in idiom.nodes}
+        self._idiom = {node: idiom for idiom in idioms for node in idiom.nodes}
         self.places = self._with_free_places()
         self.family: dict[Node, Family] = {}
         self.args: dict[Node, tuple[Node, ...]] = {}
@@ -119,9 +119,10 @@ class Plan:
         for node in self.graph.live:
             fold, op = kernel.folds.get(node), node.op
             computed = node.kind in (Kind.STEP, Kind.TRANSPOSE) or node in kernel.folded
+            route = self.route(node) if not computed and node in self._idiom else None
             if node in kernel.folded and fold is None:
                 continue
-            if not computed or node.fixed or node.is_penalty:
+            if not (computed or route) or node.fixed or node.is_penalty:
                 self.ready[node] = kernel.position.get(op, -1) if op else -1
                 self.latest_multiply[node] = self.ready[node] if op in self.multiplies else -1
                 if node.value is not None and op in self.graph.understood:
@@ -136,7 +137,7 @@ class Plan:
             self.ready[node] = max((self.ready[arg] for arg in args), default=-1)
             self.latest_multiply[node] = self.waits_for(args)
             kinds = [self._kinds[arg] for arg in args]
-            step = _fold_key(fold, kinds) if fold else (node.mnemonic, node.width, *kinds)
+            step = _fold_key(fold, kinds) if fold else (node.mnemonic, node.width, route, *kinds)
             place, idiom = self.places.get(node), self._idiom.get(node)
             # What is loaded after a store cannot join what that store needed.
             stage = max(stores_before[self.ready[node] + 1], stores_before[self._start(node)])
@@ -154,6 +155,16 @@ class Plan:
                 or any(self.is_in_tile(arg) for arg in self.args[node])
             )
         self.family = {node: family for node, family in self.family.items() if family.on_tiles}
+
+    def route(self, node: Node) -> tile.Route | None:
+        """Return where a node comes from, if it is a whole register that a whole warp shuffles."""
+        op = node.op
+        if not isinstance(op, ptx.ShflOp) or op not in self.graph.understood or node.width != 32:
+            return None
+        lane, clamp, *members = map(self.graph.integer, op.sources[1:])
+        everyone = len(members) == 1 and (members[0] or 0) & 0xFFFFFFFF == 0xFFFFFFFF
+        known = everyone and node.args and op.mode and lane is not None and clamp is not None
+        return tile.Route(op.mode or "", lane or 0, clamp or 0) if known else None
 
     def waits_for(self, nodes: Iterable[Node]) -> int:
         """The position of the last multiply that these are computed from."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import ClassVar
 
 from xdsl.context import Context
@@ -11,10 +10,11 @@ from xdsl.passes import ModulePass
 
 from ...analyses.elements.graph import is_floating
 from ...analyses.elements.kernel import Kernel
-from ...analyses.idioms.activations import Activation
 from ...analyses.idioms.find import find_idioms
-from ...analyses.idioms.idiom import Idiom
-from ...analyses.idioms.results import Epilogue, Fact, FoundIdiom, NearMiss, Reading
+from ...analyses.idioms.functions import Activation
+from ...analyses.idioms.reading import read_idioms
+from ...analyses.idioms.results import Reading
+from ...analyses.idioms.staged_results import staged_results
 from ...analyses.limits import block_shape
 from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx, tile
@@ -22,57 +22,62 @@ from ...dialects.bulk import collector_paused
 from ...dialects.diagnostics import without_traceback
 from ..cleanup.contraction import keep_apart
 from ..cleanup.inline import InlinePass
+from .branches import flatten_arithmetic
 from .debug_lines import drop_unused_locations
-from .describe import describe
-from .grouping import Grouping, name_epilogues, runs
+from .grouping import fuse, name_epilogues, name_idioms, runs
+from .names import check_names, seal
 from .plan import Plan
 from .rewrite import Rewrite
+
+
+def recognise(
+    function: ptx.FuncOp, block: Shape | None = None, activations: Sequence[Activation] = ()
+) -> None:
+    """
+    Raise what is understood of a function, in place. The block's shape can change which idioms are
+    named, but never what the result computes.
+
+    A function that has tile ops already only has its names checked. One that has another dialect's
+    op with a region is left alone, since the uses of its values could not be followed.
+    """
+    ops = list(function.operations())
+    if any(op.regions and not isinstance(op, tile.TileOp) for op in ops):
+        return
+    with collector_paused():
+        if any(isinstance(op, tile.TileOp) for op in ops):
+            check_names(function, block, activations)
+        elif floating := list(filter(is_floating, ops)):
+            _raise(function, block, activations)
+            if any(isinstance(op, tile.TileOp) for op in function.operations()):
+                seal(function, sum(op.parent is None for op in floating))
+
+
+def _raise(function: ptx.FuncOp, block: Shape | None, activations: Sequence[Activation]) -> None:
+    flatten_arithmetic(function)
+    keep_apart(function, local=True)
+    kernel = Kernel(function, block)
+    idioms = find_idioms(kernel, activations)
+    named = {idiom: idiom.meaning(idiom.lines) for idiom in idioms}
+    staged = staged_results(kernel)
+    rewrite = Rewrite(Plan(kernel, idioms))
+    rewrite.run()
+    if rewrite.removed:
+        drop_unused_locations(function)
+    meanings = {op: named[idiom] for op, idiom in rewrite.families.idiom.items()}
+    for run in runs(function.body.blocks):
+        fuse(run, meanings)
+    for run in runs(function.body.blocks):
+        name_idioms(run, meanings)
+    name_epilogues(function, staged)
 
 
 def raise_function(
     function: ptx.FuncOp, block: Shape | None = None, activations: Sequence[Activation] = ()
 ) -> Reading:
-    """
-    Raises what it understands, in place. The block's shape can change which idioms are named, but
-    never what the result computes. A function is left alone if it has tile ops already, or another
-    dialect's op with a region, whose uses of values could not be followed.
-    """
-    floating = list(filter(is_floating, function.operations()))
-    idioms: list[Idiom] = []
-    epilogues: list[Epilogue] = []
-    if floating and not any(
-        isinstance(op, tile.TileOp) or op.regions for op in function.operations()
-    ):
-        with collector_paused():
-            keep_apart(function, local=True)
-            kernel = Kernel(function, block)
-            idioms = find_idioms(kernel, activations)
-            rewrite = Rewrite(Plan(kernel, idioms))
-            rewrite.run()
-            if rewrite.removed:
-                drop_unused_locations(function)
-            grouping = Grouping(rewrite.families.idiom, rewrite.families.lines)
-            for run in runs(function):
-                grouping.fuse(run)
-            found = runs(function)
-            epilogues = [describe(run, grouping.idiom, grouping.lines) for run in found]
-            for run in found:
-                grouping.name_idioms(run)
-            name_epilogues(function)
-    left = [list(ops) for kept, ops in groupby(floating, lambda op: op.parent is not None) if kept]
-    return Reading(
-        tuple(_found(idiom) for idiom in idioms if not idiom.fault),
-        tuple(NearMiss(i.kind, i.lines, i.fault, i.partial) for i in idioms if i.fault),
-        tuple(epilogues),
-        len(floating),
-        len(floating) - sum(map(len, left)),
-        tuple((ptx.position(ops[0]).line, ptx.position(ops[-1]).line) for ops in left),
-    )
-
-
-def _found(idiom: Idiom) -> FoundIdiom:
-    facts = tuple(Fact(*fact) for fact in idiom.facts.items())
-    return FoundIdiom(idiom.kind, idiom.lines, idiom.formula, idiom.axis, idiom.width, facts)
+    """Recognise a function in place, and return what its ops then say."""
+    recognise(function, block, activations)
+    with collector_paused():
+        return read_idioms(function)
 
 
 @dataclass(frozen=True)
@@ -92,4 +97,4 @@ class RecognisePhasesPass(ModulePass):
             block = block_shape(self.block) if self.block else None
             InlinePass().apply(ctx, op)
             for function in ptx.functions_in(op):
-                raise_function(function, block, self.activations)
+                recognise(function, block, self.activations)

@@ -7,7 +7,7 @@ from xdsl_ptx import PtxError, report
 from xdsl_ptx.tools.cli import main
 from xdsl_ptx.tools.plugins import installed_activations
 
-LEAKY = Path(__file__).parents[1] / "kernels/ptx/cu_miss_leaky_relu.ptx"
+STEEP = Path(__file__).parents[1] / "kernels/ptx/cu_miss_gelu_constant.ptx"
 
 
 @pytest.fixture
@@ -32,12 +32,13 @@ def test_a_faulty_entry_point_is_named(install, target, fault):
 
 
 def test_check_and_report_know_the_same_activations(install, tmp_path):
-    assert main(["check", "--strict", str(LEAKY)]) == 1
-    (tmp_path / "leaky_activation.py").write_text(
+    assert main(["check", "--strict", str(STEEP)]) == 1
+    (tmp_path / "steep_activation.py").write_text(
         "import numpy, xdsl_ptx\n"
-        "LEAKY = xdsl_ptx.Activation('leaky', lambda x: numpy.maximum(x, x / 100), '')\n"
+        "f = lambda x: x / 2 * (1 + numpy.tanh(0.7978846 * (x + 0.44715 * x**3)))\n"
+        "STEEP = xdsl_ptx.Activation('steep', f, '')\n"
     )
-    install("leaky_activation:LEAKY")
-    (kernel,) = report(LEAKY.read_text())["kernels"]
-    assert ([idiom["kind"] for idiom in kernel["idioms"]], kernel["findings"]) == (["leaky"], [])
-    assert main(["check", "--strict", str(LEAKY)]) == 0
+    install("steep_activation:STEEP")
+    (kernel,) = report(STEEP.read_text())["kernels"]
+    assert ([idiom["kind"] for idiom in kernel["idioms"]], kernel["findings"]) == (["steep"], [])
+    assert main(["check", "--strict", str(STEEP)]) == 0

@@ -122,7 +122,7 @@ FORMULAS = {
     "cu_miss_other_row": lambda q, k: (e := np.exp(q @ k.T / 4)) / np.roll(row_sum(e), 8),
     "cu_miss_lost_warp": lambda x: x / np.sqrt(row_sum(x[:, :192] ** 2) / 256 + 1e-5),
     "cu_miss_gelu_constant": lambda x: gelu_tanh(x, cubic=0.44715),
-    "cu_miss_leaky_relu": lambda a, w: np.maximum(a @ w.T, 0.01 * a @ w.T),
+    "cu_leaky_relu": lambda a, w: np.maximum(a @ w.T, 0.01 * a @ w.T),
     "tl_softmax_row": lambda x, _: softmax(x),
     "tl_softmax_exp2": lambda x: softmax(x / 2),
     "tl_softmax_columns": lambda x: softmax(x.T).T,

@@ -133,9 +133,22 @@ ELEMENTWISE(sigmoid__two_branches, float, x >= 0 ? 1 / (1 + expf(-x)) : expf(x) 
 ELEMENTWISE(sigmoid__as_divisor, float, u / (1 + expf(-x)))
 ELEMENTWISE(relu__in_fma, half2, __hfma2_relu(x, u, u))
 ELEMENTWISE(relu__by_mask, half2, x * __hgt2(x, half2(0, 0)))
+ELEMENTWISE(relu6__ceiling_first, float, fmaxf(fminf(x, 6), 0))
+ELEMENTWISE(relu6__by_selects, half, x < half(0) ? half(0) : x > half(6) ? half(6) : x)
+ELEMENTWISE(leaky_relu__by_maximum, float, fmaxf(x + u, 0.2f * (x + u)))
+ELEMENTWISE(leaky_relu__by_factor, nv_bfloat16, x * nv_bfloat16(x > nv_bfloat16(0) ? 1 : 0.01f))
+ELEMENTWISE(leaky_relu__by_sum, float, fmaxf(x, 0) + 0.1f * fminf(x, 0))
+ELEMENTWISE(none__clamp, float, fmaxf(fminf(x, 2), 0))
+ELEMENTWISE(none__hard_sigmoid, float, fminf(fmaxf(x + 3, 0), 6) / 6)
+ELEMENTWISE(none__swish, float, x / (1 + expf(-1.8f * x)))
+ELEMENTWISE(none__elu, float, x > 0 ? x : expm1f(x))
 ELEMENTWISE(none__tanh, float, 2 / (1 + expf(-2 * x)) - 1)
-ELEMENTWISE(none__quick_gelu, float, x / (1 + expf(-1.702f * x)))
+ELEMENTWISE(quick_gelu__divided, float, x / (1 + expf(-1.702f * x)))
 ELEMENTWISE(none__softplus, float, fmaxf(x, 0) + log1pf(expf(-fabsf(x))))
 ELEMENTWISE(none__hard_swish, float, x * fminf(fmaxf(x + 3, 0), 6) / 6)
 ELEMENTWISE(none__parametric_relu, float, fmaxf(x, 0) + u * fminf(x, 0))
 ELEMENTWISE(none__guarded_root, float, sqrtf(fmaxf(x, 0)))
+
+KERNEL leaky_relu__slope_as_parameter(float *y, const float *x, float slope) {
+  y[MINE] = x[MINE] > 0 ? x[MINE] : slope * x[MINE];
+}

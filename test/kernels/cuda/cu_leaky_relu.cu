@@ -1,8 +1,8 @@
-// Not a ReLU: negative values are scaled by 0.01, in half2.
+// A leaky ReLU: negative values are scaled by 0.01, in half2.
 // nvcc: -arch=sm_80
 #include "common.cuh"
 
-KERNEL cu_miss_leaky_relu(const half *a, const half *w, half *out) {
+KERNEL cu_leaky_relu(const half *a, const half *w, half *out) {
   uint32_t acc[2][2] = {};
   warp_gemm<32>(acc, a, w);
   UNROLL for (int j = 0; j < 2; j++)
