@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .runtime.launch_file import read_launch
     from .tools.api import launch, lift
     from .tools.cut import cut
+    from .tools.launch_file import launch_file
     from .tools.list import list_kernels
     from .tools.optimise import optimise
     from .tools.report import report
@@ -47,6 +48,7 @@ __all__ = [
     "cut",
     "emit",
     "launch",
+    "launch_file",
     "lift",
     "list_kernels",
     "optimise",
@@ -71,6 +73,7 @@ _EXPORTS = {
     "runtime.launch_file": ("read_launch",),
     "tools.api": ("launch", "lift"),
     "tools.cut": ("cut",),
+    "tools.launch_file": ("launch_file",),
     "tools.list": ("list_kernels",),
     "tools.optimise": ("optimise",),
     "tools.report": ("report",),

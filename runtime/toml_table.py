@@ -16,6 +16,7 @@ T = TypeVar("T")
 KeyPath = tuple[str | int, ...]
 
 _STATEMENT = re.compile(r"""^[ \t]*(\[\[?[ \t]*[A-Za-z"']|[\w"'.-]+[ \t]*=)""", re.MULTILINE)
+_BRACE = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|([{}])""")
 _KINDS: dict[type, str] = {
     int: "an integer",
     float: "a number",
@@ -148,5 +149,22 @@ class Table:
 
         first = bisect.bisect_left(range(len(starts) - 1), True, key=defines)
         start, end = starts[first], starts[min(first + 1, len(starts) - 1)]
+        key = self.text[start:end].partition("=")[0].strip()
+        index = path[path.index(key) + 1] if key in path[:-1] else None
+        if isinstance(index, int) and index < len(spans := _inline_tables(self.text, start, end)):
+            start, end = spans[index]
         uses = list(re.finditer(rf"\b{re.escape(str(path[-1]))}\s*=", self.text[start:end]))
         return start + (uses[0].start() if len(uses) == 1 else 0)
+
+
+def _inline_tables(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    """Return where each outermost pair of braces in a stretch of text starts and ends."""
+    spans: list[tuple[int, int]] = []
+    opened: list[int] = []
+    for match in _BRACE.finditer(text, start, end):
+        if match[1] == "{":
+            opened.append(match.start())
+        elif match[1] and opened:
+            first = opened.pop()
+            spans += [] if opened else [(first, match.end())]
+    return spans

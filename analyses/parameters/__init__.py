@@ -1,0 +1,1 @@
+"""What a kernel expects of its arguments, as far as its instructions show."""
