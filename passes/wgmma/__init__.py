@@ -1,13 +1,15 @@
 """
 `retarget-wgmma`: GEMMs on `mma.sync` become wgmma; see docs/optimise.md.
 
-    flatten, tidy           make blocks long, and equal values one
-    stretches, panels       find multiplies that can run at one point
-    agreement, sources      prove that a team of warps runs them together and shares B
-    transposition           turns a product round where the warps share A instead
-    staging, plan, planner  lay B out in shared memory, stage by stage
-    pipeline, feeds         emit the copies and multiplies, overlapped
-    rolling                 rolls repeated stages up into a loop
+    retarget                  the steps, after if-conversion and value numbering
+    scheduling, panels        find MMAs that can be issued at one point
+    sources, dependences      prove that a group of warps shares B, and that its loads may move
+    transposition             transposes a product whose warps share A instead
+    planner, plan, staging    lay B out in shared memory, stage by stage
+    target, profit            the fitted numbers, and whether a rewrite pays
+    pipeline, producers       emit the copies and the wgmma, overlapped
+    prepack                   the kernel that lays the weights out once
+    rolling                   rolls repeated stages up into a loop
 """
 
 import sys

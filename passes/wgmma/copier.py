@@ -11,22 +11,24 @@ from ...analyses.symbolic.thread_block import WARP
 from ...dialects import ptx
 from ..cleanup.building import fresh_args
 from .instructions import repeat_with, widen
-from .staging import ROW_BYTES, Anchor, FragmentCopy, Place, RowCopy, Stage
-from .threads import Numbers, ThreadValues
+from .staging import ROW_BYTES, Anchor, FragmentCopy, RowCopy, Stage, ThreadAddresses
+from .threads import PerThread, ThreadValues
 
 Resolve = Callable[[SSAValue], SSAValue]
-"""Makes a value of the kernel available, as it is in the trip that is being staged."""
+"""Returns a value of the kernel as it is in the iteration that is being staged."""
 
 
 def finish_copies(build: ptx.Builder, stage: Stage) -> None:
-    """After this and a barrier, wgmma and bulk copies see the stage."""
+    """Complete the stage's copies, so that wgmma and bulk copies see them after a barrier."""
     if any(isinstance(copy, RowCopy) and not copy.tile.widened for copy in stage.copies):
         build.emit("cp.async.wait_all")
     build.emit("fence.proxy.async.shared::cta")
 
 
 class Copier:
-    """`begin` starts the loads, and returns a function that makes the stores."""
+    """
+    Emits the copies of stages. `begin` emits the loads, and returns a function for the stores.
+    """
 
     def __init__(self, threads: ThreadValues):
         self.threads = threads
@@ -53,7 +55,7 @@ class Copier:
             self._kept[key] = self.build.value(mnemonic, width, *sources)
         return self._kept[key]
 
-    def _plus(self, base: SSAValue, numbers: Numbers) -> ptx.Address:
+    def _plus(self, base: SSAValue, numbers: PerThread) -> ptx.Address:
         first = int(numbers[0, 0])
         if np.any(numbers != first):
             offset, width = self.threads.offset(numbers), ptx.width(base)
@@ -62,7 +64,7 @@ class Copier:
             base = self._once(f"add.s{width}", width, base, offset)
         return ptx.Address(base, first)
 
-    def _source(self, place: Place, resolve: Resolve) -> ptx.Address:
+    def _source(self, place: ThreadAddresses, resolve: Resolve) -> ptx.Address:
         def base_of(anchor: Anchor) -> SSAValue:
             if isinstance(anchor.base, SSAValue):
                 return resolve(anchor.base)

@@ -21,9 +21,9 @@ def describe(plan: Plan, prepared: bool) -> Iterator[tuple[ptx.MatrixOp, str]]:
         for tile in stage.tiles:
             element = "f16" if tile.widened else tile.panel.multiply.b_type
             way = "in rows of 16 bytes" if tile.swizzle else "by fragments"
-            text = f"wgmma on {element}, staged once for {plan.teams.warps} warps "
+            text = f"wgmma on {element}, staged once for {plan.groups.warps} warps "
             text += "by bulk copies" if prepared else way
-            text += ", a trip ahead" if plan.looks_ahead else ""
+            text += ", a trip ahead" if plan.prefetches else ""
             yield from ((op, text) for op in tile.panel.ops)
 
 

@@ -1,4 +1,4 @@
-"""Small ways to make and tell instructions, which several steps share."""
+"""Helpers that build or classify single instructions."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,7 +14,7 @@ def repeat_with(
     args: Sequence[ptx.Operand],
     rename: Callable[[SSAValue], SSAValue] = lambda value: value,
 ) -> ptx.InstructionOp:
-    """The same instruction with other `args`; `rename` gives its guard and old values."""
+    """Emit the op with other `args`. `rename` maps its guard and the old values of its results."""
     if op.guard is None:
         return build.emit(op.mnemonic, *args)
     old = [rename(op.old_value(result.index)) for result in op.results]
@@ -22,7 +22,7 @@ def repeat_with(
 
 
 def widen(build: ptx.Builder, word: ptx.Operand, element: str) -> list[SSAValue]:
-    """Four fp8 values as two pairs of f16."""
+    """Convert four packed fp8 values to two pairs of f16."""
     halves = build.values("mov.b32", 16, 2, word)
     return [build.value(f"cvt.rn.f16x2.{element}x2", 32, half) for half in halves]
 

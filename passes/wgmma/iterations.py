@@ -1,4 +1,4 @@
-"""Values of a one-block loop in its first and its next trip, so that B can be fetched ahead."""
+"""Computes a one-block loop's values for its first and next iterations, to prefetch B."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _back_edge(block: Block) -> tuple[ptx.CondBraOp, int] | None:
 
 
 def _arguments_behind(block: Block, values: Iterable[SSAValue]) -> set[BlockArgument] | None:
-    """The block's arguments that the values are plain arithmetic on, if they are no more."""
+    """Return the block arguments that the values depend on, or None if an op has effects."""
     found = backward_slice(values, lambda op: op.parent is block and is_repeatable(op))
     local = {x for x in found if block_of(x) is block}
     ops = (x.op for x in local if isinstance(x, OpResult))
@@ -31,7 +31,7 @@ def _arguments_behind(block: Block, values: Iterable[SSAValue]) -> set[BlockArgu
     return {x for x in local if isinstance(x, BlockArgument)}
 
 
-def can_look_ahead(block: Block, values: Iterable[SSAValue]) -> bool:
+def can_prefetch(block: Block, values: Iterable[SSAValue]) -> bool:
     if (edge := _back_edge(block)) is None or (carried := _arguments_behind(block, values)) is None:
         return False
     branch, side = edge
@@ -39,10 +39,10 @@ def can_look_ahead(block: Block, values: Iterable[SSAValue]) -> bool:
     return _arguments_behind(block, [branch.operands[0], *following]) is not None
 
 
-def in_other_trip(
+def in_other_iteration(
     build: ptx.Builder, ops: set[Operation], block: Block, argument: Callable[[int], SSAValue]
 ) -> Resolve:
-    """Repeats those of the loop's `ops` that a value needs, on other values of the arguments."""
+    """Return a function that recomputes a value by repeating `ops` on other block arguments."""
     made: dict[SSAValue, SSAValue] = {}
 
     def resolve(value: SSAValue) -> SSAValue:
@@ -57,8 +57,10 @@ def in_other_trip(
     return resolve
 
 
-def in_next_trip(build: ptx.Builder, ops: set[Operation], block: Block, now: Resolve) -> Resolve:
-    """After the last trip this gives the last again, whose addresses are known to be valid."""
+def in_next_iteration(
+    build: ptx.Builder, ops: set[Operation], block: Block, now: Resolve
+) -> Resolve:
+    """Resolve values in the next iteration. The last repeats itself, as its addresses are valid."""
     edge = _back_edge(block)
     assert edge is not None
     branch, side = edge
@@ -68,11 +70,11 @@ def in_next_trip(build: ptx.Builder, ops: set[Operation], block: Block, now: Res
         again_when = branch.taken_when == (side == 0)
         return select(build, now(branch.operands[0]), *choices[:: 1 if again_when else -1])
 
-    return in_other_trip(build, ops, block, argument)
+    return in_other_iteration(build, ops, block, argument)
 
 
 def add_preheader(loop: Block) -> Block:
-    """A block, still without its branch to the loop, that all ways into the loop now lead to."""
+    """Send all entries of the loop to a new block, and return that without a terminator."""
     assert loop.parent is not None
     preheader = Block(arg_types=loop.arg_types)
     for use in list(loop.uses):
@@ -82,8 +84,8 @@ def add_preheader(loop: Block) -> Block:
     return preheader
 
 
-def pass_round(loop: Block, values: Iterable[SSAValue]) -> None:
-    """Adds operands to the back edge, for arguments that have been added to the loop."""
+def extend_back_edge(loop: Block, values: Iterable[SSAValue]) -> None:
+    """Pass the values along the back edge, to arguments that have been added to the loop."""
     branch, extra = terminator(loop), list(values)
     operands, end = list(branch.operands), int(branch.selects)
     for successor in branch.successors:

@@ -1,4 +1,4 @@
-"""What the rewrite is told, and what it answers."""
+"""The options and results of the rewrite."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Numerics = Literal["exact", "fast"]
 @dataclass(frozen=True)
 class Options:
     block: Shape | None = None
-    """None takes it from `.reqntid`."""
+    """The block's shape. None takes it from `.reqntid`."""
     numerics: Numerics = "exact"
     shared_bytes: int | None = None
     """The launch's dynamic shared memory. None takes what the kernel is seen to touch."""
@@ -24,21 +24,21 @@ class Options:
 
 
 class Refusal(Exception):
-    """Why some multiplies stay as they are."""
+    """Raised with the reason why some MMAs are left as they are."""
 
 
 @dataclass(frozen=True)
 class Decision:
-    """What became of one logical GEMM. Sizes are those of one warp and one trip."""
+    """What became of one logical GEMM. Sizes are those of one warp and one iteration."""
 
     m: int
     n: int
     k: int
     line: int
-    """Of its first multiply."""
+    """The source line of its first MMA."""
     multiplies: int
     retargeted: int
-    """How many of the multiplies are now wgmma."""
+    """How many of its MMAs are now wgmma."""
     explanation: str
 
     def __str__(self) -> str:

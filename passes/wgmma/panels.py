@@ -1,4 +1,4 @@
-"""Groups a stretch's multiplies into dense panels, each of which can run at one point."""
+"""Groups a region's MMAs into panels: dense grids that can be issued at one point."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from xdsl.ir import Operation, OpResult
 from ...analyses.union_find import grouped
 from ...dialects import ptx
 from ...dialects.fragments import Multiply
-from .scheduling import Stretch
+from .scheduling import SchedulingRegion
+from .target import SM90
 
 _Item = TypeVar("_Item")
 Chain = list[ptx.MmaOp]
 
-_ROW_REGISTERS = 80
-_PANEL_REGISTERS = 128
-_SMALL_PANEL_REGISTERS = 32
+_MOST_COLUMNS = 32
+"""The widest wgmma has n = 256."""
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class Panel:
 
     @property
     def fragment_registers(self) -> int:
-        """In the accumulator of one chain."""
+        """The number of registers in the accumulator of one chain."""
         return len(self.rows[0][0][0].results)
 
     @property
@@ -53,89 +53,85 @@ class Panel:
         return [op for row in self.rows for chain in row for op in chain]
 
 
-def evenly(items: Sequence[_Item], most: int, unit: int = 1) -> Iterator[Sequence[_Item]]:
-    """As few runs of at most `most` as will do, of like lengths that are multiples of `unit`."""
+def split_evenly(items: Sequence[_Item], most: int, unit: int = 1) -> Iterator[Sequence[_Item]]:
+    """Split into the fewest runs of at most `most` items, in multiples of `unit`."""
     most = max(most // unit, 1)
     units = math.ceil(len(items) / unit)
     length = math.ceil(units / math.ceil(units / most)) * unit
     return (items[start : start + length] for start in range(0, len(items), length))
 
 
-def continued(op: ptx.MmaOp) -> ptx.MmaOp | None:
-    """The like multiply whose results are this one's C, and nothing else."""
-    first = op.c[0]
-    if isinstance(first, OpResult) and isinstance(source := first.op, ptx.MmaOp):
-        alone = all(result.has_one_use() for result in source.results)
-        if alone and source.mnemonic == op.mnemonic and tuple(source.results) == op.c:
-            return source
-    return None
-
-
-def find_panels(stretch: Stretch, chosen: Collection[ptx.MmaOp], fit: bool = True) -> list[Panel]:
-    """In an order in which they can run. With `fit`, each is small enough for one wgmma a step."""
+def find_panels(
+    region: SchedulingRegion, chosen: Collection[ptx.MmaOp], fit: bool = True
+) -> list[Panel]:
+    """Return panels in dependence order. With `fit`, one wgmma covers a k-step of a row."""
     # Panels that continue each other must hold their columns in the same order.
     origin: dict[Operation | None, int] = {}
-    for op in stretch.ops:
+    for op in region.ops:
         if isinstance(op, ptx.MmaOp):
-            source = continued(op)
-            origin[op] = origin[source] if source in origin else stretch.position[op]
+            source = region.continued(op)
+            origin[op] = origin[source] if source in origin else region.position[op]
 
     panels: list[Panel] = []
-    for chains in _independent_chains(stretch, chosen):
+    for chains in _independent_chains(region, chosen):
         chains.sort(key=lambda chain: origin[chain[0]])
         rows = grouped(chains, lambda chain: (chain[0].mnemonic, *(op.a for op in chain)))
         grids = grouped(
             rows, lambda row: (row[0][0].mnemonic, *(tuple(op.b for op in x) for x in row))
         )
         found = [panel for grid in grids for panel in (_fitted(grid) if fit else [Panel(grid)])]
-        panels += _by_urgency(found, stretch)
+        panels += _by_urgency(found, region)
     return panels
 
 
-def _independent_chains(stretch: Stretch, chosen: Collection[ptx.MmaOp]) -> Iterator[list[Chain]]:
-    """Sets of chains in program order; a set ends where a multiply needs one of its results."""
+def _independent_chains(
+    region: SchedulingRegion, chosen: Collection[ptx.MmaOp]
+) -> Iterator[list[Chain]]:
+    """Yield sets of chains in program order. A set ends where an MMA needs one of its results."""
     ending_in: dict[Operation | None, Chain] = {}
     dependent: set[Operation] = set()
-    for op in stretch.ops:
+    for op in region.ops:
         if isinstance(op, ptx.MmaOp) and op in chosen:
-            source = continued(op)
+            source = region.continued(op)
             inputs = (*op.a, *op.b, *(() if source in ending_in else op.c))
             if any(isinstance(x, OpResult) and x.op in dependent for x in inputs):
                 yield list(ending_in.values())
                 ending_in, dependent = {}, set()
             ending_in[op] = [*ending_in.pop(source, ()), op]
             dependent.add(op)
-        elif not dependent.isdisjoint(stretch.predecessors(op)):
+        elif not dependent.isdisjoint(region.predecessors(op)):
             dependent.add(op)
     if ending_in:
         yield list(ending_in.values())
 
 
 def _fitted(rows: list[list[Chain]]) -> Iterator[Panel]:
-    """Cut so that the accumulators fit in registers."""
+    """Cut a grid of chains into panels whose accumulators fit in registers."""
     registers = len(rows[0][0][0].results)
-    for band in evenly(rows, 4):
-        most = min(_ROW_REGISTERS, _PANEL_REGISTERS // len(band)) // registers
-        for columns in evenly(range(len(band[0])), min(most, 32), unit=2):
+    for band in split_evenly(rows, SM90.panel_rows):
+        most = min(SM90.row_registers, SM90.panel_registers // len(band)) // registers
+        for columns in split_evenly(range(len(band[0])), min(most, _MOST_COLUMNS), unit=2):
             yield Panel([[row[column] for column in columns] for row in band])
 
 
-def _by_urgency(panels: list[Panel], stretch: Stretch) -> list[Panel]:
+def _by_urgency(panels: list[Panel], region: SchedulingRegion) -> list[Panel]:
     """
-    A small panel goes before those whose results are needed later. In a chunked MLP that starts the
-    next chunk's first product before this chunk's activation, so that the two overlap.
+    Move each small panel ahead of those whose results are needed later.
+
+    In a chunked MLP this starts the next chunk's first product before this chunk's activation, so
+    that the two overlap.
     """
-    last = len(stretch.ops)
+    last = len(region.ops)
 
     def first_need(panel: Panel) -> int:
         ends = (chain[-1] for row in panel.rows for chain in row)
         users = (use.operation for op in ends for result in op.results for use in result.uses)
-        return min((stretch.position.get(user, last) for user in users), default=last)
+        return min((region.position.get(user, last) for user in users), default=last)
 
     ordered: list[Panel] = []
     for panel in panels:
         size = len(panel.rows) * panel.columns * panel.fragment_registers
-        need = first_need(panel) if size <= _SMALL_PANEL_REGISTERS else last
+        need = first_need(panel) if size <= SM90.small_panel_registers else last
         place = next(
             index
             for index in count(len(ordered), -1)

@@ -1,4 +1,4 @@
-"""What becomes of one stretch: its stages, and the rounds of wgmma that read each."""
+"""The plan for one scheduling region: its stages, and the batches of wgmma that read each."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .panels import Chain, Panel, evenly
+from .panels import Chain, Panel, split_evenly
 from .resources import SLOT_ALIGNMENT
-from .scheduling import Stretch
+from .scheduling import SchedulingRegion
 from .staging import Stage, Tile
-from .threads import Teams
+from .target import SM90
+from .threads import ThreadGroups
 
 _Item = TypeVar("_Item")
 INTEGERS = ("s8", "u8")
-_STEPS_IN_FLIGHT = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
-    """The wgmma that are issued together: one row of a tile, or a part of it."""
+class Batch:
+    """The wgmma of one commit group: one row of a tile, or a part of it."""
 
     tile: Tile
     row: int
@@ -35,14 +35,16 @@ class Round:
         return len(self.columns) * self.tile.panel.fragment_registers
 
     def split(self, registers: Sequence[_Item]) -> list[Sequence[_Item]]:
-        """An accumulator's registers, chain by chain."""
-        return list(evenly(registers, self.tile.panel.fragment_registers))
+        """Split an accumulator's registers by chain."""
+        return list(split_evenly(registers, self.tile.panel.fragment_registers))
 
-    def last_position(self, stretch: Stretch) -> int:
-        return max(stretch.position[chain[self.steps[-1]]] for chain in self.chains)
+    def last_position(self, region: SchedulingRegion) -> int:
+        return max(region.position[chain[self.steps[-1]]] for chain in self.chains)
 
     def instruction(self) -> tuple[str, tuple[int, ...]]:
-        """The mnemonic, and the operands after scale-d: no negation and no transposition."""
+        """
+        Return the mnemonic and the operands after scale-d, which negate and transpose nothing.
+        """
         old = self.tile.panel.multiply
         k, a, b = (16, "f16", "f16") if self.tile.widened else (old.k, old.a_type, old.b_type)
         saturate = ".satfinite" if "satfinite" in old.mnemonic else ""
@@ -53,14 +55,14 @@ class Round:
 
 @dataclass(eq=False)
 class Plan:
-    stretch: Stretch
-    teams: Teams
+    region: SchedulingRegion
+    groups: ThreadGroups
     panels: list[Panel]
     stages: list[Stage]
-    looks_ahead: bool
-    """Whether the stretch is a loop in which each trip fetches the first stage of the next."""
+    prefetches: bool
+    """Whether the region is a loop in which each iteration fetches the first stage of the next."""
     partial_registers: int
-    """How many may hold the partial sums of widened tiles."""
+    """How many registers may hold the partial sums of widened tiles."""
 
     @property
     def slot_bytes(self) -> int:
@@ -68,21 +70,23 @@ class Plan:
         return size + -size % SLOT_ALIGNMENT
 
     @property
-    def team_bytes(self) -> int:
-        return self.slot_bytes * (2 if self.looks_ahead or len(self.stages) > 1 else 1)
+    def group_bytes(self) -> int:
+        return self.slot_bytes * (2 if self.prefetches or len(self.stages) > 1 else 1)
 
-    def rounds(self, stage: Stage) -> Iterator[Round]:
+    def batches(self, stage: Stage) -> Iterator[Batch]:
         for tile in stage.tiles:
             panel = tile.panel
             runs: list[Sequence[int]] = [range(panel.columns)]
-            steps = _STEPS_IN_FLIGHT
+            steps = SM90.steps_in_flight
             if tile.widened:
-                runs = list(evenly(runs[0], self.partial_registers // panel.fragment_registers))
+                runs = list(
+                    split_evenly(runs[0], self.partial_registers // panel.fragment_registers)
+                )
                 steps = min(
                     steps, self.partial_registers // (len(runs[0]) * panel.fragment_registers)
                 )
             elif panel.multiply.a_type in INTEGERS and panel.columns % 2 and panel.columns > 3:
                 runs = [runs[0][:-1], runs[0][-1:]]  # Past 32, n must be a multiple of 16.
             for row in range(len(panel.rows)):
-                for some_steps in evenly(tile.steps, steps):
-                    yield from (Round(tile, row, columns, some_steps) for columns in runs)
+                for some_steps in split_evenly(tile.steps, steps):
+                    yield from (Batch(tile, row, columns, some_steps) for columns in runs)

@@ -1,4 +1,4 @@
-"""Decides what becomes of each stretch, without changing it."""
+"""Plans the rewrite of each scheduling region, without changing the IR."""
 
 from __future__ import annotations
 
@@ -7,26 +7,25 @@ from contextlib import suppress
 
 import numpy as np
 
+from ...analyses.gemm.chains import Chains
 from ...analyses.symbolic.addresses import Addresses
 from ...dialects import ptx
 from ...dialects.fragments import FP8
 from . import profit
 from .dependences import Dependences
-from .iterations import can_look_ahead
+from .iterations import can_prefetch
 from .options import Options, Refusal
-from .panels import Panel, evenly, find_panels
+from .panels import Panel, find_panels, split_evenly
 from .plan import INTEGERS, Plan
 from .resources import SLOT_ALIGNMENT, Resources
-from .scheduling import Stretch, find_stretches
-from .sources import Recipe, Sources
+from .scheduling import SchedulingRegion, find_regions
+from .sources import FragmentSlice, Sources
 from .staging import FRAGMENT_BYTES, Stager, Tile
-from .threads import WARPGROUP, Teams
+from .target import SM90
+from .threads import WARPGROUP, ThreadGroups
 from .transposition import can_transpose
 
-_STAGE_BYTES = 20 * 1024
-"""Larger stages need fewer barriers, but more registers for the loads that are under way."""
-
-_Recipes = dict[ptx.MmaOp, Recipe]
+_Slices = dict[ptx.MmaOp, FragmentSlice]
 
 
 def _check_instruction(op: ptx.MmaOp) -> None:
@@ -48,93 +47,98 @@ class Planner:
         self.options = options
         self.addresses = Addresses(function, options.block)
         self.memory = Dependences(self.addresses)
+        self.chains = Chains(function, self.addresses.flow)
         self.resources = Resources(self.memory, options.shared_bytes)
         self.refusals: dict[ptx.MatrixOp, str] = {}
-        self.stretches = [
-            stretch
+        self.regions = [
+            region
             for block in self.addresses.flow.order
-            for stretch in find_stretches(block, self.memory)
+            for region in find_regions(block, self.memory, self.chains)
         ]
 
     def plans(self, known_to_pay: Collection[ptx.MatrixOp]) -> Iterator[Plan]:
-        for stretch in self.stretches:
+        for region in self.regions:
             try:
-                yield from self._plan(stretch, known_to_pay)
+                yield from self._plan(region, known_to_pay)
             except Refusal as refusal:
-                for op in stretch.multiplies:
+                for op in region.mmas:
                     self.refusals.setdefault(op, str(refusal))
 
-    def transposable(self, stretch: Stretch) -> list[Panel]:
-        """The panels whose warps share A but not B."""
+    def transposable(self, region: SchedulingRegion) -> list[Panel]:
+        """Return the panels whose warps share A but not B."""
         try:
-            teams = self._teams(stretch)[-1]
+            groups = self._groups(region)[-1]
         except Refusal:
             return []
-        sources = Sources(stretch, self.memory)
+        sources = Sources(region, self.memory)
         chosen: set[ptx.MmaOp] = set()
-        for op in stretch.multiplies:
+        for op in region.mmas:
             with suppress(Refusal):
                 _check_instruction(op)
-                if not all(map(self.addresses.uniformity(teams.members).is_uniform_per_lane, op.b)):
-                    sources.recipe(op.a, teams)
+                if not all(
+                    map(self.addresses.uniformity(groups.members).is_uniform_per_lane, op.b)
+                ):
+                    sources.slice_of(op.a, groups)
                     chosen.add(op)
-        return [x for x in find_panels(stretch, chosen, fit=False) if can_transpose(x, stretch)]
+        return [x for x in find_panels(region, chosen, fit=False) if can_transpose(x, region)]
 
-    def _plan(self, stretch: Stretch, known_to_pay: Collection[ptx.MatrixOp]) -> Iterator[Plan]:
-        sources = Sources(stretch, self.memory)
-        teams, recipes, refusals = max(
-            (self._recipes(teams, sources) for teams in self._teams(stretch)),
+    def _plan(
+        self, region: SchedulingRegion, known_to_pay: Collection[ptx.MatrixOp]
+    ) -> Iterator[Plan]:
+        sources = Sources(region, self.memory)
+        groups, slices, refusals = max(
+            (self._slices(groups, sources) for groups in self._groups(region)),
             key=lambda found: len(found[1]),
         )
         self.refusals.update(refusals)
         panels = [
             panel
-            for panel in find_panels(stretch, recipes)
-            if self.options.force or panel.ops[0] in known_to_pay or self._pays(panel, recipes)
+            for panel in find_panels(region, slices)
+            if self.options.force or panel.ops[0] in known_to_pay or self._pays(panel, slices)
         ]
         if not panels:
             return
 
-        loop = self.addresses.flow.loop_of(stretch.block)
-        room = self.resources.room_for(teams) // 2 // SLOT_ALIGNMENT * SLOT_ALIGNMENT
-        most_bytes = min(room, _STAGE_BYTES)
+        loop = self.addresses.flow.loop_of(region.block)
+        room = self.resources.room_for(groups) // 2 // SLOT_ALIGNMENT * SLOT_ALIGNMENT
+        most_bytes = min(room, SM90.stage_bytes)
         tiles = [tile for panel in panels for tile in self._tiles(panel, most_bytes)]
         if loop is None and sum(tile.size + SLOT_ALIGNMENT for tile in tiles) <= 2 * most_bytes:
             most_bytes *= 2  # One stage takes the room of both slots.
             tiles = [tile for panel in panels for tile in self._tiles(panel, most_bytes)]
-        stages = Stager(self.memory, teams, recipes).stages(tiles, most_bytes)
+        stages = Stager(self.memory, groups, slices).stages(tiles, most_bytes)
         written = any(self.memory.writers(x) for stage in stages for x in stage.loads)
-        looks_ahead = (
-            stretch.is_whole_block
-            and not written
-            and can_look_ahead(stretch.block, stages[0].inputs)
+        prefetches = (
+            region.is_whole_block and not written and can_prefetch(region.block, stages[0].inputs)
         )
         if not self.options.force:
-            profit.check_stretch(panels, recipes[panels[0].ops[0]], looks_ahead)
+            profit.check_region(panels, slices[panels[0].ops[0]], prefetches)
         threads = self.addresses.block.count
         plan = Plan(
-            stretch,
-            teams,
+            region,
+            groups,
             panels,
             stages,
-            looks_ahead,
+            prefetches,
             profit.partial_registers(threads),
         )
-        repeats = loop is not None and (not looks_ahead or loop.parent is not None)
-        self.resources.reserve(teams, plan.team_bytes, repeats or written)
+        repeats = loop is not None and (not prefetches or loop.parent is not None)
+        self.resources.reserve(groups, plan.group_bytes, repeats or written)
         yield plan
 
-    def _teams(self, stretch: Stretch) -> list[Teams]:
-        """For each way to form teams of the threads that get here, the largest teams first."""
-        instructions = (op for op in stretch.ops if isinstance(op, ptx.InstructionOp))
-        start = next((op for op in instructions if op.guard is None), stretch.multiplies[0])
+    def _groups(self, region: SchedulingRegion) -> list[ThreadGroups]:
+        """Return the legal ways to group the threads that run the region, largest groups first."""
+        instructions = (op for op in region.ops if isinstance(op, ptx.InstructionOp))
+        start = next((op for op in instructions if op.guard is None), region.mmas[0])
         threads = self.addresses.threads(start)
         members = np.flatnonzero(threads)
         first, count = int(members[0]) if members.size else 0, len(members)
         if not count or first % WARPGROUP or count % WARPGROUP or members[-1] != first + count - 1:
             who = f"{count} threads" if threads.all() else self.addresses.block.describe(threads)
             raise Refusal(f"it is run by {who}, not by whole, consecutive warpgroups")
-        ways = [Teams(first, size, count // size) for size in dict.fromkeys((count, WARPGROUP))]
+        ways = [
+            ThreadGroups(first, size, count // size) for size in dict.fromkeys((count, WARPGROUP))
+        ]
         uniformity = self.addresses.uniformity
         if not (ways := [x for x in ways if uniformity(x.members).reach_together(start)]):
             raise Refusal("the warps of a warpgroup may not reach it together")
@@ -144,24 +148,24 @@ class Planner:
             )
         return ways
 
-    def _recipes(
-        self, teams: Teams, sources: Sources
-    ) -> tuple[Teams, _Recipes, dict[ptx.MatrixOp, str]]:
-        recipes: _Recipes = {}
+    def _slices(
+        self, groups: ThreadGroups, sources: Sources
+    ) -> tuple[ThreadGroups, _Slices, dict[ptx.MatrixOp, str]]:
+        slices: _Slices = {}
         refusals: dict[ptx.MatrixOp, str] = {}
-        for op in sources.stretch.multiplies:
+        for op in sources.region.mmas:
             try:
                 _check_instruction(op)
-                recipes[op] = sources.recipe(op.b, teams)
+                slices[op] = sources.slice_of(op.b, groups)
             except Refusal as refusal:
                 refusals[op] = str(refusal)
-        return teams, recipes, refusals
+        return groups, slices, refusals
 
-    def _pays(self, panel: Panel, recipes: _Recipes) -> bool:
-        recipe = recipes[panel.ops[0]]
-        from_shared = self.memory.accesses(recipe.loads[0])[0].space == "shared"
+    def _pays(self, panel: Panel, slices: _Slices) -> bool:
+        b_slice = slices[panel.ops[0]]
+        from_shared = self.memory.accesses(b_slice.loads[0])[0].space == "shared"
         try:
-            profit.check_panel(panel, recipe, from_shared, self.options.numerics)
+            profit.check_panel(panel, b_slice, from_shared, self.options.numerics)
         except Refusal as refusal:
             self.refusals.update(dict.fromkeys(panel.ops, str(refusal)))
             return False
@@ -174,5 +178,5 @@ class Planner:
             raise Refusal(f"shared memory has no room for two stages of {step_bytes} bytes")
         # Multiples of four steps make rows of 128 bytes.
         unit = 4 if most >= 4 and panel.steps % 4 == 0 else 1
-        for steps in evenly(range(panel.steps), most, unit):
+        for steps in split_evenly(range(panel.steps), most, unit):
             yield Tile(panel, range(steps[0], steps[-1] + 1), widened)

@@ -44,36 +44,40 @@ Condition = tuple[SSAValue, bool]
 
 
 @dataclass(frozen=True)
-class Share:
-    """A stretch's part of the image: a slot's worth for each stage of each trip."""
+class ImagePart:
+    """A region's part of the image: a slot's worth for each stage of each iteration."""
 
     start: int
-    trips: int
+    trip_count: int
     end: int
     conditions: Sequence[Condition]
     """What must hold for the kernel to read these weights."""
 
 
-def share_out(plans: Sequence[Plan], memory: Dependences) -> dict[Plan, Share]:
+def divide_image(plans: Sequence[Plan], memory: Dependences) -> dict[Plan, ImagePart]:
     """Divide the image among the regions whose B is the same in every block."""
-    shares: dict[Plan, Share] = {}
+    parts: dict[Plan, ImagePart] = {}
     start = 0
     for plan in plans:
-        trips = _trips(plan, memory.addresses)
-        if not trips or trips * len(plan.stages) > _MOST_STAGES or not _is_constant(plan, memory):
+        trip_count = _trip_count(plan, memory.addresses)
+        if (
+            not trip_count
+            or trip_count * len(plan.stages) > _MOST_STAGES
+            or not _is_constant(plan, memory)
+        ):
             continue
         if (conditions := _conditions(plan, memory.addresses)) is not None:
-            end = start + trips * len(plan.stages) * plan.slot_bytes
-            shares[plan], start = Share(start, trips, end, conditions), end
-    return shares
+            end = start + trip_count * len(plan.stages) * plan.slot_bytes
+            parts[plan], start = ImagePart(start, trip_count, end, conditions), end
+    return parts
 
 
-def _trips(plan: Plan, addresses: Addresses) -> int | None:
-    if (loop := addresses.flow.loop_of(plan.stretch.block)) is None:
+def _trip_count(plan: Plan, addresses: Addresses) -> int | None:
+    if (loop := addresses.flow.loop_of(plan.region.block)) is None:
         return 1
-    alone = plan.looks_ahead and loop.parent is None and len(loop.blocks) == 1
-    trips = addresses.trips(loop) if alone else None
-    return None if trips is None else trips.integer
+    alone = plan.prefetches and loop.parent is None and len(loop.blocks) == 1
+    trip_count = addresses.trips(loop) if alone else None
+    return None if trip_count is None else trip_count.integer
 
 
 def _is_constant(plan: Plan, memory: Dependences) -> bool:
@@ -83,10 +87,10 @@ def _is_constant(plan: Plan, memory: Dependences) -> bool:
     reads = [memory.accesses(load)[0] for load in loads]
     values = (*map(addresses.value, inputs), *(read.address for read in reads))
     return (
-        plan.teams.count == 1
+        plan.groups.count == 1
         and all(_is_visible(leaf, addresses) for value in values for leaf in value.leaves)
         and all(read.space == "global" and not memory.writers(read.op) for read in reads)
-        and _can_repeat(inputs, plan.stretch.block)
+        and _can_repeat(inputs, plan.region.block)
     )
 
 
@@ -113,9 +117,9 @@ def _conditions(plan: Plan, addresses: Addresses) -> list[Condition] | None:
 
     If no block runs a GEMM, its weights may be absent, and the prepack kernel must not read them.
     """
-    flow, block = addresses.flow, plan.stretch.block
+    flow, block = addresses.flow, plan.region.block
     before = [b for b in flow.order if b is not block and block in addresses.reachable_from(b)]
-    own = takewhile(lambda op: op not in plan.stretch.position, block.ops)
+    own = takewhile(lambda op: op not in plan.region.position, block.ops)
     tests: list[tuple[Operation, SSAValue, bool]] = []
     for op in (*(op for earlier in before for op in earlier.ops), *own):
         if isinstance(op, ptx.InstructionOp) and ptx.Effect.EXIT in op.effects:
@@ -130,7 +134,7 @@ def _conditions(plan: Plan, addresses: Addresses) -> list[Condition] | None:
     conditions: list[Condition] = []
     for op, predicate, wanted in tests:
         holds = addresses.value(predicate) if wanted else ONE - addresses.value(predicate)
-        if addresses.must_hold(holds)[plan.teams.members].all():
+        if addresses.must_hold(holds)[plan.groups.members].all():
             continue
         assert op.parent is not None
         always_made = flow.dominates(op.parent, block) and flow.loop_of(op.parent) is None
@@ -156,8 +160,8 @@ def _favours_first_block(holds: Expression) -> bool:
     return is_fixed(holds)
 
 
-def _in_each_trip(build: ptx.Builder, loop: Block, trips: int) -> Iterator[Resolve]:
-    def in_trip(before: Resolve | None) -> Resolve:
+def _in_each_iteration(build: ptx.Builder, loop: Block, trip_count: int) -> Iterator[Resolve]:
+    def in_iteration(before: Resolve | None) -> Resolve:
         made: dict[SSAValue, SSAValue] = {}
 
         def resolve(value: SSAValue) -> SSAValue:
@@ -172,8 +176,8 @@ def _in_each_trip(build: ptx.Builder, loop: Block, trips: int) -> Iterator[Resol
         return resolve
 
     resolve = None
-    for _ in range(trips):
-        yield (resolve := in_trip(resolve))
+    for _ in range(trip_count):
+        yield (resolve := in_iteration(resolve))
 
 
 def image_address(build: ptx.Builder) -> SSAValue:
@@ -181,28 +185,34 @@ def image_address(build: ptx.Builder) -> SSAValue:
     return build.value("cvta.to.global.u64", 64, address)
 
 
-def make_companion(function: ptx.FuncOp, shares: dict[Plan, Share], block: Shape) -> ptx.FuncOp:
-    """Adds the parameter to the kernel too. It reads the kernel as it is before the rewrite."""
+def make_prepack_kernel(
+    function: ptx.FuncOp, parts: dict[Plan, ImagePart], block: Shape
+) -> ptx.FuncOp:
+    """
+    Return the kernel that writes the image, and add the image's parameter to `function`.
+
+    This reads the original loads, so it must come before the rewrite.
+    """
     name = f"{function.symbol}_prepare"
     if any(isinstance(op, ptx.FuncOp) and op.symbol == name for op in function.module.body.ops):
         raise ptx.error_at(function, f"the weights cannot be prepared, since '{name}' exists")
     image = ptx.VariableAttr(ptx.Variable(PARAMETER, "param", "u64"))
     function.inputs = ArrayAttr((*function.inputs, image))
-    size = max(plan.slot_bytes for plan in shares)
+    size = max(plan.slot_bytes for plan in parts)
     buffer = ptx.Variable(_BUFFER, "shared", "b8", (size,), align=SLOT_ALIGNMENT)
     blocks = [Block([ptx.VarOp(buffer)])]
-    for plan, share in shares.items():
-        # The threads that stage this stretch in the kernel do so here, and the others skip it.
+    for plan, part in parts.items():
+        # The threads that stage this region in the kernel do so here, and the others skip it.
         test, build = ptx.Builder(), ptx.Builder()
-        thread = ThreadValues(test, block, plan.teams).thread
-        ours = test.value("setp.lt.u32", 1, thread, plan.teams.size)
-        resolve = next(_in_each_trip(test, plan.stretch.block, 1))
-        for predicate, wanted in share.conditions:
+        thread = ThreadValues(test, block, plan.groups).thread
+        ours = test.value("setp.lt.u32", 1, thread, plan.groups.size)
+        resolve = next(_in_each_iteration(test, plan.region.block, 1))
+        for predicate, wanted in part.conditions:
             holds = resolve(predicate) if wanted else test.value("not.pred", 1, resolve(predicate))
             ours = test.value("and.pred", 1, ours, holds)
         body, after = Block(), Block([ptx.Builder().emit("bar.sync", 0)])
         blocks[-1].add_ops([*test.ops, ptx.CondBraOp.to((body, ()), (after, ()), selector=ours)])
-        _write_share(ThreadValues(build, block, plan.teams), plan, share)
+        _write_part(ThreadValues(build, block, plan.groups), plan, part)
         body.add_ops([*build.ops, ptx.BraOp.to((after, ()))])
         blocks += [body, after]
     blocks[-1].add_ops([ptx.Builder().emit("ret"), ptx.EndOp.to()])
@@ -210,19 +220,19 @@ def make_companion(function: ptx.FuncOp, shares: dict[Plan, Share], block: Shape
     return ptx.FuncOp(signature, function.params, (), Region(blocks))
 
 
-def _write_share(threads: ThreadValues, plan: Plan, share: Share) -> None:
-    build, copier, start = threads.build, Copier(threads), share.start
+def _write_part(threads: ThreadValues, plan: Plan, part: ImagePart) -> None:
+    build, copier, start = threads.build, Copier(threads), part.start
     slot = build.value("mov.u32", 32, ptx.Symbol(_BUFFER))
     image, leader = image_address(build), threads.among_first(1)
-    for resolve in _in_each_trip(build, plan.stretch.block, share.trips):
+    for resolve in _in_each_iteration(build, plan.region.block, part.trip_count):
         for stage in plan.stages:
             copier.begin(stage, slot, resolve)()
             finish_copies(build, stage)
-            build.emit("bar.sync", 1, plan.teams.size)
+            build.emit("bar.sync", 1, plan.groups.size)
             ends = (ptx.Address(image, start), ptx.Address(slot))
             copy = "cp.async.bulk.global.shared::cta.bulk_group"
             build.emit(copy, *ends, stage.size, guard=leader)
             build.emit("cp.async.bulk.commit_group")
             build.emit("cp.async.bulk.wait_group", 0)
-            build.emit("bar.sync", 1, plan.teams.size)
+            build.emit("bar.sync", 1, plan.groups.size)
             start += plan.slot_bytes

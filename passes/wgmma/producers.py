@@ -1,4 +1,4 @@
-"""The two ways in which a team fills its slots: by its own loads, or from a prepared image."""
+"""Producers fill a thread group's slots, by its own loads or from a prepared image."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx
 from .copier import Copier, Resolve, finish_copies
 from .plan import Plan
-from .prepack import Share, image_address
+from .prepack import ImagePart, image_address
 from .resources import Reservation
 from .staging import Stage
 from .threads import ThreadValues
@@ -18,37 +18,39 @@ from .threads import ThreadValues
 _TRY_WAIT = "mbarrier.try_wait.parity.shared.b64"
 
 
-class Feed:
+class Producer:
     """
-    Serves one block of code. A *turn* is the offset of a slot; it is a value, so that all stages
-    look alike and can be rolled up.
+    Emits the copies and barriers for one basic block.
+
+    The offset of the current slot is an SSA value, so that all stages look alike and can be rolled
+    up into a loop.
     """
 
     def __init__(self, plan: Plan, block: Shape, reservation: Reservation):
         self.plan = plan
         self.reservation = reservation
         self.build = build = ptx.Builder(ptx.position(plan.panels[0].ops[0]))
-        self.threads = threads = ThreadValues(build, block, plan.teams)
+        self.threads = threads = ThreadValues(build, block, plan.groups)
         self.barriers: list[Operation] = []
         self._copier = Copier(threads)
         self._base = build.value("mov.u32", 32, ptx.Symbol(reservation.symbol))
         self._barrier: ptx.Operand = reservation.barrier
-        if plan.teams.count > 1:
-            team = threads.team
-            self._base = build.value("mad.lo.u32", 32, team, reservation.team_bytes, self._base)
-            self._barrier = build.value("add.u32", 32, team, reservation.barrier)
+        if plan.groups.count > 1:
+            group = threads.group
+            self._base = build.value("mad.lo.u32", 32, group, reservation.group_bytes, self._base)
+            self._barrier = build.value("add.u32", 32, group, reservation.barrier)
 
-    def slot(self, turn: SSAValue) -> SSAValue:
-        return self.build.value("add.u32", 32, self._base, turn)
+    def slot(self, slot_offset: SSAValue) -> SSAValue:
+        return self.build.value("add.u32", 32, self._base, slot_offset)
 
-    def after(self, turn: SSAValue) -> SSAValue:
-        return self.build.value("xor.b32", 32, turn, self.plan.slot_bytes)
+    def after(self, slot_offset: SSAValue) -> SSAValue:
+        return self.build.value("xor.b32", 32, slot_offset, self.plan.slot_bytes)
 
     def synchronise(self) -> None:
-        self.barriers.append(self.build.emit("bar.sync", self._barrier, self.plan.teams.size))
+        self.barriers.append(self.build.emit("bar.sync", self._barrier, self.plan.groups.size))
 
     def open(self) -> list[SSAValue]:
-        """Comes before the first stage. Returns the state, of which the turn is the first part."""
+        """Set up for the first stage. Return the state, which starts with the slot's offset."""
         if self.reservation.reused:
             self.synchronise()
         return [self.build.value("mov.u32", 32, 0)]
@@ -57,7 +59,7 @@ class Feed:
         return [self.after(state[0])]
 
     def begin(self, stage: Stage, state: list[SSAValue], resolve: Resolve) -> Callable[[], None]:
-        """Starts to fetch a stage. What it returns is to be called as late as possible."""
+        """Start to fetch a stage. Return the rest, which should be called as late as possible."""
         return self._copier.begin(stage, self.slot(state[0]), resolve)
 
     def publish(self, stage: Stage, state: list[SSAValue]) -> None:
@@ -65,14 +67,14 @@ class Feed:
         self.synchronise()
 
 
-class BulkFeed(Feed):
-    """The state also holds the stage's offset in the image, and the mbarrier's parity."""
+class BulkProducer(Producer):
+    """Copies from the image. Its state adds the stage's offset there, and the mbarrier's parity."""
 
     def __init__(
-        self, plan: Plan, block: Shape, reservation: Reservation, share: Share, mbarrier: str
+        self, plan: Plan, block: Shape, reservation: Reservation, part: ImagePart, mbarrier: str
     ):
         super().__init__(plan, block, reservation)
-        self._share = share
+        self._part = part
         self._mbarrier = ptx.Address(ptx.Symbol(mbarrier))
         self._image = image_address(self.build)
         self._leader = self.threads.among_first(1)
@@ -82,15 +84,15 @@ class BulkFeed(Feed):
         build.emit("mbarrier.init.shared.b64", self._mbarrier, 1, guard=self._leader)
         build.emit("fence.proxy.async.shared::cta")
         self.synchronise()
-        return [build.value("mov.u32", 32, start) for start in (0, self._share.start, 0)]
+        return [build.value("mov.u32", 32, start) for start in (0, self._part.start, 0)]
 
     def advance(self, state: list[SSAValue]) -> list[SSAValue]:
-        turn, offset, parity = state
+        slot_offset, offset, parity = state
         offset = self.build.value("add.u32", 32, offset, self.plan.slot_bytes)
-        if self.plan.looks_ahead:
-            # The last trip fetches a stage that nothing reads, but it has to lie in the image.
-            offset = self.build.value("min.u32", 32, offset, self._share.end - self.plan.slot_bytes)
-        return [self.after(turn), offset, self.build.value("xor.b32", 32, parity, 1)]
+        if self.plan.prefetches:
+            # The last iteration fetches a stage that nothing reads, but it must lie in the image.
+            offset = self.build.value("min.u32", 32, offset, self._part.end - self.plan.slot_bytes)
+        return [self.after(slot_offset), offset, self.build.value("xor.b32", 32, parity, 1)]
 
     def begin(self, stage: Stage, state: list[SSAValue], resolve: Resolve) -> Callable[[], None]:
         build, leader, mbarrier = self.build, self._leader, self._mbarrier
@@ -108,7 +110,7 @@ class BulkFeed(Feed):
 
 
 def spin_on_waits(function: ptx.FuncOp, mbarriers: set[str]) -> None:
-    """Puts each wait of a `BulkFeed` in a loop. This comes last, since it cuts blocks up."""
+    """Put each wait of a `BulkProducer` in a loop. This splits blocks, so it must come last."""
     ours = {ptx.Address(ptx.Symbol(name)) for name in mbarriers}
     for op in list(function.operations()):
         if isinstance(op, ptx.InstructionOp) and op.mnemonic == _TRY_WAIT and op.args[1] in ours:

@@ -15,7 +15,7 @@ from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx
 from .dependences import Dependences
 from .options import Refusal
-from .threads import Teams
+from .threads import ThreadGroups
 
 SLOT_ALIGNMENT = 1024
 _BARRIERS = 16
@@ -24,14 +24,14 @@ _LEAST_VERSION = (8, 4)
 
 @dataclass
 class Reservation:
-    """Slots and barriers for one set of teams, which all its stretches use in turn."""
+    """The slots and barriers of some thread groups, which their regions use in turn."""
 
     symbol: str
     barrier: int
-    """That of the first team."""
-    team_bytes: int = 0
+    """The first group's barrier number. The other groups take those that follow."""
+    group_bytes: int = 0
     reused: bool = False
-    """Whether a team has to meet before it fills a slot, which a warp may still be reading."""
+    """Whether a warp may still be reading a slot, so that a barrier must precede filling it."""
 
 
 class Resources:
@@ -39,7 +39,7 @@ class Resources:
         self.memory = memory
         self.function = memory.addresses.function
         self.dynamic_bytes = dynamic_bytes
-        self.reservations: dict[Teams, Reservation] = {}
+        self.reservations: dict[ThreadGroups, Reservation] = {}
         self._mbarriers: list[str] = []
         self._names: list[str] = []
 
@@ -55,7 +55,7 @@ class Resources:
 
     @cached_property
     def launch_bytes(self) -> int:
-        """The dynamic shared memory of the launch."""
+        """The bytes of dynamic shared memory in the launch."""
         if self.dynamic_bytes is not None:
             return self.dynamic_bytes
         names = {variable.name for variable in self._shared if not variable.size}
@@ -78,8 +78,8 @@ class Resources:
         fixed = (x for x in accesses if x.space == "shared" and x.address.known is not None)
         return next((access.op for access in fixed if access.threads.any()), None)
 
-    def room_for(self, teams: Teams) -> int:
-        """The bytes of shared memory that each of these teams can have."""
+    def room_for(self, groups: ThreadGroups) -> int:
+        """Return the bytes of shared memory that each of these groups can have."""
         if self._absolute_access is not None:
             raise Refusal(f"line {self._absolute_access.line} uses a fixed shared address")
         used = self.launch_bytes + sum(v.size + -v.size % v.alignment for v in self._shared)
@@ -89,9 +89,9 @@ class Resources:
             if self.launch_bytes and used <= MAX_STATIC_SHARED_BYTES
             else MAX_SHARED_BYTES
         )
-        used += sum(t.count * r.team_bytes for t, r in self.reservations.items() if t != teams)
+        used += sum(t.count * r.group_bytes for t, r in self.reservations.items() if t != groups)
         # This leaves room for alignment and for mbarriers.
-        return max(limit - used - 2 * SLOT_ALIGNMENT, 0) // teams.count
+        return max(limit - used - 2 * SLOT_ALIGNMENT, 0) // groups.count
 
     @cached_property
     def _barriers_in_use(self) -> set[int]:
@@ -103,18 +103,18 @@ class Resources:
                 used.update(range(int(first), int(last) + 1))
         return used
 
-    def reserve(self, teams: Teams, team_bytes: int, repeats: bool) -> Reservation:
-        if (reservation := self.reservations.get(teams)) is not None:
+    def reserve(self, groups: ThreadGroups, group_bytes: int, repeats: bool) -> Reservation:
+        if (reservation := self.reservations.get(groups)) is not None:
             reservation.reused = True
         else:
             used = self._barriers_in_use
-            runs = (range(n, n + teams.count) for n in range(_BARRIERS - teams.count + 1))
+            runs = (range(n, n + groups.count) for n in range(_BARRIERS - groups.count + 1))
             if (barriers := next(filter(used.isdisjoint, runs), None)) is None:
                 raise Refusal("no barrier number is free")
             used.update(barriers)
             symbol = self._fresh_name("wgmma_stages")
-            reservation = self.reservations[teams] = Reservation(symbol, barriers[0])
-        reservation.team_bytes = max(reservation.team_bytes, team_bytes)
+            reservation = self.reservations[groups] = Reservation(symbol, barriers[0])
+        reservation.group_bytes = max(reservation.group_bytes, group_bytes)
         reservation.reused |= repeats
         return reservation
 
@@ -129,12 +129,12 @@ class Resources:
 
     @cached_property
     def _relies_on_alignment(self) -> bool:
-        """Compilers count on shared memory to start more aligned than they declare."""
+        """Whether the kernel may count on more alignment than it declares, as Triton's do."""
         copies = any("tensor" in op.modifiers for op in self._instructions)
         return copies or any(not variable.size for variable in self._shared)
 
     def declare(self, block: Shape) -> None:
-        """Adds the slots, pins the block's shape and moves the module to sm_90a."""
+        """Declare the slots and mbarriers, and pin the block's shape."""
         function, entry = self.function, self.function.body.blocks[0]
         assert entry.first_op is not None
         mbarriers = [ptx.Variable(name, "shared", "b64") for name in self._mbarriers]
@@ -144,8 +144,8 @@ class Resources:
             mbarriers[0] = ptx.Variable(mbarriers[0].name, "shared", "b64", (words,))
         for mbarrier in mbarriers:
             entry.insert_op_before(ptx.VarOp(mbarrier), entry.first_op)
-        for teams, reservation in self.reservations.items():
-            size = (teams.count * reservation.team_bytes,)
+        for groups, reservation in self.reservations.items():
+            size = (groups.count * reservation.group_bytes,)
             slots = ptx.Variable(reservation.symbol, "shared", "b8", size, align=SLOT_ALIGNMENT)
             entry.insert_op_before(ptx.VarOp(slots), entry.first_op)
         signature = function.signature.data

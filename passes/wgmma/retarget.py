@@ -25,19 +25,19 @@ from .options import Options, Outcome, Refusal
 from .pipeline import Pipeline
 from .plan import Plan
 from .planner import Planner
-from .prepack import Share, make_companion, share_out
-from .producers import BulkFeed, Feed, spin_on_waits
+from .prepack import ImagePart, divide_image, make_prepack_kernel
+from .producers import BulkProducer, Producer, spin_on_waits
 from .profit import outgrows_instruction_cache, transposing_pays
 from .resources import require_hopper
 from .rolling import roll_up
+from .target import SM90
 from .transposition import transpose
 
-_MOST_THREADS = 512
 _SHARED_SIZES = frozenset(map(ptx.Special, ("total_smem_size", "aggr_smem_size")))
 
 
 def retarget(function: ptx.FuncOp, options: Options) -> Outcome:
-    """Replaces the kernel in its module. If no GEMM can be changed, nothing else is either."""
+    """Replace the kernel in its module. If no GEMM can be retargeted, change nothing."""
     lower_function(function)
     whole = _with_callees(function)
     if not any(isinstance(op, ptx.MatrixOp) for op in whole.operations()):
@@ -90,8 +90,8 @@ def _block_of(function: ptx.FuncOp, given: Shape | None) -> Shape:
 
 
 def _check_kernel(function: ptx.FuncOp, block: Shape) -> None:
-    if math.prod(block) > _MOST_THREADS:
-        raise Refusal(f"a block of over {_MOST_THREADS} threads leaves wgmma too few registers")
+    if math.prod(block) > (most := SM90.most_threads):
+        raise Refusal(f"a block of over {most} threads leaves wgmma too few registers")
     target = function.module.header.data.architecture
     if int("".join(filter(str.isdecimal, target)) or 0) > 90:
         raise Refusal(f"the kernel is for {target}, which has no wgmma")
@@ -115,38 +115,38 @@ def _check_kernel(function: ptx.FuncOp, block: Shape) -> None:
             raise Refusal(f"line {op.line} reads the size of shared memory, which would change")
 
 
-def _tidy(function: ptx.FuncOp) -> None:
+def _simplify(function: ptx.FuncOp) -> None:
     share_values(function)
     remove_unused(function)
 
 
 def _rewrite(function: ptx.FuncOp, options: Options, transposing: bool) -> Outcome | None:
-    """None if a product was transposed and then could not be retargeted after all."""
+    """Rewrite in place. Return None if a transposed product could not be retargeted after all."""
     keep_apart(function)
     if outgrows_instruction_cache(function):
         # Regenerated epilogues are shorter. In a small kernel that gains nothing.
         raise_function(function, options.block)
         lower_function(function)
     flatten_branches(function)
-    _tidy(function)
-    gemms = find_gemms(function)
+    _simplify(function)
 
     planner = Planner(function, options)
+    gemms = find_gemms(function, planner.chains)
     transposed: dict[ptx.MatrixOp, ptx.MatrixOp] = {}
     too_small: list[ptx.MatrixOp] = []
-    for stretch, panels in [(x, planner.transposable(x)) for x in planner.stretches if transposing]:
+    for region, panels in [(x, planner.transposable(x)) for x in planner.regions if transposing]:
         for panel in panels:
             if options.force or transposing_pays(panel, options.numerics):
-                transposed.update(transpose(panel, stretch))
+                transposed.update(transpose(panel, region))
             else:
                 too_small += panel.ops
     if transposed:
-        _tidy(function)
+        _simplify(function)
         planner = Planner(function, options)
 
     plans = list(planner.plans(known_to_pay={*transposed.values()}))
-    shares = share_out(plans, planner.memory) if options.prepare else {}
-    done = {op: text for plan in plans for op, text in describe(plan, plan in shares)}
+    parts = divide_image(plans, planner.memory) if options.prepare else {}
+    done = {op: text for plan in plans for op, text in describe(plan, plan in parts)}
     if any(new not in done for new in transposed.values() if new.parent):
         return None
     done |= {old: f"transposed, {done[new]}" for old, new in transposed.items() if new in done}
@@ -156,26 +156,26 @@ def _rewrite(function: ptx.FuncOp, options: Options, transposing: bool) -> Outco
     outcome = Outcome([decide(gemm, done, refusals, otherwise) for gemm in gemms])
     if plans:
         outcome.assumptions += assumptions(plans, planner.resources)
-        outcome.prepared_bytes = max((share.end for share in shares.values()), default=0)
-        _apply(planner, plans, shares)
+        outcome.prepared_bytes = max((part.end for part in parts.values()), default=0)
+        _apply(planner, plans, parts)
     return outcome
 
 
-def _apply(planner: Planner, plans: list[Plan], shares: dict[Plan, Share]) -> None:
+def _apply(planner: Planner, plans: list[Plan], parts: dict[Plan, ImagePart]) -> None:
     resources, block = planner.resources, planner.addresses.block.shape
     function = resources.function
-    if shares:
+    if parts:
         function.module.body.block.insert_op_after(
-            make_companion(function, shares, block), function
+            make_prepack_kernel(function, parts, block), function
         )
-    mbarriers = {plan: resources.add_mbarrier() for plan in shares}
+    mbarriers = {plan: resources.add_mbarrier() for plan in parts}
     barriers: list[list[Operation]] = []
     for plan in plans:
-        common = (plan, block, resources.reservations[plan.teams])
-        feed = partial(Feed, *common)
-        if plan in shares:
-            feed = partial(BulkFeed, *common, shares[plan], mbarriers[plan])
-        barriers.append(Pipeline(plan, feed).rewrite())
+        common = (plan, block, resources.reservations[plan.groups])
+        producer = partial(Producer, *common)
+        if plan in parts:
+            producer = partial(BulkProducer, *common, parts[plan], mbarriers[plan])
+        barriers.append(Pipeline(plan, producer).rewrite())
     resources.declare(block)
     remove_unused(function)
     bring_together(function)

@@ -17,43 +17,41 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from ...dialects import ptx
 from ..cleanup.building import fresh_args
 from .instructions import repeat_with
-
-_LONGEST_PERIOD = 6
-_LEAST_SAVING = 500
-"""In instructions."""
+from .target import SM90
 
 Body = list[Operation]
 
 
 @dataclass(frozen=True)
 class _Step:
-    """How a trip follows from the one before."""
+    """How an iteration follows from the one before."""
 
     sources: tuple[Hashable, ...]
-    """For each operand, the value if it never changes, or else which op of which trip makes it."""
+    """For each operand, the value if it is invariant, or else the iteration and op that make it."""
     strides: tuple[tuple[int, int, int], ...]
-    """An op, one of its operands, and what is added to that operand's constant."""
+    """The constants that change: an op's index, an operand's index, and the increment."""
 
 
 @dataclass(frozen=True)
 class _Run:
-    trips: list[Body]
+    iterations: list[Body]
     step: _Step
 
     @property
     def saving(self) -> int:
-        return (len(self.trips) - 1) * len(self.trips[0])
+        return (len(self.iterations) - 1) * len(self.iterations[0])
 
 
 def roll_up(cuts: Sequence[Operation]) -> None:
-    """`cuts` are ops of one block, in order; a trip may end after any of them."""
+    """Turn repeats into loops. An iteration may end after any of `cuts`, ops of one block."""
     pieces = [list(_after(first, last)) for first, last in pairwise(cuts)]
     while pieces:
-        runs = (run for period in range(1, _LONGEST_PERIOD + 1) for run in _runs(pieces, period))
+        periods = range(1, SM90.longest_period + 1)
+        runs = (run for period in periods for run in _runs(pieces, period))
         best = max(runs, key=lambda run: run.saving, default=None)
-        if best is None or best.saving < _LEAST_SAVING:
+        if best is None or best.saving < SM90.least_rolling_saving:
             return
-        rolled = {op for trip in best.trips for op in trip}
+        rolled = {op for iteration in best.iterations for op in iteration}
         pieces = [[] if rolled.issuperset(piece) else piece for piece in pieces]
         _make_loop(best)
 
@@ -68,12 +66,14 @@ def _after(first: Operation, last: Operation) -> Iterator[Operation]:
 def _runs(pieces: list[Body], period: int) -> Iterator[_Run]:
     for phase in range(period):
         groups = [pieces[n : n + period] for n in range(phase, len(pieces) - period + 1, period)]
-        trips = [[op for piece in group for op in piece] if all(group) else [] for group in groups]
+        iterations = [
+            [op for piece in group for op in piece] if all(group) else [] for group in groups
+        ]
         run: _Run | None = None
-        for before, after in pairwise(trips):
+        for before, after in pairwise(iterations):
             step = _step(before, after)
             if run is not None and step == run.step:
-                run.trips.append(after)
+                run.iterations.append(after)
                 continue
             if run is not None:
                 yield run
@@ -83,7 +83,7 @@ def _runs(pieces: list[Body], period: int) -> Iterator[_Run]:
 
 
 def _stride(op: ptx.InstructionOp, before: ptx.Operand, after: ptx.Operand) -> int | None:
-    """The difference of two constants, where a register could supply it."""
+    """Return the difference of two constants, if a register could take their place."""
     if isinstance(before, ptx.Address) and isinstance(after, ptx.Address):
         alike = replace(before, offset=after.offset) == after and not before.extra
         is_register = not isinstance(before.base, ptx.Symbol | int)
@@ -140,8 +140,8 @@ def _step(before: Body, after: Body) -> _Step | None:
 
 
 def _make_loop(run: _Run) -> None:
-    """The last trip becomes the body, since what follows uses its values."""
-    first, previous, body = run.trips[0], run.trips[-2], run.trips[-1]
+    """Make the last iteration the loop's body, since the code after it uses its values."""
+    first, previous, body = run.iterations[0], run.iterations[-2], run.iterations[-1]
     head, following = body[0].parent, body[-1].next_op
     assert head is not None and following is not None
     rest = head.split_before(following)
@@ -164,26 +164,26 @@ def _make_loop(run: _Run) -> None:
     start = ptx.BraOp.to((loop, [entry.value("mov.u32", 32, 0), *initial]))
     head.add_ops([*entry.ops, start])
     count = latch.value("add.s32", 32, loop.args[0], 1)
-    again = latch.value("setp.lt.s32", 1, count, len(run.trips))
+    again = latch.value("setp.lt.s32", 1, count, len(run.iterations))
     edges = ((loop, [count, *passed]), (rest, ()))
     loop.add_ops([*latch.ops, ptx.CondBraOp.to(*edges, selector=again, flags=["uni"])])
     _advance_constants(run, loop)
     assert loop.first_op is not None
     pragma = ptx.DirectiveOp.of(ptx.Directive("pragma", ('"nounroll"',)))
     loop.insert_op_before(pragma, loop.first_op)
-    for op in reversed([op for trip in run.trips[:-1] for op in trip]):
+    for op in reversed([op for iteration in run.iterations[:-1] for op in iteration]):
         head.erase_op(op)
 
 
 def _advance_constants(run: _Run, loop: Block) -> None:
-    """Makes each constant that differs from trip to trip a function of the trip."""
-    trip = loop.args[0]
+    """Compute each constant that differs between iterations from the loop's counter."""
+    iteration = loop.args[0]
     advanced: dict[tuple[ptx.Operand, int, int], SSAValue] = {}
     by_op: dict[int, list[tuple[int, int]]] = {}
     for place, index, stride in run.step.strides:
         by_op.setdefault(place, []).append((index, stride))
     for place, strides in by_op.items():
-        op, model = run.trips[-1][place], run.trips[0][place]
+        op, model = run.iterations[-1][place], run.iterations[0][place]
         assert isinstance(op, ptx.InstructionOp) and isinstance(model, ptx.InstructionOp)
         build, args = ptx.Builder(ptx.position(op)), fresh_args(op)
         for index, stride in strides:
@@ -192,7 +192,7 @@ def _advance_constants(run: _Run, loop: Block) -> None:
             width = ptx.width(base if isinstance(base, SSAValue) else op.results[0])
             if (key := (base, stride, width)) not in advanced:
                 multiply = "mad.wide.s32" if width == 64 else "mad.lo.s32"
-                advanced[key] = build.value(multiply, width, trip, stride, base)
+                advanced[key] = build.value(multiply, width, iteration, stride, base)
             value = advanced[key]
             args[index] = replace(start, base=value) if isinstance(start, ptx.Address) else value
         new = repeat_with(build, op, args)

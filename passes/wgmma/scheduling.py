@@ -1,4 +1,4 @@
-"""Runs of instructions that may be reordered, and what each of them has to follow."""
+"""Scheduling regions: runs of ops that may be reordered, and the dependences among them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import cached_property
 from xdsl.ir import Block, Operation, OpResult
 
 from ...analyses.cfg.barriers import Boundary, is_boundary
+from ...analyses.gemm.chains import Chains
 from ...dialects import ptx
 from ..cleanup.common_values import is_repeatable
 from .dependences import Dependences, is_read_only
@@ -16,23 +17,31 @@ from .dependences import Dependences, is_read_only
 _REGION_ENDS = Boundary.SCHEDULING & ~Boundary.WARP_BARRIER
 
 
-class Stretch:
+class SchedulingRegion:
     """The ops of one block from a barrier, wait or exit to the next, which is `end`."""
 
-    def __init__(self, block: Block, ops: list[Operation], end: Operation, memory: Dependences):
+    def __init__(
+        self,
+        block: Block,
+        ops: list[Operation],
+        end: Operation,
+        memory: Dependences,
+        chains: Chains,
+    ):
         self.block = block
         self.ops = ops
         self.end = end
         self.position = {op: index for index, op in enumerate(ops)}
         self.accesses_before = _order_accesses(ops, memory)
+        self._chains = chains
 
     @cached_property
-    def multiplies(self) -> list[ptx.MmaOp]:
+    def mmas(self) -> list[ptx.MmaOp]:
         return [op for op in self.ops if isinstance(op, ptx.MmaOp)]
 
     @cached_property
     def late(self) -> set[Operation]:
-        """The multiplies and writes, and all that has to follow one."""
+        """The MMAs and writes, and all ops that depend on one."""
         late: set[Operation] = set()
         for op in self.ops:
             writes = isinstance(op, ptx.InstructionOp) and ptx.Effect.WRITE in op.effects
@@ -44,24 +53,34 @@ class Stretch:
     def is_whole_block(self) -> bool:
         return not any(map(_is_boundary, list(self.block.ops)[:-1]))
 
+    def continued(self, op: ptx.MmaOp) -> ptx.MmaOp | None:
+        """Return the previous MMA of the op's chain, if the two can share a wgmma accumulator."""
+        link = self._chains.links.get(op)
+        source = link.previous.op if link and link.previous else None
+        if not isinstance(source, ptx.MmaOp) or source.mnemonic != op.mnemonic:
+            return None
+        # The sum between them will no longer exist, so nothing else may read it.
+        direct = tuple(source.results) == op.c and all(x.has_one_use() for x in source.results)
+        return source if direct else None
+
     def predecessors(self, op: Operation) -> list[Operation]:
         makers = [x.op for x in op.operands if isinstance(x, OpResult) and x.op in self.position]
         return makers + self.accesses_before.get(op, [])
 
 
-def find_stretches(block: Block, memory: Dependences) -> Iterator[Stretch]:
-    """Those that hold an `mma`."""
+def find_regions(block: Block, memory: Dependences, chains: Chains) -> Iterator[SchedulingRegion]:
+    """Yield the block's regions that hold an `mma`."""
     ops: list[Operation] = []
     for op in block.ops:
         if _is_boundary(op):
             if any(isinstance(member, ptx.MmaOp) for member in ops):
-                yield Stretch(block, ops, op, memory)
+                yield SchedulingRegion(block, ops, op, memory, chains)
             ops = []
-        elif isinstance(op, ptx.InstructionOp | ptx.UndefOp) or (ops and _is_note(op)):
+        elif isinstance(op, ptx.InstructionOp | ptx.UndefOp) or (ops and _is_debug_location(op)):
             ops.append(op)
 
 
-def _is_note(op: Operation) -> bool:
+def _is_debug_location(op: Operation) -> bool:
     return isinstance(op, ptx.DirectiveOp) and op.directive.data.name == "loc"
 
 
@@ -71,8 +90,10 @@ def _is_boundary(op: Operation) -> bool:
 
 def _order_accesses(ops: list[Operation], memory: Dependences) -> dict[Operation, list[Operation]]:
     """
+    Map each access to those that it must follow.
+
     Writes keep their order and follow all earlier reads, so that a kernel still works in place.
-    A read follows only the writes to its own buffer.
+    A read follows the writes that may alias it, through whatever parameter.
     """
     before: dict[Operation, list[Operation]] = defaultdict(list)
     since_write: list[Operation] = []

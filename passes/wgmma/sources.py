@@ -1,4 +1,4 @@
-"""Where a multiply's B comes from, and whether one warp may fetch it for the others."""
+"""Finds where an MMA's B comes from, and whether one warp may fetch it for the others."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from ...dialects import ptx
 from ..cleanup.common_values import is_repeatable
 from .dependences import Dependences
 from .options import Refusal
-from .scheduling import Stretch
-from .threads import Teams
+from .scheduling import SchedulingRegion
+from .threads import ThreadGroups
 
-_LONGEST_RECIPE = 48
+_LONGEST_SLICE = 48
 
 
 def is_load(op: Operation) -> bool:
@@ -25,17 +25,17 @@ def is_load(op: Operation) -> bool:
 
 
 def data_operands(op: ptx.InstructionOp) -> Sequence[SSAValue]:
-    """All but the address of a load."""
+    """Return the operands, without the address if the op is a load."""
     addressed = isinstance(op, ptx.MemoryOp) and isinstance(op.address.base, SSAValue)
     return op.operands[addressed:]
 
 
 @dataclass
-class Recipe:
-    """How one B fragment is made: some loads, and any packing or conversion after them."""
+class FragmentSlice:
+    """The backward slice of one B fragment: its loads, and any packing or conversion after them."""
 
     ops: list[ptx.InstructionOp] = field(default_factory=list[ptx.InstructionOp])
-    """Each after those that it uses."""
+    """The slice's ops, definitions before uses."""
 
     @cached_property
     def loads(self) -> tuple[ptx.MemoryOp, ...]:
@@ -43,58 +43,60 @@ class Recipe:
 
     @cached_property
     def given(self) -> list[SSAValue]:
-        """What it takes from the rest of the kernel, addresses apart."""
+        """The values other than addresses that the slice takes from the rest of the kernel."""
         operands = (x for op in self.ops for x in data_operands(op))
         return [x for x in operands if x.owner not in self.ops]
 
 
 class Sources:
-    """Of one stretch."""
+    """Finds the slices of the fragments in one region, or the reason why one cannot be staged."""
 
-    def __init__(self, stretch: Stretch, memory: Dependences):
-        self.stretch = stretch
+    def __init__(self, region: SchedulingRegion, memory: Dependences):
+        self.region = region
         self.memory = memory
         self._loaded: dict[Operation, bool] = {}
 
-    def recipe(self, fragment: Sequence[ptx.Operand], teams: Teams) -> Recipe:
-        recipe = Recipe()
+    def slice_of(self, fragment: Sequence[ptx.Operand], groups: ThreadGroups) -> FragmentSlice:
+        b_slice = FragmentSlice()
         for register in fragment:
             if not self._is_loaded(register):
                 raise Refusal("B is computed or held in registers, not loaded for this multiply")
-            self._collect(register, recipe.ops)
-        addresses = [load.address for load in recipe.loads]
-        uniformity = self.memory.addresses.uniformity(teams.members)
+            self._collect(register, b_slice.ops)
+        addresses = [load.address for load in b_slice.loads]
+        uniformity = self.memory.addresses.uniformity(groups.members)
         # One generic address may mean each thread's own local memory, so the data counts too.
-        data = [load.results[0] for load in recipe.loads]
-        if not all(map(uniformity.is_uniform_per_lane, (*addresses, *data, *recipe.given))):
+        data = [load.results[0] for load in b_slice.loads]
+        if not all(map(uniformity.is_uniform_per_lane, (*addresses, *data, *b_slice.given))):
             raise Refusal("the warps of a warpgroup do not share B")
-        for load in recipe.loads:
-            if (write := self._writer_before_staging(load, teams)) is not None:
+        for load in b_slice.loads:
+            if (write := self._writer_before_staging(load, groups)) is not None:
                 raise Refusal(f"line {write.line} may write B meanwhile")
-        needed = (*recipe.given, *(address.base for address in addresses))
-        if any(isinstance(x, OpResult) and x.op in self.stretch.late for x in needed):
+        needed = (*b_slice.given, *(address.base for address in addresses))
+        if any(isinstance(x, OpResult) and x.op in self.region.late for x in needed):
             raise Refusal("B's address depends on an earlier multiply or store")
-        return recipe
+        return b_slice
 
-    def _writer_before_staging(self, load: ptx.MemoryOp, teams: Teams) -> ptx.InstructionOp | None:
+    def _writer_before_staging(
+        self, load: ptx.MemoryOp, groups: ThreadGroups
+    ) -> ptx.InstructionOp | None:
         """Return an op that may change B between its load and the copy that replaces the load."""
-        memory, inside = self.memory, self.stretch.position
+        memory, inside = self.memory, self.region.position
         for write in memory.writers(load):
             if (write in inside or load not in inside) and memory.may_overwrite(write, load):
                 return write
         if load in inside:
             return None
-        whole_block = teams.size == memory.addresses.block.count
-        return memory.obstacle_to_delay(load, self.stretch.multiplies[-1], whole_block)
+        whole_block = groups.size == memory.addresses.block.count
+        return memory.obstacle_to_delay(load, self.region.mmas[-1], whole_block)
 
     def _is_loaded(self, operand: ptx.Operand, depth: int = 0) -> bool:
-        """Whether it is loaded in this trip, or is plain arithmetic on something that is."""
+        """Return whether the operand is loaded in this iteration, or computed from such a load."""
         if not isinstance(operand, OpResult) or not isinstance(op := operand.op, ptx.InstructionOp):
             return False
         if op not in self._loaded:
             flow = self.memory.addresses.flow
             assert op.parent is not None
-            if flow.loop_of(op.parent) is not flow.loop_of(self.stretch.block):
+            if flow.loop_of(op.parent) is not flow.loop_of(self.region.block):
                 return False
             plain = is_repeatable(op) and not op.form.rule.writes_carry and depth < 16
             plain = plain and not any(isinstance(x, ptx.Special) for x in op.form.leaves)
@@ -110,5 +112,5 @@ class Sources:
                 for source in data_operands(operand.op):
                     self._collect(source, ops)
                 ops.append(operand.op)
-            if len(ops) > _LONGEST_RECIPE:
+            if len(ops) > _LONGEST_SLICE:
                 raise Refusal("B takes too many instructions to compute")

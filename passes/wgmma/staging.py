@@ -21,8 +21,8 @@ from ...analyses.union_find import grouped
 from ...dialects import ptx
 from .dependences import Dependences
 from .panels import Panel
-from .sources import Recipe, data_operands
-from .threads import Numbers, Teams, is_computable
+from .sources import FragmentSlice, data_operands
+from .threads import PerThread, ThreadGroups, is_computable
 
 ROW_BYTES = 16
 FRAGMENT_BYTES = 256
@@ -36,7 +36,7 @@ class Tile:
     panel: Panel
     steps: range
     widened: bool
-    """Each fp8 fragment is held as two f16 *parts*: the low halves of its words, and the high."""
+    """Whether each fp8 fragment is held as two f16 *parts*: its words' low halves, and the high."""
     swizzle: int = 0
     """The bytes in a swizzled row; zero if whole core matrices follow each other."""
     start: int = 0
@@ -58,19 +58,19 @@ class Tile:
         return self.size // self.parts if self.swizzle else FRAGMENT_BYTES
 
     def offset(self, column: int, step: int, part: int = 0) -> int:
-        """Of a fragment, from the start of the stage and before any swizzle."""
+        """Return a fragment's offset from the start of the stage, before any swizzle."""
         along = step - self.steps.start
         band, within = divmod(2 * ROW_BYTES * along, self.swizzle) if self.swizzle else (along, 0)
         before = (band * self.panel.columns + column) * self.column_stride
         return self.start + part * self.part_stride + before + within
 
     def descriptor_fields(self) -> int:
-        """All but the start address (ISA 9.7.15.5.1.2)."""
+        """Return the matrix descriptor without its start address (ISA 9.7.15.5.1.2)."""
         mode = (0, 128, 64, 32).index(self.swizzle)
         leading = 1 if self.swizzle else _CORE_BYTES >> 4
         return leading << 16 | self.column_stride >> 4 << 32 | mode << 62
 
-    def multiplies(self) -> Iterator[tuple[int, int, ptx.MmaOp]]:
+    def mmas(self) -> Iterator[tuple[int, int, ptx.MmaOp]]:
         for step in self.steps:
             for column, chain in enumerate(self.panel.rows[0]):
                 yield column, step, chain[step]
@@ -82,17 +82,17 @@ class Anchor:
 
     base: ptx.Operand
     constant: int
-    """The constant part of `base` in the team's first thread."""
-    lanes: Numbers | None
-    """What each lane adds to that, if it is the same in all teams."""
+    """The constant part of `base` in the group's first thread."""
+    lanes: PerThread | None
+    """What each lane adds to the constant, if that is the same in all groups."""
 
 
 @dataclass(frozen=True)
-class Place:
+class ThreadAddresses:
     """An address for each thread: its warp's anchor plus its own offset."""
 
     anchors: tuple[Anchor, ...]
-    offsets: Numbers
+    offsets: PerThread
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class RowCopy:
 
     tile: Tile
     load: ptx.MemoryOp
-    source: Place
+    source: ThreadAddresses
     start: int
     threads: int
 
@@ -111,10 +111,10 @@ class FragmentCopy:
     """Each of the first `warps` warps runs `ops` at other addresses, and stores the fragments."""
 
     ops: list[ptx.InstructionOp]
-    sources: Mapping[ptx.InstructionOp, Place]
+    sources: Mapping[ptx.InstructionOp, ThreadAddresses]
     tile: Tile
     fragments: list[tuple[tuple[ptx.Operand, ...], int]]
-    """Their registers, and their offsets from the warp's start."""
+    """Each fragment's registers, and its offset from the warp's entry in `starts`."""
     starts: list[int]
     warps: int
 
@@ -138,24 +138,26 @@ class Stage:
 
     @property
     def inputs(self) -> list[SSAValue]:
-        """What the copies take from the kernel."""
+        """The values that the copies take from the kernel."""
         found: list[ptx.Operand] = []
         for copy in self.copies:
             places = [copy.source] if isinstance(copy, RowCopy) else copy.sources.values()
             found += [anchor.base for place in places for anchor in place.anchors]
             if isinstance(copy, FragmentCopy):
-                found += Recipe(copy.ops).given
+                found += FragmentSlice(copy.ops).given
         return [x for x in dict.fromkeys(found) if isinstance(x, SSAValue)]
 
 
 class Stager:
-    """Lays out the tiles of one stretch."""
+    """Lays out the tiles of one region in stages, and plans their copies."""
 
-    def __init__(self, memory: Dependences, teams: Teams, recipes: Mapping[ptx.MmaOp, Recipe]):
+    def __init__(
+        self, memory: Dependences, groups: ThreadGroups, slices: Mapping[ptx.MmaOp, FragmentSlice]
+    ):
         self.memory = memory
-        self.uniformity = memory.addresses.uniformity(teams.members)
-        self.teams = teams
-        self.recipes = recipes
+        self.uniformity = memory.addresses.uniformity(groups.members)
+        self.groups = groups
+        self.slices = slices
         self._anchors: dict[Hashable, Anchor] = {}
 
     def stages(self, tiles: Sequence[Tile], most_bytes: int) -> list[Stage]:
@@ -178,7 +180,7 @@ class Stager:
     def _locate(self, load: ptx.MemoryOp) -> tuple[Anchor, int]:
         addresses = self.memory.addresses
         address = addresses.value(load.address)
-        constants = self.teams.split(addresses.block.spread(address.constant))
+        constants = self.groups.split(addresses.block.spread(address.constant))
         first = int(constants[0, 0, 0])
         # Distances from an anchor must fit in 32 bits.
         key = (address.symbolic, (constants - first).tobytes(), load.space, round(first / 2**29))
@@ -191,7 +193,7 @@ class Stager:
         return anchor, first - anchor.constant
 
     def _word_load(self, register: ptx.Operand) -> ptx.MemoryOp | None:
-        """The plain load of one word of global memory that fills the register, if there is one."""
+        """Return the plain load of one word of global memory that fills the register, if any."""
         load = register.op if isinstance(register, OpResult) else None
         if not isinstance(load, ptx.LdOp) or load.guard is not None or len(load.sources) > 1:
             return None
@@ -201,11 +203,11 @@ class Stager:
         access = self.memory.accesses(load)[0]
         return load if access.space == "global" and access.size == 4 else None
 
-    def _row_sources(self, tile: Tile) -> tuple[int, list[tuple[Place, int]]] | None:
-        """If each quad of lanes reads 16 aligned bytes: a swizzle, and the rows of each copy."""
+    def _row_sources(self, tile: Tile) -> tuple[int, list[tuple[ThreadAddresses, int]]] | None:
+        """Return a swizzle and each copy's rows, if every four lanes read 16 aligned bytes."""
         starts = np.zeros((tile.panel.columns, len(tile.steps), 2), np.int64)
         loads: dict[Anchor, ptx.MemoryOp] = {}
-        for column, step, op in tile.multiplies():
+        for column, step, op in tile.mmas():
             for index, register in enumerate(op.b):
                 if (load := self._word_load(register)) is None:
                     return None
@@ -231,20 +233,20 @@ class Stager:
         swizzle = next(w for w in (128, 64, 32) if 2 * ROW_BYTES * len(tile.steps) % w == 0)
         bands = starts.reshape(tile.panel.columns, -1, 1, swizzle // ROW_BYTES)
         rows = (bands + quads[:, :1]).transpose(1, 0, 2, 3).ravel()
-        copies: list[tuple[Place, int]] = []
-        for first in range(0, len(rows), self.teams.size):
-            ours = rows[first : first + self.teams.size]
+        copies: list[tuple[ThreadAddresses, int]] = []
+        for first in range(0, len(rows), self.groups.size):
+            ours = rows[first : first + self.groups.size]
             # Threads without a row of their own repeat another's load.
-            offsets = np.resize(ours, (self.teams.warps, WARP)) - anchor.lanes
+            offsets = np.resize(ours, (self.groups.warps, WARP)) - anchor.lanes
             if len(ours) % WARP or not is_computable(offsets):
                 return None
-            copies.append((Place((anchor,) * self.teams.warps, offsets), len(ours)))
+            copies.append((ThreadAddresses((anchor,) * self.groups.warps, offsets), len(ours)))
         return swizzle, copies
 
-    def _row_copies(self, tile: Tile, sources: list[tuple[Place, int]]) -> list[RowCopy]:
-        load = self.recipes[next(tile.multiplies())[2]].loads[0]
+    def _row_copies(self, tile: Tile, sources: list[tuple[ThreadAddresses, int]]) -> list[RowCopy]:
+        load = self.slices[next(tile.mmas())[2]].loads[0]
         return [
-            RowCopy(tile, load, place, tile.start + index * self.teams.size * ROW_BYTES, threads)
+            RowCopy(tile, load, place, tile.start + index * self.groups.size * ROW_BYTES, threads)
             for index, (place, threads) in enumerate(sources)
         ]
 
@@ -252,25 +254,25 @@ class Stager:
         fragments = [
             (tile, op, tile.offset(column, step))
             for tile in tiles
-            for column, step, op in tile.multiplies()
+            for column, step, op in tile.mmas()
         ]
         jobs = [
-            self._job(group)
-            for group in grouped(fragments, lambda x: (x[0].panel, self.recipes[x[1]].loads))
+            self._job(alike)
+            for alike in grouped(fragments, lambda x: (x[0].panel, self.slices[x[1]].loads))
         ]
-        warps = self.teams.warps
+        warps = self.groups.warps
         for alike in grouped(jobs, _pattern):
             for first in range(0, len(alike), warps):
                 yield _together(alike[first : first + warps], warps)
 
     def _job(self, fragments: list[tuple[Tile, ptx.MmaOp, int]]) -> FragmentCopy:
-        """One warp's copy of the fragments that come from the same loads."""
+        """Return one warp's copy of the fragments that come from the same loads."""
         tile, first, start = fragments[0]
-        ops = list({x: None for _, op, _ in fragments for x in self.recipes[op].ops})
-        sources: dict[ptx.InstructionOp, Place] = {}
-        for load in self.recipes[first].loads:
+        ops = list({x: None for _, op, _ in fragments for x in self.slices[op].ops})
+        sources: dict[ptx.InstructionOp, ThreadAddresses] = {}
+        for load in self.slices[first].loads:
             anchor, offset = self._locate(load)
-            sources[load] = Place((anchor,), np.full((1, WARP), offset))
+            sources[load] = ThreadAddresses((anchor,), np.full((1, WARP), offset))
         stored = [(op.b, offset - start) for _, op, offset in fragments]
         return FragmentCopy(ops, sources, tile, stored, [start], 1)
 
@@ -282,7 +284,7 @@ def _may_be_undefined(address: ptx.Operand) -> bool:
 
 
 def _pattern(job: FragmentCopy) -> Hashable:
-    """Equal for jobs that differ only in addresses."""
+    """Return a key that is equal for copies that differ only in their addresses."""
     wires = {r: (index, r.index) for index, op in enumerate(job.ops) for r in op.results}
 
     def wired(operands: Sequence[ptx.Operand]) -> Hashable:
@@ -303,11 +305,11 @@ def _pattern(job: FragmentCopy) -> Hashable:
 
 
 def _together(jobs: list[FragmentCopy], warps: int) -> FragmentCopy:
-    """Like jobs, one for each warp. Warps that are left over repeat the last one's loads."""
+    """Merge like copies, one for each warp. Spare warps repeat the last one's loads."""
     padded = jobs + jobs[-1:] * (warps - len(jobs))
     first = jobs[0]
     sources = {
-        load: Place(
+        load: ThreadAddresses(
             tuple(place.anchors[0] for place in places),
             np.concatenate([place.offsets for place in places]),
         )

@@ -1,4 +1,4 @@
-"""Teams of warps, and instructions that give each of a team's threads a number of its own."""
+"""Groups of threads that share B, and instructions that compute per-thread constants."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from ...analyses.symbolic.thread_block import WARP
 from ...dialects import ptx
 from ..cleanup.building import select
 
-Numbers = NDArray[np.int64]
-"""One number for each thread of a team, as `[warp, lane]`."""
+PerThread = NDArray[np.int64]
+"""One number for each thread of a group, as `[warp, lane]`."""
 
 WARPGROUP = 128
 
 
 @dataclass(frozen=True)
-class Teams:
-    """`count` teams of `size` threads, from thread `first` on. Each team stages B for itself."""
+class ThreadGroups:
+    """`count` groups of whole warpgroups, from thread `first` on. Each stages B for itself."""
 
     first: int
     size: int
@@ -33,18 +33,18 @@ class Teams:
         return self.size // WARP
 
     @property
-    def members(self) -> Numbers:
-        """The numbers of the threads in the block, as `[team, thread]`."""
+    def members(self) -> PerThread:
+        """The threads' numbers in the block, as `[group, thread]`."""
         return self.first + np.arange(self.size * self.count).reshape(self.count, self.size)
 
-    def split(self, per_thread: Numbers) -> Numbers:
-        """From the threads of a block to `[team, warp, lane]`."""
+    def split(self, per_thread: PerThread) -> PerThread:
+        """Reshape one number for each thread of the block to `[group, warp, lane]`."""
         ours = per_thread[self.first : self.first + self.size * self.count]
         return ours.reshape(self.count, self.warps, WARP)
 
 
-def _bit_weights(numbers: Numbers) -> list[int] | None:
-    """What each bit of the index adds, if the numbers are such sums."""
+def _bit_weights(numbers: PerThread) -> list[int] | None:
+    """Return what each bit of the index adds, if the numbers are linear in those bits."""
     bits = range((len(numbers) - 1).bit_length())
     weights = [int(numbers[1 << bit] - numbers[0]) for bit in bits]
     index = np.arange(len(numbers))
@@ -52,20 +52,20 @@ def _bit_weights(numbers: Numbers) -> list[int] | None:
     return weights if np.all(sums == numbers) else None
 
 
-def is_computable(numbers: Numbers) -> bool:
-    """Whether `ThreadValues.offset` takes these."""
+def is_computable(numbers: PerThread) -> bool:
+    """Return whether `ThreadValues.offset` can compute these numbers."""
     lanes = numbers - numbers[:, :1]
     small = np.abs(numbers - numbers[0, 0]).max() < 1 << 30
     return bool(small and np.all(lanes == lanes[0])) and _bit_weights(lanes[0]) is not None
 
 
 class ThreadValues:
-    """Each value is built when it is first asked for, so all uses must follow in one block."""
+    """Builds values from the thread's index on first use, so all uses must be in one block."""
 
-    def __init__(self, build: ptx.Builder, block: Sequence[int], teams: Teams):
+    def __init__(self, build: ptx.Builder, block: Sequence[int], groups: ThreadGroups):
         self.build = build
         self.block = block
-        self.teams = teams
+        self.groups = groups
         self._offsets: dict[bytes, SSAValue] = {}
         self._tests: dict[tuple[str, SSAValue, int], SSAValue] = {}
 
@@ -78,20 +78,20 @@ class ThreadValues:
                 along = value("mov.u32", 32, ptx.Special(f"tid.{axis}"))
                 index = value("mad.lo.u32", 32, along, stride, index)
             stride *= size
-        return value("sub.u32", 32, index, self.teams.first) if self.teams.first else index
+        return value("sub.u32", 32, index, self.groups.first) if self.groups.first else index
 
     @cached_property
-    def team(self) -> SSAValue:
-        team = self.build.value("div.u32", 32, self._from_first, self.teams.size)
+    def group(self) -> SSAValue:
+        group = self.build.value("div.u32", 32, self._from_first, self.groups.size)
         # The shuffle tells ptxas that descriptors made from this are uniform.
-        return self.build.value("shfl.sync.idx.b32", 32, team, 0, 31, -1)
+        return self.build.value("shfl.sync.idx.b32", 32, group, 0, 31, -1)
 
     @cached_property
     def thread(self) -> SSAValue:
-        """Within its team."""
-        if self.teams.count == 1:
+        """The thread's index within its group."""
+        if self.groups.count == 1:
             return self._from_first
-        return self.build.value("rem.u32", 32, self._from_first, self.teams.size)
+        return self.build.value("rem.u32", 32, self._from_first, self.groups.size)
 
     @cached_property
     def warp(self) -> SSAValue:
@@ -104,8 +104,8 @@ class ThreadValues:
         return self._tests[key]
 
     def among_first(self, threads: int) -> SSAValue | None:
-        """A guard for the first so many threads; None if that is all of them."""
-        return self._test("lt", self.thread, threads) if threads < self.teams.size else None
+        """Return a guard for the group's first threads, or None if that is all of them."""
+        return self._test("lt", self.thread, threads) if threads < self.groups.size else None
 
     def by_warp(self, values: Sequence[SSAValue]) -> SSAValue:
         chosen = values[0]
@@ -115,8 +115,8 @@ class ThreadValues:
                 chosen = select(self.build, reached, values[warp], chosen)
         return chosen
 
-    def offset(self, numbers: Numbers) -> SSAValue:
-        """Each thread's number less the first thread's."""
+    def offset(self, numbers: PerThread) -> SSAValue:
+        """Return a value that holds each thread's number minus the first thread's."""
         numbers = numbers - numbers[0, 0]
         key = numbers.tobytes()
         if key not in self._offsets:

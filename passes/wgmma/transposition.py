@@ -1,5 +1,5 @@
 """
-Where warps share A and differ in B, they share the right operand of the transposed product.
+Transposes a product whose warps share A and differ in B, so that they share its right operand.
 
 Two B fragments side by side are an A fragment of the transpose, and an A fragment is two of its B
 fragments, register for register. Only the accumulators have to move between lanes.
@@ -16,32 +16,32 @@ from ...dialects import ptx
 from ...dialects.fragments import FP8
 from .instructions import as_register, is_zero
 from .panels import Chain, Panel
-from .scheduling import Stretch
+from .scheduling import SchedulingRegion
 
 _LOW_HALVES, _HIGH_HALVES = 0x5410, 0x7632
 
 
-def can_transpose(panel: Panel, stretch: Stretch) -> bool:
-    """The new multiplies stand where the panel's last did, so nothing before may need them."""
-    seeds = (x for row in panel.rows for chain in row for x in chain[0].c)
-    if panel.multiply.a_type in FP8 and any(map(is_product, seeds)):
+def can_transpose(panel: Panel, region: SchedulingRegion) -> bool:
+    """Return whether the panel can be transposed, with all new MMAs where its last one stands."""
+    initial = (x for row in panel.rows for chain in row for x in chain[0].c)
+    if panel.multiply.a_type in FP8 and any(map(is_product, initial)):
         return False  # A transposition would part C's product from the sum that it is fused with.
-    last = max(stretch.position[op] for op in panel.ops)
+    last = max(region.position[op] for op in panel.ops)
     ends = (chain[-1] for row in panel.rows for chain in row)
     users = (use.operation for op in ends for result in op.results for use in result.uses)
-    return panel.columns % 2 == 0 and all(stretch.position.get(x, last + 1) > last for x in users)
+    return panel.columns % 2 == 0 and all(region.position.get(x, last + 1) > last for x in users)
 
 
-def transpose(panel: Panel, stretch: Stretch) -> Iterator[tuple[ptx.MmaOp, ptx.MmaOp]]:
-    """Yields each old multiply with one of the new ones that do its work."""
-    last = max(panel.ops, key=stretch.position.__getitem__)
+def transpose(panel: Panel, region: SchedulingRegion) -> Iterator[tuple[ptx.MmaOp, ptx.MmaOp]]:
+    """Transpose the panel, and yield each old MMA with one of the new ones that do its work."""
+    last = max(panel.ops, key=region.position.__getitem__)
     build = ptx.Builder()
     for column in range(0, panel.columns, 2):
         for row in panel.rows:
             yield from _transpose_pair(build, row[column], row[column + 1])
-    stretch.block.insert_ops_before(build.ops, last)
+    region.block.insert_ops_before(build.ops, last)
     for op in reversed(panel.ops):
-        stretch.block.erase_op(op)
+        region.block.erase_op(op)
 
 
 def _transpose_pair(
@@ -75,7 +75,7 @@ def _transpose_pair(
 
 
 def _transposed(build: ptx.Builder, block: Sequence[ptx.Operand]) -> Sequence[ptx.Operand]:
-    """Of 8 x 8 elements: one register of f16 pairs, or two of 32-bit elements."""
+    """Transpose 8 x 8 elements, held in one register of f16 pairs or two of 32-bit elements."""
     if all(map(is_zero, block)):
         return block
 
