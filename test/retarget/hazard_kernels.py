@@ -77,9 +77,23 @@ REGION_GUARDS = {
     "exit": "setp.eq.u32 %p, %warp, 3; @%p ret;",
 }
 
+A_SOURCES = {
+    "own": "ld.global.v4.b32 {%a0, %a1, %a2, %a3}, [%xs];",
+    "shared by the warps": """
+        mad.wide.u32 %at, %lane, 16, %table; ld.global.v4.b32 {%a0, %a1, %a2, %a3}, [%at+32];""",
+    "from the next lane": """
+        ld.global.v4.b32 {%a0, %a1, %a2, %a3}, [%xs];
+        mov.u32 %s, notes; mad.lo.u32 %n, %t, 4, %s; bar.warp.sync -1; st.shared.b32 [%n], %a0;
+        xor.b32 %n, %t, 1; mad.lo.u32 %n, %n, 4, %s; bar.warp.sync -1; ld.shared.b32 %a0, [%n];""",
+    "written by this GEMM": """
+        and.b32 %n, %d0, 0x33333333; st.global.b32 [%xs], %n;
+        ld.global.v4.b32 {%a0, %a1, %a2, %a3}, [%xs];""",
+    "overwritten": "ld.global.v4.b32 {%a0, %a1, %a2, %a3}, [%xs]; st.global.b32 [%xs], %lane;",
+}
+
 EPILOGUES = {
     "store": "",
-    "in place": "st.global.b32 [%xt], %d0;",
+    "in place": "and.b32 %n, %d0, 0x33333333; st.global.b32 [%xt], %n;",
     "read back": "st.global.b32 [%yt], %d1; ld.global.b32 %d0, [%yt];",
     "read back through another parameter": """
         st.global.b32 [%yt], %d1; sub.s64 %at, %yt, %y; add.s64 %at, %at, %again;
@@ -103,10 +117,11 @@ class Hazards:
     def arguments(self):
         """`alias` is `w` once more, and `again` is `y`."""
         rng, threads = np.random.default_rng(0), self.blocks * self.threads
-        x = rng.normal(size=threads * 16).astype(np.float16)
-        w = rng.normal(size=MATRICES * MATRIX_BYTES // 2).astype(np.float16)
+        # Bytes that are small numbers both as e4m3 and as the high half of an f16.
+        sizes = (threads * 32, MATRICES * MATRIX_BYTES, 1024)
+        x, w, table = (rng.integers(0x28, 0x40, size, np.uint8) for size in sizes)
+        table[:32] = np.arange(8, dtype=np.uint32).view(np.uint8)
         y = np.zeros(threads * 16, np.float32)
-        table = np.arange(8, dtype=np.uint32)
         return [np.uint64(OFFSET), x, w, y, w, y, table, np.uint64(0), np.uint32(2)]
 
     def _choose(self, table, harmless, without=()):
@@ -142,12 +157,14 @@ class Hazards:
             writer = None
         elif rng.random() < 0.2:
             yield "bar.sync 0;" if barriers else "bar.warp.sync -1;"
+        a_source = self._choose(A_SOURCES, 0.3)
+        k, element = rng.choice([(16, "f16"), (32, "e4m3")])
         for step in range(2):
-            yield f"ld.global.v4.b32 {{%a0, %a1, %a2, %a3}}, [%xt+{16 * step}];"
+            yield f"add.s64 %xs, %xt, {16 * step}; {a_source}"
             for column in range(2):
                 d = "{" + ", ".join(f"%d{4 * column + n}" for n in range(4)) + "}"
                 b = 4 * column + 2 * step
-                yield "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+                yield f"mma.sync.aligned.m16n8k{k}.row.col.f32.{element}.{element}.f32"
                 yield f"    {d}, {{%a0, %a1, %a2, %a3}}, {{%b{b}, %b{b + 1}}}, {d};"
         if writer:
             yield from self._overwrite(writer)
@@ -189,6 +206,7 @@ class Hazards:
     def _overwrite(self, writer):
         """Thread t changes word t of each matrix that it reaches, so no two write one word."""
         yield f"bar.sync 0; {writer} mad.wide.u32 %at, %t, 4, %at; add.u32 %n, %t, %k;"
+        yield "and.b32 %n, %n, 15;"
         store = self.rng.choice(["st.b32", "st.b32", "st.volatile.b32", "red.xor.b32"])
         reach = range(4) if "%at, %alias" in writer and "sub" not in writer else [0]
         yield from (f"{store} [%at+{MATRIX_BYTES * n}], %n;" for n in reach)
@@ -205,7 +223,7 @@ class Hazards:
 {{
 .reg .pred %p, %q;
 .reg .b32 %t, %lane, %warp, %two, %i, %k, %n, %s, %a<4>, %b<8>, %d<8>;
-.reg .b64 {", ".join(f"%{name}" for name in pointers)}, %xt, %yt, %wk, %at;
+.reg .b64 {", ".join(f"%{name}" for name in pointers)}, %xt, %xs, %yt, %wk, %at;
 .shared .align 16 .b8 copy[{MATRIX_BYTES}];
 .shared .align 4 .b8 notes[1024];
 {local}
