@@ -111,7 +111,13 @@ class Trial:
 
     ARBITRARY = 0.75
 
-    def __init__(self, nodes: Sequence[Node], given: Mapping[Node, Samples]):
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        given: Mapping[Node, Samples],
+        arbitrary: Callable[[Node], float] | None = None,
+    ):
+        self._arbitrary = arbitrary
         self.inputs: set[Node] = set()
         """Those that were made arbitrary."""
         self._bits: dict[Node, _Array | None] = {}
@@ -135,7 +141,8 @@ class Trial:
             return _step(node, args) if len(args) == len(node.args) else None
         self.inputs.add(node)
         element = element_type(node)
-        return _bits(np.array([self.ARBITRARY if element in _FLOATS else 1.0]), element, node.width)
+        value = self._arbitrary(node) if self._arbitrary else self.ARBITRARY
+        return _bits(np.array([value if element in _FLOATS else 1.0]), element, node.width)
 
     def depends(self, node: Node) -> bool:
         return node in self._bits

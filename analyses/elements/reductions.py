@@ -38,6 +38,10 @@ def term_of(*factors: Node) -> Term:
     return tuple(in_order(cores))
 
 
+def is_square(term: Term) -> bool:
+    return len(term) == 2 and term[0] is term[1]
+
+
 def is_exponential(term: Term) -> bool:
     return any(factor.opcode in ("ex2", "bits") for factor in term)
 
@@ -103,19 +107,26 @@ class Totals:
         found = {root: None}
         work = [root]
         while work:
-            if combiner(node := work.pop()) == self.kind:
-                more = [a for a in accumulands(node) if a not in found and a not in self._known]
-                found |= dict.fromkeys(more)
-                work += more
+            more = [a for a in self._operands(work.pop()) if not (a in found or a in self._known)]
+            found |= dict.fromkeys(more)
+            work += more
         return in_order(found)
 
+    def _operands(self, node: Node) -> Sequence[Node]:
+        """Return the partial results that a node combines."""
+        return accumulands(node) if combiner(node) == self.kind else ()
+
     def _single(self, *factors: Node) -> Total:
-        term = term_of(*factors)
+        return self._of_term(term_of(*factors))
+
+    def _of_term(self, term: Term) -> Total:
         return Total({term: self._own}, tuple(sorted(map(self.kernel.sort, term))))
 
     def _work_out(self, node: Node) -> Total:
         found = None
         if node.fixed or isinstance(node.op, ptx.UndefOp):
+            return Total()
+        if isinstance(op := node.op, ptx.ShflOp) and self.kernel.graph.integer(op.sources[0]) == 0:
             return Total()
         if combiner(node) == self.kind and not (found := self._after_rounds(node)):
             parts = [self._part(arg) for arg in accumulands(node)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,8 @@ from ..elements.reductions import Term, Total
 from ..symbolic.expressions import Expression, Mask, Opaque, Parameter, Trip
 
 OTHER_ROW = "a row is scaled by another row's sum"
+NARROWEST = 8
+"""A norm over fewer elements is more likely the length of a vector, and so few are no head."""
 
 _Reach = dict[Term, NDArray[np.intp]]
 """For each term of one thread's total, the threads that it is taken from."""
@@ -29,6 +31,17 @@ class Cover:
     width: int | None = None
     fault: str = ""
     partial: bool = False
+    is_head: bool = False
+    """Whether it is over a run of adjacent elements in a longer row, as one head's are."""
+    unconfirmed: bool = False
+    """Whether a lost shuffle would give the same run, and nothing else has shown its width."""
+
+    def confirmed(self, width: float | None) -> Cover:
+        """Return this cover, given the width that a divisor or a maximum shows, if any."""
+        if not self.unconfirmed or self.fault or abs((width or 0) - (self.width or 0)) <= 1:
+            return self
+        short = part_of_row(self.width or 0).fault
+        return Cover(fault=f"{short}, unless each {self.width} are a head")
 
 
 def part_of_row(covered: int, width: int | None = None) -> Cover:
@@ -40,6 +53,20 @@ def _reach(total: Total) -> NDArray[np.bool_]:
     """Entry [t, s] says whether thread t's total includes anything of thread s."""
     distinct = {id(counts): counts for counts in total.terms.values()}.values()
     return np.logical_or.reduce([counts > 0 for counts in distinct])
+
+
+def _first(total: Total, users: Mask) -> int:
+    """Return the first of the users in which a total has any terms."""
+    return int(np.argmax(users & _reach(total).any(axis=1)))
+
+
+def _count(total: Total, thread: int) -> int:
+    return sum(np.count_nonzero(counts[thread]) for counts in total.terms.values())
+
+
+def _is_head(positions: Collection[int], step: int = 1) -> bool:
+    """Return whether there are enough positions for a head, with no gap between them."""
+    return NARROWEST <= len(positions) == (max(positions) - min(positions)) // step + 1
 
 
 class Coverage:
@@ -83,13 +110,44 @@ class Coverage:
             return self._in_tile(mine, term, width)
         return self._in_memory(mine, reach[first], width)
 
-    def narrower_than(self, total: Total, maximum: Total) -> Cover | None:
-        """A fault, if a row's maximum is over more lanes than its sum and no tile tells."""
-        summed, compared = (int(_reach(t)[0].sum()) for t in (total, maximum))
+    def narrower_than(self, total: Total, other: Total, users: Mask) -> Cover | None:
+        """Return a fault if a row's maximum or mean is over more lanes than its sum."""
+        first = _first(total, users)
+        summed, compared = (int(_reach(t)[first].sum()) for t in (total, other))
         placed = any(factor in self.kernel.places for term in total.terms for factor in term)
-        if placed or not 1 < summed < compared:
+        if (placed and other.shared) or not 1 < summed < compared:
             return None
         return part_of_row(summed * len(total.terms), compared * len(total.terms))
+
+    def shortfall(
+        self, name: str, totals: Collection[Total], elements: set[Term], row: Total, users: Mask
+    ) -> Cover | None:
+        """
+        Return a fault if a maximum or mean, given as `totals`, leaves out a part of the row that
+        another total covers. `elements` are those that it is subtracted from.
+        """
+        sort = self.kernel.sort
+        taken = {term for total in totals for term in total.terms}
+        sorts = {tuple(sorted(map(sort, term))) for term in taken}
+        elements = {term for term in elements if tuple(sorted(map(sort, term))) in sorts}
+        if len(sorts) != 1 or not elements:
+            return None  # It was not followed all the way back to the elements.
+        first = _first(row, users)
+        if any(total.garbage is not None and total.garbage[first] for total in totals):
+            return None
+        threads = np.logical_or.reduce([_reach(total)[first] for total in totals])
+        covered, width = (sum(_count(t, first) for t in some) for some in (totals, [row]))
+        # Elements that are loaded again can only be counted, and different loops not even that.
+        in_step = [total.loops for total in totals] == [row.loops]
+        if (_reach(row)[first] & ~threads).any():
+            extent = "leaves out some of the threads that share a row"
+        elif taken < elements or (in_step and len(taken) < len(elements) and covered < width):
+            extent = "leaves out elements that it is subtracted from"
+        else:
+            return None
+        if in_step and covered < width and not row.loops:
+            extent = f"covers {covered} of a row's {width} elements"
+        return Cover(fault=f"the {name} {extent}", partial=True)
 
     def _source(self, term: Term) -> tuple[Expression, int] | None:
         """The address and bytes of the first loaded element that a term is computed from."""
@@ -135,9 +193,13 @@ class Coverage:
                     for row, column in lanes
                 }
                 line = {spot for spot in everywhere if spot[1 - axis] in lines}
-                return (
-                    Cover(axis, width) if line <= covered else part_of_row(len(covered), len(line))
-                )
+                if line <= covered:
+                    return Cover(axis, width)
+                # A lost shuffle leaves gaps, since neighbouring lanes hold neighbouring elements.
+                along = {spot[axis] for spot in covered}
+                if _is_head(along) and len(line) % len(covered) == 0 and width == len(covered):
+                    return Cover(axis, width, is_head=True)
+                return part_of_row(len(covered), len(line))
         return None
 
     def _is_plain(self, address: Expression) -> bool:
@@ -173,6 +235,9 @@ class Coverage:
         if self.assumed:
             alike = alike & np.isin(block.numbers // 32, block.numbers[group] // 32)
         between = ((covered[0] < others) & (others < covered[-1])).any()
-        if (between and alike.any()) or (pitched and alike.any() and len(others)):
+        longer = pitched and alike.any() and len(others)
+        if longer and width and _is_head(covered.tolist(), size):
+            return Cover(COLUMN, width, is_head=True, unconfirmed=True)
+        if longer or (between and alike.any()):
             return part_of_row(count)
         return Cover(COLUMN, width)

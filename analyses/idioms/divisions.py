@@ -17,10 +17,12 @@ from ..elements.exchange import Exchange
 from ..elements.kernel import Kernel
 from ..elements.nodes import Kind, Node, core, in_order
 from ..elements.numeric import SoleInputs
-from ..elements.reductions import Term, Total, Totals
+from ..elements.reductions import Term, Total, Totals, is_square
 from ..symbolic.addresses import Addresses
+from ..symbolic.expressions import Mask
 from .coverage import OTHER_ROW, Cover, Coverage
 from .idiom import Idiom, types_in
+from .welford import SquaredDeviations
 
 _LONGEST_FORMULA = 16
 """Between a total and a division, and between a division and what it scales."""
@@ -33,6 +35,8 @@ class Statistic:
     totals: dict[Node, Total] = field(default_factory=dict[Node, Total])
     steps: list[Node] = field(default_factory=list[Node])
     """In order."""
+    welford: SquaredDeviations | None = None
+    """What has followed the totals, if they are Welford's and no plain sums."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,8 @@ def factors(node: Node, depth: int = 3) -> Iterator[Node]:
 
 
 def finished(idiom: Idiom, cover: Cover) -> Idiom:
-    facts = idiom.facts | {"types": types_in(idiom.nodes)}
+    heads = f"each run of {cover.width} in a longer row" if cover.is_head else ""
+    facts = idiom.facts | {"heads": heads, "types": types_in(idiom.nodes)}
     return replace(
         idiom,
         facts={name: fact for name, fact in facts.items() if fact},
@@ -83,9 +88,20 @@ class Divisions:
         """Each division or root whose last operand is a formula of sums."""
         for node in kernel.graph.live:
             divides = node.opcode in ("div", "rcp", "rsqrt", "sqrt")
-            if divides and (statistic := self.statistic(node.args[-1], self.sums)).totals:
-                self.found[node] = statistic
+            statistic = self._deviations(node) if node.opcode.endswith("sqrt") else None
+            if divides and (statistic := statistic or self.statistic(node.args[-1], self.sums)):
+                self.found |= {node: statistic} if statistic.totals else {}
         self._summed = {t for s in self.found.values() for x in s.totals.values() for t in x.terms}
+
+    def _deviations(self, root: Node) -> Statistic | None:
+        """Return what is under a root, if that is a formula of Welford's sum."""
+        plain = self.statistic(root.args[0], self.sums).totals.values()
+        if any(all(map(is_square, total.terms)) for total in plain):
+            return None
+        deviations = SquaredDeviations(self.exchange)
+        statistic = self.statistic(root.args[0], deviations)
+        self.sums.starved |= deviations.starved and bool(deviations.pairs)
+        return replace(statistic, welford=deviations) if deviations.pairs else None
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -135,7 +151,7 @@ class Divisions:
                 multiplies = user.opcode in ("mul", "fma", "mad") and node in user.args[:2]
                 divides = user.opcode in ("div", "rcp") and user.args[-1] is node
                 passes = user.is_conversion or user.kind is not Kind.STEP or user.opcode == "selp"
-                guards = not inverted and user.opcode in ("add", "max", "mul")
+                guards = not inverted and user.opcode in ("add", "max", "mul", "fma")
                 if multiplies if inverted else divides:
                     others = [arg for arg in user.args[:2] if arg is not node and not arg.fixed]
                     found += [Scaling(user, other, onward) for other in others]
@@ -190,17 +206,21 @@ class Divisions:
         buffers = {buffer for node, buffer in (self._stored if loads else ()) if is_term(node)}
         return [s for s, value in loads.items() if value and kernel.origin(value) in buffers]
 
-    def cover(self, total: Total, division: Node, scaled: Scaled) -> Cover | None:
+    def users(self, total: Total, division: Node, scaled: Scaled) -> Mask:
+        """Return the threads in which a total must be right."""
         users = self.addresses.block.everyone
         if division.op and total.shared:
             users = self.addresses.threads(division.op)
         if total.garbage is not None:
-            if total.garbage[users].all():
-                self.sums.starved = True
-                return None
             users = users & ~total.garbage
         # After `shfl.down` the result is right in the first lane, which then hands it on.
         onward = (n for s in scaled.scalings for n in s.path if n.number > division.number)
         if any(self.exchange.deliveries(node) for node in onward):
-            users = np.arange(len(users)) == np.argmax(users)
+            users = users & (np.arange(len(users)) == np.argmax(users))
+        return users
+
+    def cover(self, total: Total, division: Node, scaled: Scaled) -> Cover | None:
+        if not (users := self.users(total, division, scaled)).any():
+            self.sums.starved = True
+            return None
         return self.coverage.of(total, users, scaled.same_registers)

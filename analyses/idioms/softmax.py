@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from xdsl.ir import BlockArgument
@@ -14,6 +14,7 @@ from ..cfg.control_flow import incoming
 from ..elements.nodes import Kind, Node, cone, core
 from ..elements.numeric import Samples, Trial
 from ..elements.reductions import Term, Total, is_exponential, term_of
+from ..symbolic.expressions import Mask
 from .coverage import OTHER_ROW, Cover
 from .divisions import Divisions, Scaled, Scaling, factors, finished
 from .functions import number
@@ -39,6 +40,10 @@ class _Numerator:
     maxima: dict[Node, Total]
     scale: str = ""
     """What the scores are multiplied by before the maximum is subtracted."""
+    scores: set[Term] = field(default_factory=set[Term])
+    """What a maximum is subtracted from, both with that factor and without."""
+    unexplained: bool = False
+    """Whether something else is subtracted too, which may be a maximum that was not followed."""
 
 
 def _scale(values: Samples) -> float | None:
@@ -61,6 +66,15 @@ def _multiplier(subtraction: Node, maximum: Node) -> str:
         if arg.kind is Kind.CONSTANT:
             return number(decode(arg.bits, product.operator.source))
     return "known at run time" if any(len(arg.users) > 8 for arg in product.args[:2]) else ""
+
+
+def _scores(subtraction: Node, maximum: Node) -> Iterator[Term]:
+    others = [arg for arg in subtraction.args if arg is not maximum]
+    if subtraction.opcode == "fma":
+        yield term_of(*others)
+    for other in others:
+        yield term_of(other)
+        yield from map(term_of, factors(other, 1))
 
 
 class Softmaxes:
@@ -103,13 +117,15 @@ class Softmaxes:
         found = _Numerator(exponential, {node for node in below if not is_input(node)}, {})
         products = [user for node in found.nodes for user in node.users if user.opcode == "mul"]
         found.nodes.update(product for product in products if term_of(product) in terms)
-        for node in below:
-            for arg in node.variables if node.opcode in _SUBTRACTIONS and is_input(node) else ():
+        for node in (node for node in below if node.opcode in _SUBTRACTIONS and is_input(node)):
+            for arg in node.variables:
                 maximum = self.divisions.statistic(arg, self.divisions.maxima)
                 if maximum.totals and len(maximum.steps) < 6:
                     found.maxima |= maximum.totals
                     found.nodes |= {node, *maximum.steps}
                     found.scale = found.scale or _multiplier(node, arg)
+                    found.scores.update(_scores(node, arg))
+            found.unexplained |= node not in found.nodes
         found.nodes.update(node for maximum in found.maxima.values() for node in maximum.nodes())
         return found
 
@@ -169,6 +185,16 @@ class Softmaxes:
         fault = Cover(fault="its numerator is not what its denominator sums")
         return Scaled(list(terms), None if again and again.maxima else fault)
 
+    def _maximum_fault(self, total: Total, numerator: _Numerator, users: Mask) -> Cover | None:
+        """Return a fault if the maximum and the sum are over different parts of a row."""
+        coverage, maxima = self.divisions.coverage, numerator.maxima.values()
+        for maximum in maxima:
+            if fault := coverage.narrower_than(total, maximum, users):
+                return fault
+        if not maxima or numerator.unexplained:
+            return None
+        return coverage.shortfall("maximum", maxima, numerator.scores, total, users)
+
     def at(self, division: Node) -> Idiom | None:
         divisions, divisor = self.divisions, division.args[-1]
         statistic = divisions.found[division]
@@ -194,8 +220,10 @@ class Softmaxes:
         cover = scaled.fault or divisions.cover(total, division, scaled)
         if cover is None:
             return None
-        for maximum in numerator.maxima.values() if not cover.fault else ():
-            cover = divisions.coverage.narrower_than(total, maximum) or cover
+        if not cover.fault:
+            users = divisions.users(total, division, scaled)
+            cover = self._maximum_fault(total, numerator, users) or cover
+            cover = cover.confirmed(cover.width if numerator.maxima else None)
         idiom = self._describe(total, numerator)
         idiom.nodes.update(statistic.steps, *(scaling.path for scaling in scaled.scalings))
         idiom.facts["normalised"] = how

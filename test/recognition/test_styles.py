@@ -36,6 +36,61 @@ def test_sums_in_shared_memory_are_followed_to_their_terms(tmp_path):
     }
 
 
+RMS, CENTRED = (
+    "x / sqrt(mean(x^2) + epsilon)",
+    "(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon)",
+)
+SOFTMAX = "exp(x - max(x)) / sum(exp(x - max(x)))"
+OUTSIDE = "x / (sqrt(mean(x^2)) + epsilon)"
+ROWS = {
+    "epsilon_inside": (RMS, 32, "0.001"),
+    "epsilon_outside": (OUTSIDE, 32, "0.001"),
+    "epsilon_after_a_factor": (OUTSIDE, 32, "0.001"),
+    "epsilon_as_parameter": (OUTSIDE, 32, "known at run time"),
+    "floor_inside": ("x / sqrt(max(sum(x^2), epsilon))", 32, "0.001"),
+    "floor_outside": ("x / max(sqrt(sum(x^2)), epsilon)", 32, "0.001"),
+    "no_epsilon": ("x / sqrt(mean(x^2))", 32, "0"),
+    "norm_of_heads": (RMS, 16, "known at run time"),
+    "norm_of_heads_or_half": (
+        "the reduction covers only 16 of a row's elements, unless each 16 are a head", "warning",
+    ),
+    "softmax_of_heads": (SOFTMAX, 8, None),
+    "maximum_of_half": ("the maximum covers 16 of a row's 32 elements", "error"),
+    "unbiased": (CENTRED, 64, "1e-05"),
+    "mean_too_large": ("its mean divides by 32 and its variance by 64", "warning"),
+    "mean_of_even": ("the mean covers 32 of a row's 64 elements", "error"),
+    "mean_of_half": ("the mean covers 32 of a row's 64 elements", "error"),
+    "online_whole": (SOFTMAX, None, None),
+    "online_maximum_of_half": (
+        "the maximum leaves out some of the threads that share a row", "error",
+    ),
+    "online_maximum_of_even": (
+        "the maximum leaves out elements that it is subtracted from", "error",
+    ),
+    "online_pairs": (SOFTMAX, None, None),
+    "welford_by_steps": (CENTRED, None, "1e-05"),
+    "welford_by_shares": (CENTRED, None, "1e-05"),
+    "welford_by_quotient": (CENTRED, None, "1e-05"),
+    "welford_no_distance": (
+        "it merges two means, and the variance lacks their distance", "warning",
+    ),
+    "welford_unrolled": (CENTRED, 128, "1e-05"),
+    "welford_of_half": ("the reduction covers 64 of a row's 128 elements", "error"),
+    "welford_only_merges": (CENTRED, 32, "1e-05"),
+}  # fmt: skip
+
+
+def test_norms_and_softmaxes_are_told_from_their_near_misses(tmp_path):
+    found = {}
+    for kernel in ptx.functions_in(compiled("rows.cu", ["-arch=sm_80"], tmp_path)):
+        reading = raise_function(kernel, (32, 1, 1))
+        (found[kernel.symbol],) = [
+            (i.formula, i.width, {fact.name: fact.value for fact in i.facts}.get("epsilon"))
+            for i in reading.idioms
+        ] + [(miss.reason, "error" if miss.partial else "warning") for miss in reading.near_misses]
+    assert found == ROWS
+
+
 @pytest.mark.parametrize("options", [["-arch=sm_80"], ["-arch=sm_90", "--use_fast_math"]])
 def test_each_kernel_gets_the_idiom_in_its_name(options, tmp_path, machine_code):
     module = compiled("styles.cu", options, tmp_path)
