@@ -11,7 +11,6 @@ from ..analyses.cuts.interface import Interface, register_of
 from ..analyses.cuts.meanings import Meanings, Port
 from ..analyses.cuts.memory import dead_shared_bytes, is_barrier, traffic
 from ..analyses.symbolic.addresses import Addresses
-from ..analyses.symbolic.thread_block import Shape
 from ..analyses.union_find import grouped
 from ..dialects import ptx
 
@@ -19,9 +18,8 @@ SCHEMA = 1
 Json = dict[str, Any]
 
 
-def describe(interface: Interface, name: str, block: Shape | None = None) -> Json:
+def describe(interface: Interface, name: str, meanings: Meanings, addresses: Addresses) -> Json:
     region = interface.region
-    meanings, addresses = Meanings(region.function), Addresses(region.function, block)
     inputs, outputs = meanings.ports(interface)
     dead = dead_shared_bytes(addresses, [region])
     return {

@@ -43,33 +43,39 @@ def read_text(path: str | Path, entry: str | None = None) -> str:
     return text if entry is None else only_kernel(text, str(path), entry, keep_lines=not is_binary)
 
 
-def load_kernel(path: str | Path, entry: str | None, keep_others: bool = False) -> ModuleOp:
+def load_kernel(
+    path: str | Path, entry: str | None, keep_others: bool = False, keep_tiles: bool = False
+) -> ModuleOp:
     """Load a file for a command that works on one kernel: `entry`, or else the only one.
 
     A command that writes the file again sets `keep_others`; a binary's others are never lifted.
     """
     if Path(path).suffix == ".mlir":
-        return load(path)
+        return load(path, keep_tiles=keep_tiles)
     text, is_binary = _read(path)
     if is_binary or (entry is not None and not keep_others):
         text = only_kernel(text, str(path), entry, keep_lines=not is_binary)
     return lift(text, str(path))
 
 
-def lowered(module: ModuleOp) -> ModuleOp:
-    """The module itself if it has no tile ops, or else a lowered copy."""
+def lowered(module: ModuleOp, keep_sources: bool = False) -> ModuleOp:
+    """Return the module itself if it has no tile ops, or else a lowered copy.
+
+    With `keep_sources`, the copy has the phases and GEMMs that the tile ops record.
+    """
     functions = ptx.functions_in(module)
     if not any(op.name.startswith("tile.") for f in functions for op in f.operations()):
         return module
-    from ..passes.lowering.lower_tiles import LowerTilesPass
+    from ..passes.lowering.lower_tiles import lower_function
 
     copy = module.clone()
-    LowerTilesPass().apply(Context(), copy)
+    for function in ptx.functions_in(copy):
+        lower_function(function, keep_sources)
     return copy
 
 
-def load(path: str | Path, entry: str | None = None) -> ModuleOp:
-    """Load `.mlir`, PTX or a binary in the ptx dialect alone. `entry` spares lifting the others."""
+def load(path: str | Path, entry: str | None = None, keep_tiles: bool = False) -> ModuleOp:
+    """Load `.mlir`, PTX or a binary; tile ops are lowered. `entry` spares lifting the others."""
     if Path(path).suffix != ".mlir":
         return lift(read_text(path, entry), str(path))
     text = read_text(path)
@@ -85,7 +91,7 @@ def load(path: str | Path, entry: str | None = None) -> ModuleOp:
         raise PtxError("the file nests too deeply", str(path)) from None
     if not ptx.modules_in(module):
         raise PtxError("the file holds no ptx.module", str(path), 1, 1)
-    return lowered(module)
+    return module if keep_tiles else lowered(module)
 
 
 def dimensions(text: str) -> tuple[int, int, int]:

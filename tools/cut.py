@@ -3,14 +3,19 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..analyses.cuts.regions import Selection
+from ..analyses.cuts.interface import Interface
+from ..analyses.cuts.meanings import Meanings
+from ..analyses.cuts.regions import Selection, split_phases
+from ..analyses.gemm.phases import is_multiply
 from ..analyses.limits import Dimensions, block_shape
+from ..analyses.symbolic.addresses import Addresses
 from ..backends.cuda_header import cuda_header
 from ..backends.cut_report import as_text, describe
 from ..backends.ptx import emit
@@ -36,9 +41,9 @@ class Cut:
 
 
 def copy_of_kernel(module: ModuleOp, entry: str | None) -> ptx.FuncOp:
-    """In a copy of its whole module."""
+    """Return the kernel in a lowered copy of its whole module."""
     with collector_paused():
-        return ptx.find_entry(lowered(module).clone(), entry)
+        return ptx.find_entry(lowered(module, keep_sources=True).clone(), entry)
 
 
 def root_of(kernel: ptx.FuncOp) -> ModuleOp:
@@ -61,11 +66,30 @@ def cut(
 ) -> Cut:
     """Describes and exports a region, named by a number or a range such as `"21-60"`."""
     selection = Selection.of(phases, statements, lines, epilogue)
-    check_name(name := name or selection.identifier)
+    return next(_cuts(module, [selection], entry, block, name))
+
+
+def _cuts(
+    module: ModuleOp,
+    selections: Sequence[Selection],
+    entry: str | None,
+    block: Dimensions | None,
+    name: str | None,
+) -> Iterator[Cut]:
+    if name:
+        check_name(name)
     kernel = copy_of_kernel(module, entry)
     digest = kernel_hash(kernel)
-    (interface,) = isolate(kernel, [selection])
-    description = describe(interface, name, None if block is None else block_shape(block))
+    interfaces = isolate(kernel, selections)
+    meanings = Meanings(kernel)
+    addresses = Addresses(kernel, None if block is None else block_shape(block))
+    for selection, interface in zip(selections, interfaces, strict=True):
+        description = describe(interface, name or selection.identifier, meanings, addresses)
+        yield _exported(interface, description, digest)
+
+
+def _exported(interface: Interface, description: dict[str, Any], digest: str) -> Cut:
+    name, selection = description["name"], interface.region.selection
     body = emit(outline(interface, name).module)
     if selection.unit == "lines":
         # The hash does not cover the layout of the file.
@@ -74,7 +98,7 @@ def cut(
     files = {
         f"{name}.ptx": f"{comment}\n{body}",
         f"{name}.cuh": cuda_header(description),
-        f"{name}.toml": recipe_text(kernel.symbol, digest, name, selection),
+        f"{name}.toml": recipe_text(description["kernel"], digest, name, selection),
     }
     return Cut(description, files)
 
@@ -97,7 +121,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_kernel_arguments(parser)
     region = parser.add_mutually_exclusive_group(required=True)
     for unit, summary in RANGES.items():
-        region.add_argument(f"--{unit}", metavar="A[-B]", help=summary)
+        sets = "; a set such as 21,23..59 is a cut for each" * (unit == "phases")
+        region.add_argument(f"--{unit}", metavar="A[-B]", help=summary + sets)
     parser.add_argument("--epilogue", action="store_true", help=EPILOGUE)
     parser.add_argument("--format", choices=("text", "json"), default="text")
     parser.add_argument(
@@ -107,17 +132,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="overwrite files that differ")
 
 
+@collector_paused()
 def run(args: argparse.Namespace) -> int:
-    options = {key: getattr(args, key) for key in (*RANGES, "epilogue", "entry", "block", "name")}
-    found = cut(load_kernel(args.input, args.entry), **options)
+    ranges = [None] if args.phases is None else split_phases(args.phases)
+    selections = [Selection.of(each, args.statements, args.lines, args.epilogue) for each in ranges]
+    if args.name and len(selections) > 1:
+        raise PtxError(f"--name names one cut, but phases {args.phases} are {len(selections)}")
+    module = load_kernel(args.input, args.entry, keep_tiles=True)
+    cuts = list(_cuts(module, selections, args.entry, args.block, args.name))
+    callees = (f for f in ptx.functions_in(module) if not f.is_entry)
+    if args.phases and any(is_multiply(op) for f in callees for op in f.operations()):
+        print("note: unlike a report, `cut` counts no phases in called functions", file=sys.stderr)
     if args.output is not None:
-        files = {args.output / name: text for name, text in found.files.items()}
+        files = {args.output / name: text for each in cuts for name, text in each.files.items()}
         for path, text in files.items():
             if path.exists() and read_text(path) != text and not args.force:
                 raise PtxError("this file exists and differs; --force overwrites it", str(path))
         for path, text in files.items():
             write_atomically(path, text)
         print(f"wrote {', '.join(map(str, files))}", file=sys.stderr)
-    as_json = json.dumps(found.interface, indent=2) + "\n"
-    write_atomically(None, as_json if args.format == "json" else str(found))
+    data = [each.interface for each in cuts] if len(cuts) > 1 else cuts[0].interface
+    as_json = json.dumps(data, indent=2) + "\n"
+    write_atomically(None, as_json if args.format == "json" else "\n".join(map(str, cuts)))
     return 0

@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         raise PtxError("--device needs --launch")
     options = {key: getattr(args, key) for key in ("entry", "block", "launch")}
     entry = args.entry or (read_launch(args.launch).entry if args.launch else None)
-    module = load_kernel(args.input, entry, keep_others=True)
+    module = load_kernel(args.input, entry, keep_others=True, keep_tiles=True)
     try:
         with runner_for(args) as runner:
             result = splice(module, *splices, device=runner, **options)

@@ -77,7 +77,8 @@ def splice(
     """
     if not splices:
         raise PtxError("name a cut: --phases, --statements, --lines or --recipe")
-    module, block = lowered(module), None if block is None else block_shape(block)
+    module = lowered(module, keep_sources=True)
+    block = None if block is None else block_shape(block)
     setup = None if launch is None else read_launch(launch)
     if setup is not None:
         if block not in (None, setup.block) or entry not in (None, setup.entry or entry):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import heapq
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.ir import Block, Operation
@@ -13,10 +15,12 @@ from xdsl.ir import Block, Operation
 from ...dialects import ptx
 from ...dialects.diagnostics import PtxError, source_file
 from ..cfg.control_flow import ControlFlow, terminator
-from ..gemm.phases import find_phases, is_statement
+from ..gemm.phases import find_phases, is_multiply, is_statement
 
 _MAX_CANDIDATES = 5000
-"""Ends the search for the nearest cut."""
+"""The search for the nearest valid cut ends after this many ranges."""
+_MOST_CUTS = 1000
+_SERIES = re.compile(r"(\d{1,9}),(\d{1,9})\.\.(\d{1,9})")
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Selection:
         lines: int | str | None = None,
         epilogue: bool = False,
     ) -> Selection:
-        """From one of the three, as `8` or `21-60`."""
+        """Parse the one range that is given, such as `8` or `21-60`."""
         ranges = {"phases": phases, "statements": statements, "lines": lines}
         given = [(unit, str(text)) for unit, text in ranges.items() if text is not None]
         if len(given) != 1:
@@ -43,6 +47,8 @@ class Selection:
         unit, text = given[0]
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", text)
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if "," in text and unit == "phases":
+            raise PtxError(f"'{text}' is several cuts: name each by itself, such as 8 or 21-60")
         if not 1 <= first <= last:
             raise PtxError(f"expected {unit} such as 8 or 21-60, counted from 1; found '{text}'")
         if epilogue and unit != "phases":
@@ -62,6 +68,21 @@ class Selection:
         return re.sub(r"\W", "_", str(self))
 
 
+def split_phases(text: str) -> list[str]:
+    """Split a set as reports print it into ranges: `1-2,5,7..11` gives 1-2, 5, 7, 9 and 11."""
+
+    def expanded(match: re.Match[str]) -> str:
+        first, second, last = map(int, match.groups())
+        numbers = range(first, last + 1, max(second - first, 1))
+        if not first < second <= last or numbers[-1] != last:
+            raise PtxError(f"in '{match[0]}', equal steps do not lead to {last}")
+        if len(numbers) > _MOST_CUTS:
+            raise PtxError(f"'{match[0]}' is more than {_MOST_CUTS} cuts")
+        return ",".join(map(str, numbers))
+
+    return _SERIES.sub(expanded, text.replace(" ", "")).split(",")
+
+
 class Span(NamedTuple):
     """Indices into `Statements.ops`, with both ends."""
 
@@ -73,7 +94,7 @@ class _Obstacle(NamedTuple):
     op: Operation
     reason: str
     alternatives: tuple[Span, ...]
-    """Without this obstacle, or a step closer to that."""
+    """Spans that avoid this obstacle, or are a step closer to that."""
 
 
 _Hold = tuple[Operation, str]
@@ -95,7 +116,7 @@ class Statements:
         self._hold_sequences()
 
     def _find_jumps(self) -> list[tuple[float, int, Operation]]:
-        """Source, target and branch. A terminator that is no statement lies between two."""
+        """List each edge's source, target and branch. An implicit branch has a half index."""
         starts: dict[Block, int] = {}
         sources: dict[Block, float] = {}
         count = 0
@@ -176,7 +197,7 @@ class Statements:
                 )
         return None
 
-    def _nearest(self, wanted: Span) -> Span | None:
+    def _nearest(self, wanted: Span, covering: bool = False) -> Span | None:
         queue, seen = [(0, wanted)], {wanted}
         while queue and len(seen) < _MAX_CANDIDATES:
             _, span = heapq.heappop(queue)
@@ -184,26 +205,78 @@ class Statements:
                 return span
             for other in obstacle.alternatives:
                 first, last = max(other.first, wanted.first), min(other.last, wanted.last)
-                overlaps = first <= last and other.first >= 0 and other.last < len(self.ops)
-                if overlaps and other not in seen:
+                overlaps = (first, last) == wanted if covering else first <= last
+                if (
+                    overlaps
+                    and 0 <= other.first <= other.last < len(self.ops)
+                    and other not in seen
+                ):
                     seen.add(other)
                     distance = abs(other.first - wanted.first) + abs(other.last - wanted.last)
                     heapq.heappush(queue, (distance, other))
         return None
 
+    @cached_property
+    def _phase_places(self) -> dict[int, list[int]]:
+        """The indices of each phase's MMAs."""
+        phases = find_phases(self.function)
+        return {phase.index: [self.index[op] for op in phase.multiplies] for phase in phases}
+
+    @cached_property
+    def _phase_at(self) -> dict[int, int]:
+        return {n: phase for phase, places in self._phase_places.items() for n in places}
+
+    def _around(self, first: int, last: int) -> tuple[Span, tuple[int, int]]:
+        """Return the span of these phases' MMAs, and the first and last phase that lie in it."""
+        places = [n for phase in range(first, last + 1) for n in self._phase_places.get(phase, ())]
+        span = Span(min(places), max(places))
+        inside = [self._phase_at[n] for n in range(span[0], span[1] + 1) if n in self._phase_at]
+        return span, (min(inside), max(inside))
+
+    def _of_phases(self, selection: Selection) -> Span:
+        numbers = set(self._phase_places)
+        if not numbers >= {selection.first, selection.last}:
+            found = f"phases 1 to {max(numbers)}" if numbers else "no tensor-core multiplies"
+            if numbers and selection.last <= max(numbers):
+                found = f"lost phase {min({selection.first, selection.last} - numbers)} to an edit"
+            if any(isinstance(op, ptx.CallOp) for op in self.ops):
+                found += " outside its calls"
+            raise self._outside(selection, found)
+        (first, least), inside = self._around(selection.first, selection.last)
+        if inside != (selection.first, selection.last):
+            while (wider := self._around(*inside)[1]) != inside:
+                inside = wider
+            advice = "cut the .ptx file, or --phases {}-{}".format(*inside)
+            raise self._outside(selection, f"merged these MMAs with others in raising; {advice}")
+        later = range(least + 1, len(self.ops) if selection.epilogue else 0)
+        stop = next((n for n in later if is_multiply(self.ops[n])), later.stop)
+        # What follows may be shared with other paths, or be the next phase's loop or fence.
+        ends = range(stop - 1, least, -1)
+        return Span(first, next((n for n in ends if not self._obstacle(Span(first, n))), least))
+
+    def option(self, ranges: Sequence[tuple[int, int]], spelled: str) -> str | None:
+        """Return the option of `cut` that takes these ranges of phases, or the nearest one."""
+        around = [self._around(*pair) for pair in ranges]
+        if [inside for _, inside in around] != list(ranges):
+            return None
+        if not any(self._obstacle(span) for span, _ in around):
+            return f"--phases {spelled}"
+        whole = Span(around[0][0].first, around[-1][0].last)
+        nearest = self._nearest(whole, covering=True)
+        places = self._places(nearest) if nearest else []
+        if not places or [place.statement for place in places] != sorted(
+            {place.statement for place in places}
+        ):
+            return None  # Lowered instructions have no statement numbers of their own.
+        return f"--statements {places[0].statement}-{places[-1].statement}"
+
+    def _places(self, span: Span) -> list[ptx.Position]:
+        places = map(ptx.position, self.ops[span.first : span.last + 1])
+        return [place for place in places if place.statement]
+
     def _named(self, selection: Selection) -> Span:
         if selection.unit == "phases":
-            phases = find_phases(self.function)
-            if selection.last > len(phases):
-                found = f"phases 1 to {len(phases)}" if phases else "no tensor-core multiplies"
-                raise self._outside(selection, found)
-            final = phases[selection.last - 1]
-            first = self.index[phases[selection.first - 1].multiplies[0]]
-            least = self.index[final.multiplies[-1]]
-            # What follows may be shared with other paths, or be the next phase's loop or fence.
-            ends = range(least + len(final.epilogue) * selection.epilogue, least, -1)
-            last = next((end for end in ends if not self._obstacle(Span(first, end))), least)
-            return Span(first, last)
+            return self._of_phases(selection)
         field = ptx.Position._fields.index(selection.unit[:-1])
         numbers = [ptx.position(op)[field] for op in self.ops]
         chosen = [i for i, n in enumerate(numbers) if selection.first <= n <= selection.last]
@@ -220,19 +293,17 @@ class Statements:
         return PtxError(message, source_file(self.function))
 
     def span(self, selection: Selection) -> Span:
-        """The statements of a cut; an error if they are no region with one way in."""
+        """Return the statements of a cut, or fail if they are not a single-entry region."""
         span = self._named(selection)
         if (obstacle := self._obstacle(span)) is None:
             return span
         message = f"cannot cut {selection}: {obstacle.reason}"
-        if nearest := self._nearest(span):
-            places = [ptx.position(op) for op in self.ops[nearest.first : nearest.last + 1]]
-            if numbered := [place for place in places if place.statement]:
-                first, last = numbered[0], numbered[-1]
-                message += (
-                    f"; the nearest cut that works is --statements {first.statement}-"
-                    f"{last.statement} (lines {first.line} to {last.line})"
-                )
+        if (nearest := self._nearest(span)) and (places := self._places(nearest)):
+            first, last = places[0], places[-1]
+            message += (
+                f"; the nearest cut that works is --statements {first.statement}-"
+                f"{last.statement} (lines {first.line} to {last.line})"
+            )
         raise ptx.error_at(obstacle.op, message)
 
 
