@@ -16,7 +16,7 @@ from ...analyses.ranges import align
 from ...dialects import ptx
 from ...dialects.diagnostics import PtxError
 from ...dialects.records import Plain
-from ..arguments import Image, Resource, TensorMap, array_of, bytes_of
+from ..arguments import Image, Resource, TensorMap, array_of, bytes_of, start_of
 from . import tensor_maps
 from .floats import Array
 
@@ -136,7 +136,7 @@ class Memory:
         if segment is None:
             segment = len(self.buffers)
             self.buffers.append(Region(name, bytes_of(array), array))
-        address = self._buffer_address(segment)
+        address = self._buffer_address(segment) + start_of(resource)
         if isinstance(resource, TensorMap):
             return tensor_maps.encode(resource, address)
         return address.to_bytes(8, "little")
