@@ -132,3 +132,17 @@ def fragment(multiply: Multiply, role: Role) -> Layout:
         # These always take eight registers.
         return Layout(layout.lanes, (*layout.elements, Digit(max(16 // layout.count, 1), ROW, 0)))
     return layout
+
+
+def access_fragment(mnemonic: str) -> tuple[str, Layout] | None:
+    """Return the element type and layout of what one matrix load or store moves, if it is known."""
+    opcode, modifiers, types, words, _ = parse_mnemonic(mnemonic)
+    if opcode in ("ldmatrix", "stmatrix") and {"m8n8", "b16"} <= words:
+        layout, count = _quads(8, 8, 2), 4 if "x4" in words else 2 if "x2" in words else 1
+        return "b16", (layout.transposed() if "trans" in words else layout).repeated(ROW, count)
+    shape = next((word for word in modifiers if re.fullmatch(r"m\d+n\d+k\d+", word)), None)
+    roles: list[Role] = [role for role in ("a", "b", "c", "d") if role in words]
+    if opcode != "wmma" or not (shape and roles and types):
+        return None
+    multiply = multiply_of(".".join(("wmma.mma", shape, *types[-1:] * 4)))
+    return multiply and (types[-1], fragment(multiply, roles[0]))

@@ -1,116 +1,99 @@
-"""Which loads, and which stores, can be one `tile.load` or `tile.store`."""
+"""Finds which loads, and which stores, can be one `tile.load` or `tile.store`, and builds it."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import groupby
 
 from xdsl.ir import Operation, SSAValue
 
 from ...analyses.cfg.barriers import Boundary, number_intervals
 from ...analyses.gemm.chains import uncopied
+from ...analyses.symbolic.addresses import Addresses
+from ...analyses.symbolic.swizzles import Addend, Swizzles, summands
+from ...analyses.symbolic.thread_block import ANY_BLOCK
 from ...analyses.symbolic.values import block_of
 from ...dialects import ptx, tile
 from ...dialects.tile.origin import Site, strides_between
+from ..lowering.pieces import pieces_of
 from .plan import Plan
+from .shapes import fitted
 
-_ADDITIONS = ("add.s32", "add.u32", "add.s64", "add.u64")
-_DEEPEST = 12
+Spot = tuple[SSAValue, int]
+"""A register, and the offset in bits of an element in it."""
 
-
-class _Sum(NamedTuple):
-    """An integer as a constant and the rest. Unlike `Addresses`, it assumes no block shape."""
-
-    rest: Hashable
-    constant: int = 0
-    bits: int = -1
-    """Those that may be set."""
+_FARTHEST = 1 << 30
+"""The limit on offsets, which must fit an instruction's immediate."""
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """A plain load or store of registers, at a constant offset from a base."""
+    """An unguarded, unordered load or store of registers, at a constant offset from a base."""
 
     op: ptx.InstructionOp
     data: tuple[SSAValue, ...]
     base: SSAValue
     offset: int
-    """From the base less its constant part."""
     stride: int | SSAValue
 
 
-def record_sites(op: tile.TileOp, transfers: Sequence[Transfer]) -> None:
-    if len(transfers) > 1:
-        sites = [Site(*ptx.position(x)) for x in (op, *(transfer.op for transfer in transfers))]
-        op.raised_from = tile.OriginAttr(tile.Origin(strides=strides_between(sites)))
+@dataclass(frozen=True)
+class Addressing:
+    """How one op reaches the addresses of some transfers, in their order."""
 
+    transfers: Sequence[Transfer]
+    base: SSAValue
+    offsets: tuple[int, ...]
+    swizzle: tuple[int, ...] = ()
+    index: Addend | None = None
+    """The term of `base` that the swizzle changes."""
 
-def _split(address: SSAValue) -> tuple[SSAValue, int]:
-    offset = 0
-    while isinstance(op := address.owner, ptx.InstructionOp) and op.guard is None:
-        if isinstance(op, ptx.MovOp) and op.copied:
-            address = op.copied
-        elif op.mnemonic in _ADDITIONS:
-            first, second = sorted(map(uncopied, op.sources), key=lambda x: isinstance(x, int))
-            if not (isinstance(first, SSAValue) and isinstance(second, int)):
-                break
-            address, offset = first, offset + second
+    def build(self, builder: ptx.Builder, data: SSAValue | tile.Tile) -> tile.TileOp:
+        """Add a store of this tile, or a load of a tile of this type, to the builder's ops."""
+        first, address = self.transfers[0], [self.base]
+        at = ptx.PositionAttr(min(ptx.position(transfer.op) for transfer in self.transfers))
+        if self.index is not None:
+            parts, width = list(summands(self.base)), ptx.width(self.base)
+            builder.at, index = at, self.index.register
+            if self.index.factor > 1:
+                index = builder.value(f"mul.lo.s{width}", width, index, self.index.factor)
+            rest = [x for x in parts if x is not index and isinstance(x, SSAValue)]
+            if index not in parts or len(rest) != 1:
+                rest = [builder.value(f"sub.s{width}", width, self.base, index)]
+            address = [rest[0], index]
+        if isinstance(stride := first.stride, SSAValue):
+            address, stride = [*address, stride], 0
+        access = tile.Access(first.op.mnemonic, self.offsets, len(first.data), stride, self.swizzle)
+        if isinstance(data, SSAValue):
+            op = tile.StoreOp.of([data, *address], [], access, at=at)
         else:
-            break
-    return address, offset
+            op = tile.LoadOp.of(address, [tile.TileType(data)], access, at=at)
+        if len(self.transfers) > 1:
+            sites = [Site(*ptx.position(x)) for x in (op, *(t.op for t in self.transfers))]
+            op.raised_from = tile.OriginAttr(tile.Origin(strides=strides_between(sites)))
+        builder.ops.append(op)
+        return op
 
 
 class Transfers:
+    """Relies on no block shape, since what it finds decides which memory the kernel touches."""
+
     def __init__(self, plan: Plan):
-        self.plan = plan
-        self._sums: dict[SSAValue, _Sum] = {}
-        self._alike: dict[Hashable, list[SSAValue]] = defaultdict(list)
-        self._era = number_intervals(plan.kernel.position, Boundary.ANY)
+        self.plan, self.position = plan, plan.kernel.position
+        self._addresses = Addresses(plan.kernel.function, ANY_BLOCK, solve_loops=False)
+        self._swizzles = Swizzles(self._addresses)
+        self._bases: dict[Hashable, list[SSAValue]] = defaultdict(list)
+        self._split: dict[Hashable, tuple[SSAValue, list[Addend], int]] = {}
+        self._interval = number_intervals(self.position, Boundary.ANY)
         """Memory does not change within one of these intervals, and control does not leave it."""
 
-    def _sum(self, value: SSAValue, depth: int = 0) -> _Sum:
-        if value not in self._sums:
-            op, found = value.owner, _Sum(value)
-            if isinstance(op, ptx.InstructionOp) and not op.effects and depth < _DEEPEST:
-                inputs = [self._sum(operand, depth + 1) for operand in op.operands]
-                found = self._computed(op, op.results.index(value), inputs)
-            self._sums[value] = found
-        return self._sums[value]
-
-    def _computed(self, op: ptx.InstructionOp, result: int, inputs: list[_Sum]) -> _Sum:
-        number = self.plan.kernel.number
-        immediate = next((leaf for leaf in op.form.leaves if isinstance(leaf, int)), None)
-        mnemonic = op.mnemonic if op.guard is None and inputs else ""
-        if mnemonic in _ADDITIONS and len(inputs) + (immediate is not None) == 2:
-            terms = sorted(number(part.rest) for part in inputs)
-            constant = sum(part.constant for part in inputs) + (immediate or 0)
-            return _Sum(inputs[0].rest if len(inputs) == 1 else number(("+", *terms)), constant)
-        if mnemonic == "or.b32" and immediate is not None and not immediate & inputs[0].bits:
-            return _Sum(inputs[0].rest, inputs[0].constant + immediate, immediate | inputs[0].bits)
-        if mnemonic == "cvt.u64.u32" and inputs[0].bits >= 0:
-            return _Sum(number((mnemonic, inputs[0].rest)), inputs[0].constant)
-        masks = mnemonic == "and.b32" and immediate is not None and immediate >= 0
-        rest = number((op.form, result, *(part[:2] for part in inputs)))
-        return _Sum(rest, 0, immediate if masks and immediate else -1)
-
-    def _earliest(self, base: SSAValue, user: Operation) -> SSAValue:
-        """Compilers repeat address arithmetic, with another constant each time."""
-        kernel, alike = self.plan.kernel, self._alike[self._sum(base).rest]
-        for other in alike[-8:]:
-            home, op = block_of(other), other.owner
-            near = abs(self._sum(other).constant - self._sum(base).constant) < 1 << 30
-            above = not isinstance(op, Operation) or kernel.position[op] < kernel.position[user]
-            if near and above and home and user.parent and kernel.flow.dominates(home, user.parent):
-                return other
-        alike.append(base)
-        return base
-
     def of(self, op: object, effect: ptx.Effect) -> Transfer | None:
+        """Return the op as a transfer, if it is a load or store that a tile op can do."""
         if not isinstance(op, ptx.MemoryOp | ptx.WmmaOp) or op.guard or op.form.space == "param":
             return None
-        if op.effects & ~ptx.Effect.LANES != effect:
+        if op.effects & ~ptx.Effect.LANES != effect or op not in self.position:
             return None
         address, *rest = op.sources
         data = ptx.items(op.args[0] if effect is ptx.Effect.READ else rest.pop(0))
@@ -121,54 +104,171 @@ class Transfers:
         if len(registers) != len(data) or len(widths) != 1 or max(widths) not in (8, 16, 32, 64):
             return None
         stride = uncopied(rest[0]) if rest else 0
-        if rest and not (
-            isinstance(op, ptx.WmmaOp) and isinstance(stride, int | SSAValue) and stride
-        ):
-            return None
-        base, offset = _split(address.base)
-        plan = self.plan
         if not isinstance(stride, int | SSAValue):
             return None
-        if any(isinstance(v, SSAValue) and plan.is_replaced(v.owner) for v in (base, stride)):
+        if rest and not (isinstance(op, ptx.WmmaOp) and stride):
             return None
-        offset += address.offset + self._sum(base).constant
-        return Transfer(op, registers, base, offset, stride) if abs(offset) < 1 << 30 else None
+        base, offset = _without_constant(address.base)
+        offset += address.offset
+        if any(isinstance(v, SSAValue) and self.plan.is_replaced(v.owner) for v in (base, stride)):
+            return None
+        return Transfer(op, registers, base, offset, stride) if abs(offset) < _FARTHEST else None
 
-    def _family(self, transfer: Transfer) -> Hashable:
+    def _kind(self, transfer: Transfer) -> Hashable:
         data = transfer.data
-        shape = (transfer.op.mnemonic, len(data), data[0].type, transfer.stride)
-        return self._sum(transfer.base).rest, shape
+        return transfer.op.mnemonic, len(data), data[0].type, transfer.base.type, transfer.stride
 
-    def loads(self, registers: Sequence[SSAValue]) -> list[Transfer] | None:
-        """The loads of these registers, in order of address, if they can all be made at once."""
-        found = [self.of(op, ptx.Effect.READ) for op in dict.fromkeys(r.owner for r in registers)]
-        loads = [load for load in found if load]
-        kinds = {(self._family(load), self._era[load.op]) for load in loads}
-        if len(loads) < len(found) or len(kinds) != 1:
+    def _base(self, transfer: Transfer) -> Hashable:
+        return self._addresses.value(transfer.base).symbolic
+
+    def family(self, transfer: Transfer) -> Hashable:
+        """Return a key that is equal for transfers that one op may be able to do."""
+        if transfer.op.form.space == "shared":
+            return self._kind(transfer), *(addend.variables for addend in self._terms(transfer)[0])
+        return self._kind(transfer), self._base(transfer)
+
+    def _terms(self, transfer: Transfer) -> tuple[list[Addend], int]:
+        """Split an address for swizzles. Addresses a constant apart all get the same addends."""
+        key = (self._base(transfer), transfer.base.type)
+        if key not in self._split:
+            self._split[key] = (transfer.base, *self._swizzles.addends(transfer.base))
+        like, addends, constant = self._split[key]
+        return addends, constant + self._distance(transfer.base, like) + transfer.offset
+
+    def load_family(self, load: Transfer) -> Hashable:
+        return self.family(load), self._interval[load.op]
+
+    def _distance(self, value: SSAValue, start: SSAValue) -> int:
+        """Return the difference of two registers whose symbolic parts are equal."""
+        value_of = self._addresses.value
+        distance = 0 if value is start else (value_of(value) - value_of(start)).integer
+        assert distance is not None
+        return _wrapped(distance, ptx.width(value))
+
+    def _earliest(self, transfer: Transfer) -> SSAValue:
+        """Find the first register like the base: compilers repeat it with another constant."""
+        base, user, alike = transfer.base, transfer.op, self._bases[self._base(transfer)]
+        for other in alike[-8:]:
+            home, op = block_of(other), other.owner
+            above = not isinstance(op, Operation) or self.position[op] < self.position[user]
+            if not (above and home and user.parent and other.type == base.type):
+                continue
+            near = abs(self._distance(base, other)) < _FARTHEST
+            if near and self.plan.kernel.flow.dominates(home, user.parent) and other.first_use:
+                return other
+        alike += [base] * (base.owner in self.position or not isinstance(base.owner, Operation))
+        return base
+
+    def addressing(self, transfers: Sequence[Transfer]) -> Addressing | None:
+        """Express the addresses of one family's transfers from that of the first to run."""
+        first = min(transfers, key=lambda transfer: self.position[transfer.op])
+        if len(set(map(self._base, transfers))) > 1:
+            return self._swizzled(transfers, first)
+        base = self._earliest(first)
+        offsets = tuple(t.offset + self._distance(t.base, base) for t in transfers)
+        return Addressing(transfers, base, offsets) if max(map(abs, offsets)) < _FARTHEST else None
+
+    def _swizzled(self, transfers: Sequence[Transfer], first: Transfer) -> Addressing | None:
+        start, constant = self._swizzles.addends(first.base)
+        changed: set[int] = set()
+        places: list[tuple[int, int]] = []
+        for transfer in transfers:
+            addends, total = self._terms(transfer)
+            if [a.variables for a in addends] != [a.variables for a in start]:
+                return None
+            masks = [a.mask ^ b.mask for a, b in zip(addends, start, strict=True)]
+            changed.update(number for number, mask in enumerate(masks) if mask)
+            offset = _wrapped(total - constant, ptx.width(first.base))
+            places.append((max(masks, default=0), offset))
+        runs = [(mask, tuple(x[1] for x in run)) for mask, run in groupby(places, lambda x: x[0])]
+        offsets = runs[0][1]
+        if len(changed) > 1 or any(other != offsets for _, other in runs):
             return None
-        return sorted(loads, key=lambda load: load.offset)
+        index = start[min(changed)] if changed else None
+        if index and self.plan.is_replaced(index.register.owner):
+            return None
+        if max(map(abs, offsets)) >= _FARTHEST:
+            return None
+        swizzle = tuple(mask for mask, _ in runs) if changed else ()
+        return Addressing(transfers, first.base, offsets, swizzle, index)
+
+    def _by_address(self, load: Transfer, first: Transfer) -> tuple[int, ...]:
+        """Return a sort key within a family: the masks of the swizzle, and then the offset."""
+        if load.op.form.space != "shared":
+            return (load.offset + self._distance(load.base, first.base),)
+        (addends, total), (start, _) = self._terms(load), self._terms(first)
+        return *(a.mask ^ b.mask for a, b in zip(addends, start, strict=True)), total
+
+    def load(self, spots: Sequence[Spot], wanted: tile.Tile) -> dict[SSAValue, SSAValue] | None:
+        """
+        Insert a `tile.load` for the loads that give exactly these elements, if one op can do them.
+        Return what stands for each of their results: the registers of a cast of the new tile.
+        """
+        owners = dict.fromkeys(register.owner for register, _ in spots)
+        loads = [load for op in owners if (load := self.of(op, ptx.Effect.READ))]
+        where = dict(zip(spots, wanted.layout.element_offsets, strict=True))
+        if len(loads) < len(owners) or len(where) < len(spots) or wanted.bits < 4:
+            return None
+        results = (result for load in loads for result in load.data)
+        if {(r, p.offset) for r in results for p in pieces_of(r, wanted.bits)} != where.keys():
+            return None
+        if len(set(map(self.load_family, loads))) > 1:
+            return None
+        corner = min(loads, key=lambda load: where[load.data[0], 0])
+        for order in (
+            sorted(loads, key=lambda load: self._by_address(load, corner)),
+            sorted(loads, key=lambda load: where[load.data[0], 0]),
+            sorted(loads, key=lambda load: where[load.data[0], 0][::-1]),
+        ):
+            results = [result for load in order for result in load.data]
+            offsets = [where[r, p.offset] for r in results for p in pieces_of(r, wanted.bits)]
+            layout = fitted(wanted.layout.lanes, offsets) if offsets[0] == (0, 0) else None
+            if layout and (addressing := self.addressing(order)):
+                builder = ptx.Builder()
+                op = addressing.build(builder, tile.Tile(wanted.element, layout))
+                cast = tile.ToRegistersOp.of(op.results, [r.type for r in results], at=op.at)
+                first = min((load.op for load in loads), key=self.position.__getitem__)
+                assert first.parent is not None
+                first.parent.insert_ops_before([*builder.ops, cast], first)
+                return dict(zip(results, cast.results, strict=True))
+        return None
 
     def store_runs(self) -> Iterator[list[Transfer]]:
-        """Stores of raised values with nothing but arithmetic between them."""
+        """Yield runs of one family's stores of raised values, with only arithmetic between them."""
         run: list[Transfer] = []
-        for op in self.plan.kernel.position:
+        for op in self.position:
             effects = op.effects & ~ptx.Effect.LANES if isinstance(op, ptx.InstructionOp) else None
             if not effects and not isinstance(op, ptx.TerminatorOp):
                 continue
             store = self.of(op, ptx.Effect.WRITE)
             if store and not all(map(self.plan.from_tiles, store.data)):
                 store = None
-            if run and (store is None or self._family(store) != self._family(run[0])):
+            if run and (store is None or self.family(store) != self.family(run[0])):
                 if len(run) > 1 or run[0].op.opcode != "st":
                     yield run
                 run = []
             run += [store] if store else []
 
-    def describe(self, transfers: Sequence[Transfer]) -> tuple[list[SSAValue], tile.Access]:
-        """The address operands and the properties of the op that replaces these."""
-        first = min(transfers, key=lambda transfer: self.plan.kernel.position[transfer.op])
-        address, stride = [self._earliest(first.base, first.op)], first.stride
-        if isinstance(stride, SSAValue):
-            address, stride = [*address, stride], 0
-        offsets = tuple(t.offset - self._sum(address[0]).constant for t in transfers)
-        return address, tile.Access(first.op.mnemonic, offsets, len(first.data), stride)
+    def prefixes(self, run: Sequence[Transfer]) -> Iterator[Sequence[Transfer]]:
+        """Yield ever shorter starts of a run, down to the transfers that need no swizzle."""
+        plain = len(list(next(groupby(run, self._base))[1]))
+        if len(run) > plain:
+            yield run
+        lengths = (plain << shift for shift in range(len(run).bit_length(), 0, -1))
+        yield from (run[:length] for length in lengths if length < len(run))
+        yield run[:plain]
+
+
+def _wrapped(number: int, width: int) -> int:
+    return (number + (1 << width - 1)) % (1 << width) - (1 << width - 1)
+
+
+def _without_constant(address: SSAValue) -> tuple[SSAValue, int]:
+    """Strip the constants that were added last, so that those additions can go."""
+    offset = 0
+    while parts := list(map(uncopied, summands(address))):
+        registers = [part for part in parts if not isinstance(part, int)]
+        if len(registers) != 1 or not isinstance(registers[0], SSAValue):
+            break
+        address, offset = registers[0], offset + sum(x for x in parts if isinstance(x, int))
+    return address, _wrapped(offset, ptx.width(address))

@@ -19,9 +19,10 @@ from ...dialects.sparsity import Cell, classify
 from ...dialects.tile.origin import Site, mark_mma, strides_between
 from ...dialects.tile.products import element_name, operand_layout, reads_as
 from ..cleanup.dead_code import erase_with_dead_inputs
+from .casts import remove_casts
 from .families import Families
 from .gemm_pieces import GemmPiece, cut_into_pieces, trailing
-from .memory import Transfer, record_sites
+from .memory import Transfer
 from .plan import Plan
 from .shapes import fitted
 
@@ -98,6 +99,7 @@ class Rewrite:
             if not isinstance(op, tile.TileOp) or not any(r.first_use for r in op.results)
         ]
         erase_with_dead_inputs([*self.removed, *unused])
+        remove_casts(self.kernel.function, tiles.transfers, plan.graph)
         if any(isinstance(op, tile.TileOp) for op in self.kernel.function.operations()):
             self._mark_unraised_mmas()
 
@@ -116,35 +118,41 @@ class Rewrite:
         if any(self.plan.is_replaced(value.owner) for value in op.operands):
             self._new_operands[op] = [self.tiles.register(value) for value in op.operands]
 
-    def _store(self, run: list[Transfer]) -> None:
-        nodes = [
-            n for store in run for value in store.data for n in self.plan.from_tiles(value) or ()
-        ]
-        self.families.compute(nodes, None)
-        homes = [self.tiles.home[node] for node in nodes]
-        source = tile.tile_of(homes[0][0])
-        layout = None
-        if len({value for value, _ in homes}) == 1 and len(set(nodes)) == len(nodes):
-            offsets = [source.layout.element_offsets[number] for _, number in homes]
-            layout = fitted(source.layout.lanes, offsets)
-        if layout is None or source.bits < 8:
-            # They stay, but go to the end of the run, where their data now is.
-            for store in run:
+    def _store(self, run: Sequence[Transfer]) -> None:
+        """Issue a run of stores, in order, where the last of them stood."""
+        self.families.compute(self._stored(run), None)
+        while run:
+            *swizzled, plain = self.tiles.transfers.prefixes(run)
+            part = next((part for part in (*swizzled, plain) if self._raise_store(part)), None)
+            for store in () if part else plain:
+                # It stays an instruction, but goes to the end of the run, where its data now is.
                 self._keep(store.op)
                 if store is not run[-1]:
                     store.op.detach()
                     self.tiles.add(store.op)
-            return
+            run = run[len(part or plain) :]
+
+    def _stored(self, run: Sequence[Transfer]) -> list[Node]:
+        return [n for store in run for x in store.data for n in self.plan.from_tiles(x) or ()]
+
+    def _raise_store(self, run: Sequence[Transfer]) -> bool:
+        nodes = self._stored(run)
+        homes = [self.tiles.home[node] for node in nodes]
+        source = tile.tile_of(homes[0][0])
+        if len({value for value, _ in homes}) > 1 or len(set(nodes)) < len(nodes):
+            return False
+        layout = fitted(source.layout.lanes, [source.layout.element_offsets[n] for _, n in homes])
+        if layout is None or source.bits < 8 or (len(run) == 1 and run[0].op.opcode == "st"):
+            return False
+        if (addressing := self.tiles.transfers.addressing(run)) is None:
+            return False
         data = self.tiles.of_nodes(nodes, layout, source.element)
         if tile.layout_of(data) != layout:
-            data = self.tiles.make(
-                tile.SliceOp, [data], tile.Tile(source.element, layout), tile.Corner()
-            )
-        address, access = self.tiles.transfers.describe(run)
-        at = ptx.PositionAttr(ptx.position(run[0].op))
-        op = self.tiles.add(tile.StoreOp.of([data, *address], [], access, at=at))
-        record_sites(op, run)
+            ordered = tile.Tile(source.element, layout)
+            data = self.tiles.make(tile.SliceOp, [data], ordered, tile.Corner())
+        addressing.build(self.tiles.builder, data)
         self.removed += [store.op for store in run]
+        return True
 
     def _gemm(self, piece: GemmPiece) -> None:
         first = piece.steps[0].op

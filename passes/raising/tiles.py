@@ -11,9 +11,9 @@ from ...analyses.elements.nodes import Kind, Node
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW, Layout
 from ..lowering.pieces import Packer, Piece, pieces_of
-from .memory import Transfers, record_sites
+from .memory import Spot, Transfers
 from .plan import Plan
-from .shapes import fitted, narrowed
+from .shapes import narrowed, view_of
 from .variation import Variation
 
 Demand = tuple[Sequence[Node], Layout]
@@ -158,55 +158,17 @@ class Tiles:
         homes = [self.home[node] for node in nodes if node in self.home]
         if len(homes) < len(nodes) or len({source for source, _ in homes}) > 1:
             return None
-        source = homes[0][0]
-        have = tile.layout_of(source)
-        moves = sorted(zip((number for _, number in homes), layout.element_offsets, strict=True))
-        before = [have.element_offsets[number] for number, _ in moves]
-        after = [offset for _, offset in moves]
-        part, relabelled = fitted(have.lanes, before), fitted(layout.lanes, after)
-        if part is None or relabelled is None or after[0] != (0, 0):
-            return None
-        if len(moves) < have.count:
-            if len(set(have.element_offsets)) < have.count:
-                return None
-            source = self.make(tile.SliceOp, [source], _like(source, part), tile.Corner(*before[0]))
-        if part != relabelled:
-            source = self.make(tile.RelayoutOp, [source], _like(source, relabelled))
-        return source
+        return view_of(homes[0][0], [number for _, number in homes], layout, self.builder)
 
-    def _load(self, spots: Sequence[tuple[SSAValue, int]], wanted: tile.Tile) -> SSAValue | None:
-        """Replaces loads that give exactly these parts of registers."""
+    def _load(self, spots: Sequence[Spot], wanted: tile.Tile) -> SSAValue | None:
+        """Raise the loads that give exactly these parts of registers."""
         key = (tuple(spots), wanted.layout)
-        if key in self._loads:
-            return self._loads[key]
-        registers = list(dict.fromkeys(register for register, _ in spots))
-        if not self.loaded.keys().isdisjoint(registers) or wanted.bits < 4:
-            return None
-        loads = self.transfers.loads(registers)
-        where = dict(zip(spots, wanted.layout.element_offsets, strict=True))
-        if loads is None or len(where) < len(spots):
-            return None
-        for _ in range(2):
-            results = [result for load in loads for result in load.data]
-            order = [(r, p.offset) for r in results for p in pieces_of(r, wanted.bits)]
-            if set(order) != where.keys():
-                return None
-            layout = fitted(wanted.layout.lanes, [where[spot] for spot in order])
-            if layout and where[order[0]] == (0, 0):
-                break
-            loads.sort(key=lambda load: where[load.data[0], 0])
-        else:
-            return None
-        first = min((load.op for load in loads), key=self.plan.kernel.position.__getitem__)
-        address, access = self.transfers.describe(loads)
-        at = ptx.PositionAttr(ptx.position(first))
-        op = tile.LoadOp.of(address, [tile.tile_type(wanted.element, layout)], access, at=at)
-        record_sites(op, loads)
-        cast = tile.ToRegistersOp.of(op.results, [result.type for result in results], at=at)
-        assert first.parent is not None
-        first.parent.insert_ops_before([op, cast], first)
-        self.loaded.update(zip(results, cast.results, strict=True))
-        return self._loads.setdefault(key, op.result)
+        if key not in self._loads and self.loaded.keys().isdisjoint(r for r, _ in spots):
+            loaded = self.transfers.load(spots, wanted) or {}
+            self.loaded |= loaded
+            if loaded and isinstance(cast := loaded[spots[0][0]].owner, tile.ToRegistersOp):
+                self._loads[key] = cast.tile
+        return self._loads.get(key)
 
 
 def _like(source: SSAValue, layout: Layout) -> tile.Tile:

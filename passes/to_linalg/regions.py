@@ -44,7 +44,9 @@ def held_in(register: SSAValue, bits: int) -> tuple[SSAValue, range] | None:
 
 
 def cast_from(value: SSAValue) -> list[tuple[SSAValue, range]]:
-    """The parts of other tiles that a register or a `from_registers` is made of, if it all is."""
+    """The parts of other tiles that a register, cast or concat is made of, if it all is."""
+    if isinstance(value.owner, tile.ConcatOp):
+        return [(part, range(number, number + 1)) for part, number in value.owner.picks]
     if isinstance(value.owner, tile.FromRegistersOp):
         parts = [held_in(register, tile.tile_of(value).bits) for register in value.owner.registers]
     else:
@@ -70,7 +72,7 @@ def _operations(function: ptx.FuncOp) -> Iterator[Operation]:
 
 def _needs(op: Operation, chosen: bool) -> Iterator[SSAValue]:
     """The tiles that an op takes other than as tensors of its own function."""
-    if isinstance(op, tile.ViewOp | tile.ToRegistersOp):
+    if isinstance(op, tile.ViewOp | tile.ConcatOp | tile.ToRegistersOp):
         return
     if isinstance(op, tile.FromRegistersOp) and cast_from(op.result):
         return

@@ -12,6 +12,7 @@ from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl_ptx.dialects import ptx, tile
 from xdsl_ptx.dialects.layout import Layout
+from xdsl_ptx.dialects.tile.origin import sites_of
 from xdsl_ptx.passes.lowering.lower_tiles import lower_function
 from xdsl_ptx.passes.raising.recognise_phases import raise_function
 from xdsl_ptx.passes.to_linalg.convert import export_function
@@ -47,7 +48,7 @@ class Probes(Observer):
             Rewriter.inline_block(group.body.block, InsertPoint.before(group))
             Rewriter.replace_op(group, [], outputs)
         self.operands = {
-            value: (ptx.position(op), "a" if op.a is value else "b")
+            value: (sites_of(op, len(list(op.multiplies()))), "a" if op.a is value else "b")
             for value, op in self.shared.items()
         }
         lower_function(function)
@@ -92,8 +93,11 @@ class Probes(Observer):
 
     def matrix(self, value, attributes, dtype: np.dtype) -> np.ndarray:
         if value in self.shared:
-            position, role = self.operands[value]
-            steps = [getattr(product, role)[0] for product in self.products[position].values()]
+            sites, role = self.operands[value]
+            products = (
+                p for site in dict.fromkeys(sites) for p in self.products[site.position].values()
+            )
+            steps = [getattr(product, role)[0] for product in products]
             return np.concatenate(steps, axis=1 if role == "a" else 0)
         layout = Layout.parse(attributes.data["ptx.layout"].data)
         elements, reached = self.elements(value, layout, dtype)
