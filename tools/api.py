@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from io import BytesIO
 from typing import TYPE_CHECKING
@@ -69,6 +70,7 @@ def launch(
             variables=globals,
             check_races=not allow_races,
             check_bounds=not allow_out_of_bounds,
+            output=sys.stdout.write,
         )
     elif device == "cuda":
         from ..runtime.cuda import run

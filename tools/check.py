@@ -45,6 +45,6 @@ def run(args: argparse.Namespace) -> int:
     failed = False
     for path, found in batch:
         for finding in found:
-            print(f"{path}:{finding.line}: {finding.severity}: {finding.message} [{finding.kind}]")
+            print(f"{path}:{finding.line}: {finding.severity}: {finding}")
             failed |= args.strict or finding.severity == "error"
     return BAD_INPUT if batch.failures else int(failed)

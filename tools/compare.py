@@ -1,6 +1,8 @@
 """`xdsl-ptx compare`: whether two kernels give the same bytes."""
 
 import argparse
+import sys
+from dataclasses import replace
 
 from ..runtime.launch_file import read_launch
 from .common import load_kernel
@@ -19,6 +21,6 @@ def run(args: argparse.Namespace) -> int:
     launch = read_launch(args.launch)
     first, second = (load_kernel(path, launch.entry) for path in (args.first, args.second))
     with runner_for(args) as runner:
-        comparison = compare(first, second, launch, runner)
+        comparison = compare(first, second, launch, replace(runner, output=sys.stderr.write))
     print(comparison)
     return 0 if comparison.identical else 1

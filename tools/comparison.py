@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation
@@ -16,7 +17,7 @@ from ..runtime.emulator.floats import Array
 from ..runtime.emulator.observer import Observer, Product
 from ..runtime.launch_file import Launch
 from ..runtime.taps import TripCounter
-from .runner import Runner, same_bytes
+from .runner import Outcome, Runner, same_bytes
 
 TRACED_BLOCKS = 32
 """After a difference on a card, the blocks that are emulated to find its phase."""
@@ -51,7 +52,7 @@ class BufferComparison:
 @dataclass(frozen=True)
 class Comparison:
     buffers: list[BufferComparison]
-    """The outputs of either kernel."""
+    """The outputs of either kernel, module variables included."""
     warnings: list[str]
     """Reasons why the comparison may prove less than it seems to."""
     phase: int | None = None
@@ -82,16 +83,21 @@ def compare(
     """Run two modules in the ptx dialect on the same arguments."""
     runner = Runner(device) if isinstance(device, str) else device
     a, b = runner.run(first, launch), runner.run(second, launch)
-    names = [name for name in launch.buffers if name in a.outputs or name in b.outputs]
+    outputs = [
+        _Output(name, before, a.buffers[name], b.buffers[name])
+        for name, before in launch.buffers.items()
+        if name in a.outputs or name in b.outputs
+    ]
+    variables, warnings = _variables(a, b)
+    outputs += variables
     with np.errstate(all="ignore"):
-        buffers = [_compare_buffer(name, a.buffers[name], b.buffers[name]) for name in names]
-        warnings = [
+        buffers = [_compare_buffer(name, ours, theirs) for name, _, ours, theirs in outputs]
+        warnings += [
             f"'{buffer.name}' {reason}, so its comparison is vacuous"
-            for buffer in buffers
-            if buffer.first_difference is None
-            and (reason := _vacuity(a.buffers[buffer.name], launch.buffers[buffer.name]))
+            for buffer, output in zip(buffers, outputs, strict=True)
+            if buffer.first_difference is None and (reason := _vacuity(output.first, output.before))
         ]
-    if not names:
+    if not outputs:
         warnings.append("the kernels change no buffer, so the comparison is vacuous")
     times = (median(a.milliseconds), median(b.milliseconds)) if a.milliseconds else None
     comparison = Comparison(buffers, warnings, milliseconds=times, coverage=a.coverage)
@@ -99,6 +105,29 @@ def compare(
         return comparison
     phase, diagnosis = _diagnose(first, second, launch, runner)
     return replace(comparison, phase=phase, diagnosis=diagnosis)
+
+
+class _Output(NamedTuple):
+    name: str
+    before: Array
+    first: Array
+    second: Array
+
+
+def _variables(a: Outcome, b: Outcome) -> tuple[list[_Output], list[str]]:
+    """Pair the module variables that either kernel changes, and warn of those without a partner."""
+    outputs: list[_Output] = []
+    warnings: list[str] = []
+    for name in a.changed_variables | b.changed_variables:
+        ours, theirs = a.variables.get(name), b.variables.get(name)
+        if ours and theirs and ours[1].nbytes == theirs[1].nbytes:
+            outputs.append(_Output(name, *ours, theirs[1].view(ours[1].dtype)))
+        else:
+            warnings.append(
+                f"the variable '{name}' is written but not compared, as the two modules do not "
+                "both declare it with one size"
+            )
+    return outputs, warnings
 
 
 def _bits(data: Array) -> Array:
@@ -187,7 +216,7 @@ class _Trace(Observer):
                 runner.progress(done, total)
 
         with suppress(_Enough):
-            replace(runner, device="cpu", progress=progress).run(module, launch, self)
+            replace(runner, device="cpu", progress=progress, output=None).run(module, launch, self)
         return self
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from statistics import median
 
@@ -54,11 +54,14 @@ def run(args: argparse.Namespace) -> int:
         write_launch(launch, saved)
         print(f"{saved}: the launch, with its buffers in {folder / 'inputs'}")
     with runner_for(args) as runner:
-        outcome = runner.run(module, launch, tap)
+        outcome = replace(runner, output=sys.stdout.write).run(module, launch, tap)
 
-    if not outcome.outputs:
+    arrays = {name: outcome.buffers[name] for name in outcome.outputs}
+    for name, array in outcome.changed_variables.items():
+        arrays[f"{name}.variable" if name in launch.buffers else name] = array
+    if not arrays:
         print("warning: the kernel changed no buffer", file=sys.stderr)
-    arrays = {name: outcome.buffers[name] for name in outcome.outputs} | _matrices(tap, tapped)
+    arrays |= _matrices(tap, tapped)
     paths = {name: folder / f"{name}.npy" for name in arrays}
     for path in paths.values():
         if path.resolve() in launch.files:

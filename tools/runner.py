@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.ir import Operation
 
@@ -16,7 +16,7 @@ from ..runtime.arguments import bytes_of
 from ..runtime.emulator.emulate import MAX_STEPS, check_kernel, clusters_of, emulate
 from ..runtime.emulator.floats import Array
 from ..runtime.emulator.observer import Observer
-from ..runtime.emulator.variables import check_variables
+from ..runtime.emulator.variables import check_variables, device_variables
 from ..runtime.launch_file import Launch
 
 DEVICES = ("cpu", "cuda")
@@ -30,6 +30,14 @@ class Outcome:
     milliseconds: list[float]
     coverage: str = ""
     """A sentence that says which blocks ran, unless all did."""
+    variables: dict[str, tuple[Array, Array]] = field(
+        default_factory=dict[str, tuple[Array, Array]]
+    )
+    """The module's other `.global` variables, before and after the kernel."""
+
+    @property
+    def changed_variables(self) -> dict[str, Array]:
+        return {name: pair[1] for name, pair in self.variables.items() if not same_bytes(*pair)}
 
 
 @dataclass(frozen=True)
@@ -44,12 +52,19 @@ class Runner:
     check_bounds: bool = True
     progress: Callable[[int, int], None] | None = None
     blocks: Sequence[int] | None = None
+    output: Callable[[str], object] | None = None
 
     def run(self, module: Operation, launch: Launch, observer: Observer | None = None) -> Outcome:
         kernel = ptx.find_entry(module, launch.entry)
         cluster = check_kernel(kernel, launch.grid, launch.block, launch.cluster)
         args, buffers = launch.instantiate()
         variables = {name: buffers[name] for name in launch.globals}
+        others = {
+            name: (initial, initial.copy())
+            for name, initial in device_variables(kernel).items()
+            if name not in variables
+        }
+        variables |= {name: current for name, (_, current) in others.items()}
         call = (kernel.symbol, launch.grid, launch.block, args, launch.shared_bytes)
         milliseconds: list[float] = []
         if self.device == "cpu":
@@ -65,6 +80,7 @@ class Runner:
                 check_races=self.check_races,
                 check_bounds=self.check_bounds,
                 names=buffers,
+                output=self.output,
             )
         elif self.device == "cuda":
             if self.blocks is not None:
@@ -84,7 +100,7 @@ class Runner:
             for name, data in buffers.items()
             if name in launch.outputs or not same_bytes(data, launch.buffers[name])
         ]
-        return Outcome(buffers, outputs, milliseconds, self._coverage(launch.grid, cluster))
+        return Outcome(buffers, outputs, milliseconds, self._coverage(launch.grid, cluster), others)
 
     def _coverage(self, grid: Shape, cluster: Shape) -> str:
         count = len(clusters_of(self.blocks, grid, cluster)) * math.prod(cluster)

@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...dialects import ptx
 from ...dialects.bulk import collector_paused
 from ..idioms.results import NearMiss
 from ..memory.kernel import KernelMemory
+from ..source_lines import source_lines
 from ..union_find import grouped
 from .aliased_tiles import AliasedTiles
 from .finding import Finding
@@ -26,6 +28,12 @@ def find_faults(kernel: KernelMemory, near_misses: Sequence[NearMiss] = ()) -> l
         *staging_findings(kernel),
         *near_miss_findings(near_misses),
     ]
+    return merged_findings(kernel.function, found)
+
+
+def merged_findings(function: ptx.FuncOp, found: Sequence[Finding]) -> list[Finding]:
+    """Sort findings by line, give a repeated one once, and add the lines of the source."""
+    sources = source_lines(function) if found else {}
     errors = {(f.kind, f.line) for f in found if f.severity == "error"}
     found = [f for f in found if f.severity == "error" or (f.kind, f.line) not in errors]
     merged: list[Finding] = []
@@ -33,7 +41,8 @@ def find_faults(kernel: KernelMemory, near_misses: Sequence[NearMiss] = ()) -> l
         first, more = group[0], sorted({f.line for f in group})[1:]
         lines = ", ".join(map(str, more[:MOST_LINES])) + ", …" * (len(more) > MOST_LINES)
         also = f" (likewise at line{'s' * (len(more) > 1)} {lines})" if more else ""
-        merged.append(replace(first, message=first.message + also))
+        source = sources.get(first.line, "")
+        merged.append(replace(first, message=first.message + also, source=source))
     return merged
 
 

@@ -50,7 +50,7 @@ def _summary(kernel: Kernel) -> str:
 
 def _finding_section(kernel: Kernel) -> Section:
     rows: list[list[Text]] = [
-        [words.lines_link([finding.line]), finding.severity, f"{finding.message} [{finding.kind}]"]
+        [words.lines_link([finding.line]), finding.severity, str(finding)]
         for finding in kernel.findings
     ]
     return Section("Findings", [Table(("line", "severity", "message"), rows)])

@@ -10,6 +10,7 @@ from .floats import Array
 from .instructions.decoder import Reader, reader, writer
 from .machine import Execution
 from .memory import element_type
+from .system_calls import SYSTEM_CALLS
 from .threads import Fault
 
 
@@ -22,20 +23,32 @@ class Call:
         target, *rest = form.args[form.has_destination :]
         self.target: Reader = reader(target, "s64")
         self.passed = rest[0].items if rest and isinstance(rest[0], ptx.Group) else ()
+        name = target.name if isinstance(target, ptx.Symbol) else ""
+        self.system_call = name if name in SYSTEM_CALLS else ""
+        """The name of the callee, if the driver has such a function."""
 
     def pass_arguments(self, caller: Execution, callee: Execution) -> list[Array]:
         """Returns the values of the callee's `.reg` parameters."""
         registers: list[Array] = []
         for formal, actual in _paired(callee.frame.function.params, self.passed, "arguments"):
-            if isinstance(actual, ptx.Symbol):
-                data = _load(caller, actual.name, formal)
-            else:
-                data = _join([reader(item, formal.type)(caller) for item in ptx.items(actual)])
+            data = _read(caller, actual, formal)
             if formal.registers:
                 registers += _split(data, formal)
             else:
                 _store(callee, formal.name, formal, data)
         return registers
+
+    def call_system(self, x: Execution) -> None:
+        """Run the function `system_call` for all the threads, and give them its result."""
+        sizes, function = SYSTEM_CALLS[self.system_call]
+        formals = [ptx.Variable("", "param", f"b{8 * size}") for size in sizes]
+        arguments = [
+            _split(_read(x, actual, formal), formal)[0]
+            for formal, actual in _paired(formals, self.passed, "arguments")
+        ]
+        result = _join([function(x, *arguments)])
+        for actual in self.returned[:1]:
+            _write(x, actual, ptx.Variable("", "param", "b32"), result)
 
     def take_results(self, caller: Execution, callee: Execution, registers: list[Array]) -> None:
         for formal, actual in _paired(callee.frame.function.returns, self.returned, "results"):
@@ -43,11 +56,21 @@ class Call:
                 data, registers = _join(registers[:count]), registers[count:]
             else:
                 data = _load(callee, formal.name, formal)
-            if isinstance(actual, ptx.Symbol):
-                _store(caller, actual.name, formal, data)
-            else:
-                for item, value in zip(ptx.items(actual), _split(data, formal), strict=True):
-                    writer(item)(caller, value)
+            _write(caller, actual, formal, data)
+
+
+def _read(caller: Execution, actual: ptx.Operand, formal: ptx.Variable) -> Array:
+    if isinstance(actual, ptx.Symbol):
+        return _load(caller, actual.name, formal)
+    return _join([reader(item, formal.type)(caller) for item in ptx.items(actual)])
+
+
+def _write(caller: Execution, actual: ptx.Operand, formal: ptx.Variable, data: Array) -> None:
+    if isinstance(actual, ptx.Symbol):
+        _store(caller, actual.name, formal, data)
+    else:
+        for item, value in zip(ptx.items(actual), _split(data, formal), strict=True):
+            writer(item)(caller, value)
 
 
 def _paired(

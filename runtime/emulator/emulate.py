@@ -51,6 +51,7 @@ def emulate(
     check_races: bool = True,
     check_bounds: bool = True,
     names: Mapping[str, Array] | None = None,
+    output: Callable[[str], object] | None = None,
 ) -> None:
     """Run a kernel and update the buffers in `args`.
 
@@ -61,6 +62,7 @@ def emulate(
     `max_steps` limits the instructions of each batch of blocks. `progress` is called often, with
     the number of blocks that are done and their total. `names` names buffers in error messages.
     Without `check_bounds`, stray global loads give zero and stray global stores are dropped.
+    `output` takes the text of each `printf`, which is otherwise dropped.
     """
     kernel = ptx.find_entry(module, entry)
     grid, block = grid_shape(grid), block_shape(block)
@@ -94,7 +96,7 @@ def emulate(
             tick = partial(progress, first * one.blocks, total) if progress else lambda: None
             tick()
             batch = Batch(grid, block, cluster, clusters[first : first + step])
-            machine = Machine(batch, memory, check_races, check_bounds)
+            machine = Machine(batch, memory, check_races, check_bounds, output)
             if follower:
                 follower.started(machine, kernel, names or {})
             Scheduler(machine, program_of, max_steps, tick, follower).run(kernel)

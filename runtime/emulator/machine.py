@@ -1,7 +1,7 @@
 """The state of one batch of blocks, and an instruction's view of it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from ...analyses.ranges import align
 from ...dialects import ptx
 from .barriers import AsyncGroups, Barriers, MBarrier
+from .exchanges import Exchanges
 from .floats import Array
 from .memory import (
     BUFFER_START,
@@ -34,8 +35,17 @@ from .threads import Batch, Fault, Threads, Unsupported
 
 
 class Machine:
-    def __init__(self, batch: Batch, memory: Memory, check_races: bool, check_bounds: bool):
+    def __init__(
+        self,
+        batch: Batch,
+        memory: Memory,
+        check_races: bool,
+        check_bounds: bool,
+        output: Callable[[str], object] | None = None,
+    ):
         self.batch = batch
+        self.output = output
+        """Takes the text of each `printf`."""
         self.check_bounds = check_bounds
         self.memory = memory
         self.alive = np.arange(batch.size) % batch.stride < math.prod(batch.block)
@@ -45,6 +55,7 @@ class Machine:
         self.local = Region("local memory", np.zeros(0, np.uint8))
         self.races = Races(batch, len(self.shared.data), check_races)
         self.barriers = Barriers(batch, self.alive, self.races)
+        self.exchanges = Exchanges(self.alive)
         self.mbarriers: dict[int, MBarrier] = {}
         self.groups = {kind: AsyncGroups(batch) for kind in ("cp", "bulk", "wgmma")}
         self.steps = 0

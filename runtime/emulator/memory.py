@@ -5,6 +5,7 @@ each buffer, far from every other, so that a stray access never lands in a neigh
 """
 
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -96,11 +97,16 @@ class Memory:
         self.frame_bytes: dict[ptx.FuncOp, int] = {}
 
         self._variables: list[tuple[dict[str, Place], ptx.Variable]] = []
+        self._specials: set[str] = set()
         self._collect(entry)
         self.shared_size = self._lay_out_shared() + shared_bytes
         if self.shared_size > MAX_SHARED_BYTES:
             limit = f"an H100 has {MAX_SHARED_BYTES}"
             raise ptx.error_at(entry, f"a block needs {self.shared_size} shared bytes; {limit}")
+        self.reserved_shared = SHARED_START + align(self.shared_size, 16)
+        """The address of the system's KiB, which cooperative groups use. Here it comes last."""
+        if any(name.startswith("reserved_smem_offset") for name in self._specials):
+            self.shared_size = self.reserved_shared
         self.const = self._lay_out_static(entry, contents)
         places, end = lay_out(entry.params, "param", PARAM_START)
         self.symbols[entry] = places | self.symbols[entry]
@@ -163,13 +169,13 @@ class Memory:
                 forms = (
                     op.form for op in function.operations() if isinstance(op, ptx.InstructionOp)
                 )
-                used = {x.name for form in forms for x in form.leaves if isinstance(x, ptx.Symbol)}
+                leaves = {leaf for form in forms for leaf in form.leaves}
+                used = {x.name for x in leaves if isinstance(x, ptx.Symbol)}
+                self._specials.update(x.name for x in leaves if isinstance(x, ptx.Special))
             else:
                 variables = [declared[name]] if name in declared else []
                 used = set[str]()
-            for text in _flatten(tuple(variable.initialiser for variable in variables)):
-                if isinstance(text, str) and (match := _ADDRESS.fullmatch(text)):
-                    used.add(match[3])
+            used.update(*map(addresses_in, variables))
             names += sorted(used - seen)
             seen |= used
         self._variables[:0] = [
@@ -224,44 +230,58 @@ class Memory:
                 if variable.space == "const":
                     data[:] = bytes_of(contents[variable.name])
             elif variable.initialiser and data.size:
-                dims = [*variable.dims, *([variable.vector] * (variable.vector > 1))]
-                elements = data.view(element_type(variable.element_bytes // variable.vector))
-                self._initialise(
-                    elements.reshape(dims or [1]), variable.initialiser[0], variable, scope
-                )
+                data[:] = initial_bytes(variable, ChainMap(scope, self.module_symbols))
         return bank
 
-    def _initialise(
-        self, target: Array, value: Plain, variable: ptx.Variable, scope: dict[str, Place]
-    ) -> None:
-        values = value if isinstance(value, tuple) else (value,)
-        if not any(isinstance(item, tuple) for item in values):
-            target = target.reshape(-1)
-        if len(values) > len(target):
-            raise PtxError(f"'{variable.name}' has more initial values than elements")
-        for index, item in enumerate(values):
-            if isinstance(item, tuple):
-                self._initialise(
-                    np.atleast_1d(target[index : index + 1].squeeze(0)), item, variable, scope
-                )
-            else:
-                bits = 8 * target.itemsize
-                target[index] = self._constant(item, variable, scope) & ((1 << bits) - 1)
 
-    def _constant(self, value: Plain, variable: ptx.Variable, scope: dict[str, Place]) -> int:
-        width = ptx.TYPE_BITS[variable.type]
-        if isinstance(value, int):
-            return ptx.Float.of(value).bits_as(width) if ptx.is_float(variable.type) else value
-        text = str(value)
-        if text[:2] in ("0f", "0d"):
-            return ptx.Float(int(text[2:], 16), 32 if text[1] == "f" else 64).bits_as(width)
-        match = _ADDRESS.fullmatch(text)
-        place = match and (scope.get(match[3]) or self.module_symbols.get(match[3]))
-        if not match or not place:
-            raise PtxError(f"cannot work out '{text}', the initial value of '{variable.name}'")
-        address = place.address + int(match[4] or 0) + WINDOWS.get(place.space, 0) * bool(match[2])
-        mask = int(match[1], 16) if match[1] else -1
-        return (address & mask) // (mask & -mask)
+def initial_bytes(variable: ptx.Variable, symbols: Mapping[str, Place] | None = None) -> Array:
+    """Return what a variable holds at first. `symbols` gives the addresses that it may name."""
+    data = np.zeros(variable.size, np.uint8)
+    if variable.initialiser:
+        dims = [*variable.dims, *([variable.vector] * (variable.vector > 1))]
+        elements = data.view(element_type(variable.element_bytes // variable.vector))
+        _initialise(elements.reshape(dims or [1]), variable.initialiser[0], variable, symbols or {})
+    return data
+
+
+def _initialise(
+    target: Array, value: Plain, variable: ptx.Variable, symbols: Mapping[str, Place]
+) -> None:
+    values = value if isinstance(value, tuple) else (value,)
+    if not any(isinstance(item, tuple) for item in values):
+        target = target.reshape(-1)
+    if len(values) > len(target):
+        raise PtxError(f"'{variable.name}' has more initial values than elements")
+    for index, item in enumerate(values):
+        if isinstance(item, tuple):
+            _initialise(
+                np.atleast_1d(target[index : index + 1].squeeze(0)), item, variable, symbols
+            )
+        else:
+            target[index] = _constant(item, variable, symbols) & ((1 << 8 * target.itemsize) - 1)
+
+
+def _constant(value: Plain, variable: ptx.Variable, symbols: Mapping[str, Place]) -> int:
+    width = ptx.TYPE_BITS[variable.type]
+    if isinstance(value, int):
+        return ptx.Float.of(value).bits_as(width) if ptx.is_float(variable.type) else value
+    text = str(value)
+    if text[:2] in ("0f", "0d"):
+        return ptx.Float(int(text[2:], 16), 32 if text[1] == "f" else 64).bits_as(width)
+    match = _ADDRESS.fullmatch(text)
+    place = match and symbols.get(match[3])
+    if not match or not place:
+        raise PtxError(f"cannot work out '{text}', the initial value of '{variable.name}'")
+    address = place.address + int(match[4] or 0) + WINDOWS.get(place.space, 0) * bool(match[2])
+    mask = int(match[1], 16) if match[1] else -1
+    return (address & mask) // (mask & -mask)
+
+
+def addresses_in(variable: ptx.Variable) -> set[str]:
+    """Return the symbols whose addresses are among the variable's initial values."""
+    texts = (x for x in _flatten(variable.initialiser) if isinstance(x, str))
+    matches = (_ADDRESS.fullmatch(text) for text in texts if text[:2] not in ("0f", "0d"))
+    return {match[3] for match in matches if match}
 
 
 def _flatten(value: Plain) -> Iterator[Plain]:

@@ -9,10 +9,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import ptx
 from ...dialects.dominance import Dominators
+from .calls import Call
 from .instructions import Behaviour, behaviour_of
 from .memory import element_type
 from .observer import Observer
 from .rewrites import rewrites_of
+from .threads import Unsupported
 
 
 def register_type(value: SSAValue) -> np.dtype[Any]:
@@ -43,6 +45,7 @@ class Program:
     def __init__(self, function: ptx.FuncOp, observer: Observer | None):
         self.steps: list[Step] = []
         self.starts: dict[Block, int] = {}
+        self._defined = {other.symbol for other in function.module.functions}
         rewrites = rewrites_of(function)
         for block in _in_flow_order(list(function.body.blocks)):
             self.starts[block] = len(self.steps)
@@ -61,7 +64,9 @@ class Program:
         step = Step(op, tuple(op.operands), tuple(op.results))
         if isinstance(op, ptx.InstructionOp):
             step.observer = observer if observer and observer.watches(op) else None
-            if op.opcode not in ("call", "ret", "exit"):
+            if op.opcode == "call":
+                step.behaviour = _system_call(op, self._defined)
+            elif op.opcode not in ("ret", "exit"):
                 step.behaviour = behaviour_of(op.form)
                 if step.behaviour.arrive:
                     arrival = Behaviour(step.behaviour.arrive)
@@ -86,6 +91,16 @@ class Program:
         for value, step in last.items():
             if value not in escaping:
                 step.dying.append(value)
+
+
+def _system_call(op: ptx.InstructionOp, defined: set[str]) -> Behaviour | None:
+    """Return what the call does if its callee is the driver's, and not the module's."""
+    try:
+        call = Call(op)
+    except Unsupported:
+        return None
+    is_system = call.system_call and call.system_call not in defined
+    return Behaviour(call.call_system) if is_system else None
 
 
 def _in_flow_order(blocks: list[Block]) -> list[Block]:

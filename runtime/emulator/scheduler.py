@@ -12,6 +12,7 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...analyses.ranges import align
+from ...analyses.source_lines import source_lines
 from ...dialects import ptx
 from ...dialects.diagnostics import PtxError
 from .calls import Call
@@ -350,7 +351,12 @@ class Scheduler:
         if isinstance(fault, Unsupported):
             return ptx.error_at(op, f"the emulator cannot run '{name}': {fault.message}")
         thread = int(threads.ids[0]) if fault.thread is None else fault.thread
-        return ptx.error_at(op, f"'{name}' in {threads.batch.describe(thread)}: {fault.message}")
+        who, function = threads.batch.describe(thread), op.parent_op()
+        assert isinstance(function, ptx.FuncOp)
+        source = source_lines(function).get(ptx.position(op).line)
+        return ptx.error_at(
+            op, f"'{name}' in {who}: {fault.message}" + f" ({source})" * bool(source)
+        )
 
     def _deadlock(self) -> PtxError:
         waits = [

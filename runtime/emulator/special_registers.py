@@ -49,6 +49,10 @@ _SCALARS: dict[str, Callable[[Execution], Array | int]] = {
     "lanemask_ge": lambda x: ~_lanes_below(x, False),
     "lanemask_gt": lambda x: ~_lanes_below(x, True),
     "dynamic_smem_size": lambda x: x.machine.memory.dynamic_shared_bytes,
+    **dict.fromkeys(
+        (f"reserved_smem_offset_{suffix}" for suffix in ("begin", "0", "1")),
+        lambda x: x.machine.memory.reserved_shared,
+    ),
     # Time is counted in steps.
     **dict.fromkeys(
         ("clock", "clock64", "globaltimer", "globaltimer_lo"), lambda x: x.machine.steps

@@ -20,10 +20,12 @@ LANES = np.arange(WARP, dtype=np.uint32)
 class Fault(Exception):
     """The kernel did something that has no defined result. The scheduler adds the line."""
 
-    def __init__(self, message: str, thread: int | None = None):
+    def __init__(self, message: str, thread: int | None = None, kind: str = "illegal_operation"):
         super().__init__(message)
         self.message = message
         self.thread = thread
+        self.kind = kind
+        """The kind of finding that it is; empty if it only marks a limit of the emulator."""
 
 
 class Unsupported(Fault):
@@ -37,6 +39,11 @@ def coordinates(linear: Array, sizes: Shape) -> tuple[Array, Array, Array]:
 def lane_mask(flags: Array) -> Array:
     """One 32-bit mask for each 32 flags."""
     return np.packbits(flags.reshape(-1), bitorder="little").view(np.uint32)
+
+
+def lane_flags(masks: Array) -> Array:
+    """Return a row of 32 flags for each mask."""
+    return masks[:, None] >> LANES & 1 != 0
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,32 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from ...dialects import ptx
 from .floats import Array
+from .memory import MAX_VARIABLE_BYTES, addresses_in, initial_bytes
+
+_DTYPES = {
+    f"{kind}{bits}": np.dtype(f"{code}{bits // 8}")
+    for kind, code in zip("busf", "uuif", strict=True)
+    for bits in (16, 32, 64)
+}
+
+
+def device_variables(kernel: ptx.FuncOp) -> dict[str, Array]:
+    """
+    Return the initial contents of the module's `.global` variables.
+
+    Those that start with an address are left out, as it differs from one device to another.
+    """
+    return {
+        variable.name: initial_bytes(variable).view(_DTYPES.get(variable.type, np.uint8))
+        for variable in kernel.module.variables
+        if variable.space == "global" and variable.linkage != "extern"
+        if variable.type in ptx.TYPE_BITS and 0 < variable.size <= MAX_VARIABLE_BYTES
+        if not addresses_in(variable)
+    }
 
 
 def check_variables(kernel: ptx.FuncOp, contents: Mapping[str, Array]) -> None:

@@ -179,6 +179,56 @@ def test_atomics_serve_every_thread(operation):
     assert run(f"atom.shared.{operation};", 70, grid=2) == list(range(70)) * 2
 
 
+def in_two_branches(even, odd):
+    return f"""
+        and.b32 %r1, %t, 1; setp.eq.u32 %p0, %r1, 1; add.u32 %r2, %t, 100; mov.u32 %r3, 0;
+        again: @%p0 bra odd; {even}; bra done; odd: {odd};
+        done: add.u32 %r3, %r3, 1; setp.lt.u32 %p1, %r3, 3; @%p1 bra again;"""
+
+
+@pytest.mark.parametrize(
+    ("instruction", "expected"),
+    [
+        ("shfl.sync.bfly.b32 %r0, {}, 1, 31, -1", lambda t: (t ^ 1) + 100 * (t % 2 == 0)),
+        ("redux.sync.add.u32 %r0, {}, -1", lambda t: sum(range(32)) + 1600),
+        ("setp.gt.u32 %p2, {}, 7; vote.sync.ballot.b32 %r0, %p2, -1", lambda t: 0xFFFFFFAA),
+        ("shr.u32 %r4, {}, 5; match.any.sync.b32 %r0, %r4, -1", None),
+    ],
+)
+def test_lanes_exchange_values_across_branches(instruction, expected):
+    expected = expected or (lambda t: (0x55555555, 0x0AAAAAAA, 0xA0000000)[t % 2 * (1 + t // 28)])
+    body = in_two_branches(instruction.format("%t"), instruction.format("%r2"))
+    assert run(body, 32) == [expected(t) for t in range(32)]
+
+
+def test_shuffles_of_different_modes_do_not_meet():
+    shuffle = "shfl.sync.{}.b32 %r0, %t, 1, 31, -1"
+    with pytest.raises(PtxError, match="deadlock"):
+        run(in_two_branches(shuffle.format("bfly"), shuffle.format("idx")), 32)
+
+
+@pytest.mark.parametrize(
+    ("field", "column", "message"),
+    [
+        ("box_dim.global.b1024.b32 [%l0], 1, 300", 0, "sizes must be 1 to 256"),
+        ("swizzle_mode.global.b1024.b32 [%l0], 1", 0, "64 bytes, more than its swizzle of 32"),
+        ("global_stride.global.b1024.b64 [%l0], 0, 72", 0, "multiples of 16 bytes"),
+        ("fill_mode.global.b1024.b32 [%l0], 0", 1, "starts 4 bytes into a row"),
+    ],
+)
+def test_forbidden_tensor_copies(field, column, message):
+    copy = [f"ld.param.b64 %l1, [map+{n}]; st.global.b64 [%l0+{n}], %l1;" for n in range(0, 128, 8)]
+    text = f""".version 8.7 .target sm_90a .address_size 64 .global .align 128 .b8 copy[128];
+    .shared .align 1024 .b8 tile[4096]; .entry k(.param .align 64 .b8 map[128]) {{
+    .reg .b64 %l<3>; mov.u64 %l0, copy;
+    {" ".join(copy)}
+    tensormap.replace.tile.{field};
+    cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%l0, {{{column}, 0}}], [tile]; ret; }}"""
+    tensor = xdsl_ptx.TensorMap(np.zeros((8, 32), np.float32), (4, 16))
+    with pytest.raises(PtxError, match=message):
+        emulator.emulate(xdsl_ptx.lift(text), "k", 1, 1, [tensor])
+
+
 def test_a_warp_meets_at_two_different_syncs():
     body = """
         and.b32 %r1, %t, 1; setp.eq.u32 %p0, %r1, 0; @%p0 bra odd;

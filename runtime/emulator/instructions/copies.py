@@ -187,6 +187,22 @@ def _store_tensor_maps(x: Execution, space: str | None, addresses: Array, maps: 
         x.store(space, addresses + number * CHUNK, np.ascontiguousarray(piece))
 
 
+def _check_box(tensor: Any, corner: list[int], strides: list[int]) -> None:
+    """Refuse what `cuTensorMapEncodeTiled` would, since `tensormap.replace` checks nothing."""
+    sizes, steps = (tensor[field][: len(corner)] for field in ("box_dim", "element_stride"))
+    row, width = int(sizes[0]) * strides[0], tensor_maps.SWIZZLES[int(tensor["swizzle_mode"]) & 3]
+    if sizes.min() < 1 or sizes.max() > 256:
+        raise Fault(f"the tensor map's box is {sizes.tolist()}, but its sizes must be 1 to 256")
+    if steps.max() > 8:
+        raise Fault(f"the tensor map's element stride is {steps.max()}, but at most 8 is allowed")
+    if 0 < width < row:
+        raise Fault(f"the box's rows have {row} bytes, more than its swizzle of {width}")
+    if any(number % CHUNK for number in (tensor["global_address"], row, *strides[1:])):
+        raise Fault("the tensor map's address, strides and box rows must be multiples of 16 bytes")
+    if (start := corner[0] * strides[0]) % CHUNK:
+        raise Fault(f"the box starts {start} bytes into a row, which is no multiple of 16")
+
+
 def box_of(tensor: Any, corner: list[int]) -> tuple[str, Array, Array]:
     """The element type, and the address of each element of a box with whether it exists."""
     if tensor["rank"] + 1 != len(corner) or not tensor["global_address"]:
@@ -195,10 +211,11 @@ def box_of(tensor: Any, corner: list[int]) -> tuple[str, Array, Array]:
         raise Unsupported("interleaved and tf32 tensor maps are not implemented")
     name = TENSOR_MAP_TYPES[int(tensor["elemtype"])]
     strides = [dtype_of(name).itemsize, *tensor["global_stride"]]
+    _check_box(tensor, corner, strides[: len(corner)])
     addresses, inside = np.array([tensor["global_address"]]), np.ones(1, np.bool_)
     for axis in reversed(range(len(corner))):
         step = max(int(tensor["element_stride"][axis]), 1) if axis else 1
-        index = corner[axis] + np.arange(0, min(int(tensor["box_dim"][axis]), 256), step)
+        index = corner[axis] + np.arange(0, int(tensor["box_dim"][axis]), step)
         addresses = np.add.outer(addresses, index * strides[axis]).reshape(-1)
         inside = np.outer(inside, (index >= 0) & (index < tensor["global_dim"][axis])).reshape(-1)
     return name, addresses, inside
@@ -208,8 +225,8 @@ def box_in_shared(tensor: Any, start: int, size: int, element: int) -> Array:
     """The addresses of a box's 16-byte pieces; a swizzle pads each row to its width."""
     row = int(tensor["box_dim"][0]) * element
     width = tensor_maps.SWIZZLES[int(tensor["swizzle_mode"]) & 3]
-    if start % 128 or row % CHUNK or not size:
-        raise Fault("misaligned tensor copy")
+    if start % 128:
+        raise Fault("misaligned tensor copy: its shared address is no multiple of 128")
     rows, within = np.divmod(np.arange(0, size, CHUNK), row)
     return swizzled(start + rows * max(row, width) + within, width or CHUNK)
 

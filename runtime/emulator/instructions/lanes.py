@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..exchanges import Offers
 from ..floats import Array
 from ..machine import Execution
-from ..threads import LANES, lane_mask
+from ..threads import lane_flags, lane_mask
 from .decoder import Action, Behaviour, Instruction, Reader, implements
 
 
@@ -45,36 +46,52 @@ def source_lanes(mode: str, lanes: Array, operand: Array, control: Array) -> tup
     return np.where(valid, source, lane), valid
 
 
+def _exchange(
+    i: Instruction, position: int, value: Reader, finish: Callable[[Execution, Offers, Array], None]
+) -> Behaviour:
+    """Call `finish` with the lanes' values and the member mask, which is at `position`."""
+    members = _members(i, position)
+
+    def ready(x: Execution) -> Array:
+        if x.machine.exchanges.is_trivial(x.threads):
+            return np.ones(x.threads.count, np.bool_)
+        return x.machine.exchanges.arrive(x.threads, i.form.mnemonic, members(x), value(x))
+
+    def run(x: Execution) -> None:
+        x.machine.races.converge(x.threads.warps)
+        finish(x, x.machine.exchanges.take(x.threads, value(x)), members(x))
+
+    return Behaviour(run, ready)
+
+
 @implements("shfl")
 def shuffle(i: Instruction) -> Behaviour:
     mode, name = i.need("up", "down", "bfly", "idx"), i.type("b32")
     (write, *flag), value = i.targets(), i.source(1, name)
     operand, control = i.source(2, "s32"), i.source(3, "s32")
 
-    def run(x: Execution) -> None:
-        threads = x.threads
-        source, valid = source_lanes(mode, threads.lane, operand(x), control(x))
-        write(x, threads.by_warp(value(x)).take(32 * threads.row + source))
+    def finish(x: Execution, offers: Offers, members: Array) -> None:
+        source, valid = source_lanes(mode, x.threads.lane, operand(x), control(x))
+        write(x, offers.table.take(32 * offers.rows + source))
         for write_flag in flag:
             write_flag(x, valid)
 
-    return convergent(run, _members(i, 4))
+    return _exchange(i, 4, value, finish)
 
 
 @implements("vote")
 def vote(i: Instruction) -> Behaviour:
-    mode, _ = i.need("all", "any", "uni", "ballot"), i.type("pred", "b32")
-    write, predicate, members = i.target(), i.source(1, "pred"), _members(i, 2)
+    mode, _, write = i.need("all", "any", "uni", "ballot"), i.type("pred", "b32"), i.target()
 
-    def run(x: Execution) -> None:
-        voters = members(x) & x.threads.active
-        ballot = x.threads.ballot(predicate(x)) & voters
+    def finish(x: Execution, offers: Offers, members: Array) -> None:
+        voters = members & offers.present
+        ballot = lane_mask(offers.table)[offers.rows] & voters
         everyone, nobody = ballot == voters, ballot == 0
         write(
             x, {"all": everyone, "any": ~nobody, "uni": everyone | nobody, "ballot": ballot}[mode]
         )
 
-    return convergent(run, members)
+    return _exchange(i, 2, i.source(1, "pred"), finish)
 
 
 @implements("activemask")
@@ -86,17 +103,16 @@ def active_mask(i: Instruction) -> Behaviour:
 @implements("match")
 def match(i: Instruction) -> Behaviour:
     every, value = i.need("any", "all") == "all", i.source(1, i.type("b32", "b64"))
-    (write, *flag), members = i.targets(), _members(i, 2)
+    write, *flag = i.targets()
 
-    def run(x: Execution) -> None:
-        threads, values = x.threads, value(x)
-        voters = members(x) & threads.active
-        equal = lane_mask(threads.by_warp(values)[threads.row] == values[:, None]) & voters
+    def finish(x: Execution, offers: Offers, members: Array) -> None:
+        voters = members & offers.present
+        equal = lane_mask(offers.table[offers.rows] == value(x)[:, None]) & voters
         write(x, np.where(equal == voters, voters, 0) if every else equal)
         for write_flag in flag:
             write_flag(x, equal == voters)
 
-    return convergent(run, members)
+    return _exchange(i, 2, value, finish)
 
 
 _REDUCTIONS: dict[str, tuple[np.ufunc, Callable[["np.iinfo[np.int32]"], int]]] = {
@@ -112,17 +128,14 @@ _REDUCTIONS: dict[str, tuple[np.ufunc, Callable[["np.iinfo[np.int32]"], int]]] =
 @implements("redux")
 def reduce(i: Instruction) -> Behaviour:
     combine, identity = _REDUCTIONS[i.need(*_REDUCTIONS)]
-    write, value, members = i.target(), i.source(1, i.type("u32", "s32", "b32")), _members(i, 2)
+    write, value = i.target(), i.source(1, i.type("u32", "s32", "b32"))
 
-    def run(x: Execution) -> None:
-        threads, values = x.threads, value(x)
-        takes_part = (members(x) & threads.active)[:, None] >> LANES & 1
-        table = np.where(
-            takes_part, threads.by_warp(values)[threads.row], identity(np.iinfo(values.dtype))
-        )
+    def finish(x: Execution, offers: Offers, members: Array) -> None:
+        neutral = identity(np.iinfo(offers.table.dtype))
+        table = np.where(lane_flags(members & offers.present), offers.table[offers.rows], neutral)
         write(x, combine.reduce(table, axis=1))
 
-    return convergent(run, members)
+    return _exchange(i, 2, value, finish)
 
 
 @implements("elect")
