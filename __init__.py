@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .runtime.arguments import Pointer, Surface, TensorMap, Texture
     from .runtime.launch_file import read_launch
     from .tools.api import launch, lift
+    from .tools.capture import capture
     from .tools.cut import cut
     from .tools.launch_file import launch_file
     from .tools.list import list_kernels
@@ -45,6 +46,7 @@ __all__ = [
     "Surface",
     "TensorMap",
     "Texture",
+    "capture",
     "cut",
     "emit",
     "launch",
@@ -72,6 +74,7 @@ _EXPORTS = {
     "runtime.arguments": ("Pointer", "Surface", "TensorMap", "Texture"),
     "runtime.launch_file": ("read_launch",),
     "tools.api": ("launch", "lift"),
+    "tools.capture": ("capture",),
     "tools.cut": ("cut",),
     "tools.launch_file": ("launch_file",),
     "tools.list": ("list_kernels",),

@@ -14,6 +14,7 @@ from ..dialects.diagnostics import PtxError
 COMMANDS = {
     "list": "list the kernels of a file or library",
     "launch-file": "write a launch file to fill in",
+    "capture": "record the launches of a Python program on a card",
     "report": "describe a kernel's phases, GEMMs, epilogues and memory",
     "check": "report likely bugs",
     "run": "run a kernel on the CPU or on a card",

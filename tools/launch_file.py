@@ -3,7 +3,7 @@
 import argparse
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -21,7 +21,7 @@ from ..runtime.launch_file import MARK
 from .common import load_kernel, lowered, write_atomically
 from .launch_writer import Entry, Value, launch_text
 
-_WIDTH = 94
+_MOST_NAME = 400
 _NOUNS = {
     "number": "A number",
     "pointer": "A pointer",
@@ -49,12 +49,14 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def parameters_of(kernel: ptx.FuncOp, block: Shape | None = None) -> KernelParameters:
+def parameters_of(
+    kernel: ptx.FuncOp, block: Shape | None = None, names: Sequence[str] = ()
+) -> KernelParameters:
     """Analyse a kernel in the ptx dialect, for which a launch file is to be written."""
     module = kernel.module.clone()
     copy = module.functions[kernel.module.functions.index(kernel)]
     inline_calls(copy)
-    return KernelParameters(copy, block)
+    return KernelParameters(copy, block, names)
 
 
 def launch_file(module: ModuleOp, entry: str | None = None) -> str:
@@ -63,7 +65,7 @@ def launch_file(module: ModuleOp, entry: str | None = None) -> str:
     parameters = parameters_of(kernel)
     header = [
         textwrap.shorten(
-            demangled(kernel.symbol).removeprefix("void "), 4 * _WIDTH, placeholder="…"
+            demangled(kernel.symbol).removeprefix("void "), _MOST_NAME, placeholder="…"
         ),
         f'Replace each "{MARK}". A buffer may have a `file`, `values` or `fill` for its `random`. '
         'A pointer that this launch does not use may be null: `type = "u64"` and `value = 0`.',
@@ -72,11 +74,20 @@ def launch_file(module: ModuleOp, entry: str | None = None) -> str:
     writer = _Arguments(parameters)
     types = declared_types(kernel)
     args = [writer.argument(p, types.get(p.name, "")) for p in kernel.params]
-    return launch_text([*map(_wrapped, header)], [*_settings(kernel)], {"args": args})
+    return launch_text(header, [*_settings(kernel)], {"args": args})
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, _WIDTH)
+def description(field: Field) -> str:
+    """Return a sentence that says what a field is used for."""
+    *first, last = field.uses or ("is read",)
+    return f"{_NOUNS[field.kind]} that {', '.join(first)}{' and ' * bool(first)}{last}."
+
+
+def unset_variables(kernel: ptx.FuncOp) -> list[ptx.Variable]:
+    """Return the module variables without an initialiser that a kernel may use."""
+    symbols = _named(kernel)[1]
+    variables = (v for v in kernel.module.variables if v.space in ("global", "const"))
+    return [v for v in variables if v.name in symbols and v.size and not v.initialiser]
 
 
 def _named(kernel: ptx.FuncOp) -> tuple[set[str], set[str]]:
@@ -91,14 +102,11 @@ def _named(kernel: ptx.FuncOp) -> tuple[set[str], set[str]]:
 def _warnings(kernel: ptx.FuncOp, parameters: KernelParameters) -> Iterator[str]:
     if lines := parameters.loaded_pointers():
         yield f"Line {lines[0]} loads a pointer from memory, where a launch file cannot put one."
-    symbols = _named(kernel)[1]
-    for variable in kernel.module.variables:
-        is_unset = variable.space in ("global", "const") and not variable.initialiser
-        if is_unset and variable.name in symbols and variable.size:
-            yield (
-                f"The {variable.size} bytes of the variable {variable.name} are zeros unless a "
-                "table of [[globals]] sets them."
-            )
+    for variable in unset_variables(kernel):
+        yield (
+            f"The {variable.size} bytes of the variable {variable.name} are zeros unless a table "
+            "of [[globals]] sets them."
+        )
 
 
 def _settings(kernel: ptx.FuncOp) -> Iterator[Entry]:
@@ -149,15 +157,13 @@ class _Arguments:
             members.append(
                 Entry({"offset": MARK, "name": f"{name}_n", "type": MARK, "value": MARK})
             )
-        return Entry({"name": name}, _wrapped(comment), members)
+        return Entry({"name": name}, comment, members)
 
     def _entry(self, field: Field, more: str, place: dict[str, Value] | None = None) -> Entry:
-        *first, last = field.uses or ("is read",)
-        uses = f"{', '.join(first)} and {last}" if first else last
         if field.kind == "unknown":
             more += " If it is a pointer, give it a `shape` in place of its `value`."
         keys = (place or {}) | {"name": field.name} | self._contents(field)
-        return Entry(keys, _wrapped(f"{_NOUNS[field.kind]} that {uses}.{more}"))
+        return Entry(keys, f"{description(field)}{more}")
 
     def _contents(self, field: Field) -> dict[str, Value]:
         keys: dict[str, Value] = {"type": field.type if field.type in DTYPES else MARK}

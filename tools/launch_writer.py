@@ -2,6 +2,7 @@
 
 import io
 import json
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,8 @@ from ..runtime.arguments import (
 from ..runtime.emulator.floats import FORMATS, Array
 from ..runtime.launch_file import FORMAT, Launch, Position
 from .common import write_atomically
+
+_COMMENT_WIDTH = 94
 
 Value: TypeAlias = "str | int | float | Sequence[Value] | Mapping[str, Value]"
 
@@ -65,8 +68,8 @@ def _inline(entry: Entry) -> dict[str, Value]:
 
 
 def _comment(text: str) -> list[str]:
-    lines = ("".join(c if c.isprintable() else " " for c in line) for line in text.splitlines())
-    return [f"# {line}" for line in lines]
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    return [f"# {line}" for line in textwrap.wrap(printable, _COMMENT_WIDTH)]
 
 
 def _assignments(keys: Mapping[str, Value]) -> list[str]:

@@ -19,7 +19,7 @@ from .pointers import Pointers, declared_types, final_uses
 from .words import loaded_words
 
 TENSOR_MAP_BYTES = 128
-_MOST_NAMED = 3
+_MOST_NAMED, _LONGEST_NAME = 3, 180
 
 Kind = Literal["number", "pointer", "texture", "surface", "tensor_map", "unknown", "unused"]
 
@@ -43,7 +43,9 @@ class Field:
 
 
 class KernelParameters:
-    def __init__(self, function: ptx.FuncOp, block: Shape | None = None):
+    def __init__(self, function: ptx.FuncOp, block: Shape | None = None, names: Sequence[str] = ()):
+        """`names` replace those that the PTX has for the first parameters."""
+        self._names = dict(zip((p.name for p in function.params), names, strict=False))
         kernel = KernelMemory(function, block)
         self.addresses = addresses = kernel.addresses
         # The block may be a guess, so accesses that none of its threads make count too.
@@ -61,7 +63,8 @@ class KernelParameters:
 
     def name_of(self, parameter: ptx.Variable, offset: int | None = None) -> str:
         """Return a name for a parameter or one of its fields that a launch file accepts."""
-        name = self.addresses.leaves.short_name(parameter.name).lstrip("%")[-180:]
+        own = self.addresses.leaves.short_name(parameter.name).lstrip("%")[-_LONGEST_NAME:]
+        name = self._names.get(parameter.name, own)
         return name if offset is None or not parameter.dims else f"{name}_{offset}"
 
     def fields(self, parameter: ptx.Variable) -> list[Field]:
