@@ -47,6 +47,8 @@ class Optimised:
             )
         if not self.changed:
             reason = "no GEMM was retargeted" if self.decisions else "it has no GEMM"
+            if len(causes := {decision.explanation for decision in self.decisions}) == 1:
+                reason += f" ({causes.pop()})"
             lines.append(f"{self.entry} is unchanged: {reason}")
         return "\n".join(lines)
 

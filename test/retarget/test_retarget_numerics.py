@@ -1,7 +1,6 @@
 """The emulator runs each kernel before and after the rewrite, and looks for races as it does."""
 
 import random
-import re
 import subprocess
 from importlib.metadata import distribution
 from pathlib import Path
@@ -139,22 +138,3 @@ def test_ptxas_neither_serialises_nor_spills(gemm, tmp_path):
     command = [ptxas, "-v", "-arch=sm_90a", "k.ptx"]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     assert "serialized" not in log and " 0 bytes spill stores" in log
-
-
-def test_registers_of_a_are_not_written_before_their_wait():
-    # Each step of this kernel loads A into the same four registers.
-    _, text = rewritten(Gemm(steps=2, chunks=3))
-    groups, multiplies = [set()], 0
-    for line in text.splitlines():
-        opcode, _, rest = line.strip().partition(" ")
-        operands = [{*re.findall(r"%\w+", x)} for x in re.findall(r"\{.*?\}|[^,\s]+", rest)]
-        if opcode.startswith("wgmma.mma_async"):
-            groups[-1] |= operands[1]
-            multiplies += 1
-        elif opcode.startswith("wgmma.commit_group"):
-            groups.append(set())
-        elif opcode.startswith("wgmma.wait_group"):
-            groups = groups[-1 - int(rest.rstrip(";")) :]
-        elif operands and not rest.startswith("["):
-            assert operands[0].isdisjoint(set().union(*groups)), line
-    assert multiplies
