@@ -54,7 +54,9 @@ def is_approximate_division(op: Operation) -> bool:
 
 def passes_on(op: Operation) -> bool:
     """Return whether ptxas contracts a product through this op."""
-    return isinstance(op, ptx.InstructionOp) and op.opcode in ("mov", "neg") and op.guard is None
+    if not isinstance(op, ptx.InstructionOp) or op.guard is not None:
+        return False
+    return op.opcode == "mov" or (op.opcode == "neg" and {"bf16", "bf16x2"}.isdisjoint(op.types))
 
 
 def is_product(operand: ptx.Operand) -> bool:

@@ -2,18 +2,18 @@
 
     python test/runtime/record_vectors.py
 
-The committed vectors come from an H100. Inputs are not stored: they follow from each probe's name.
+The committed vectors come from H100 and H200 cards, which have the same chip. Inputs are not
+stored: they follow from each probe's name.
 """
 
 import argparse
 import hashlib
-import re
 import sys
 from pathlib import Path
 
 import numpy as np
 from memory_probes import filtering_probes, memory_probes
-from scalar_probes import approximate_probes, exact_probes
+from scalar_probes import approximate_probes, contraction_probes, exact_probes
 from tensor_probes import tensor_probes
 from xdsl_ptx import PtxError
 from xdsl_ptx.runtime import cuda
@@ -30,23 +30,16 @@ def probe_sets(scale=1):
         "tensor": list(tensor_probes(scale)),
         "memory": list(memory_probes(64 * scale)),
         "approximate": list(approximate_probes(256 * scale)),
+        "contraction": list(contraction_probes(64 * scale)),
         "filtering": list(filtering_probes(64 * scale)),
     }
-
-
-def made_exact(text):
-    """Stands exact instructions in for `.approx` ones, and keeps ptxas from fusing a `mul`."""
-    text = re.sub(r"\bmul((\.ftz)?\.f(16|32|64))", r"mul.rn\1", text)
-    text = re.sub(r"rsqrt\.approx\.ftz\.f32\s+(\S+), ", r"rcp.rn.f32 \1, ", text)
-    text = re.sub(r"ex2\.approx\.ftz\.f32\s+(\S+), (\S+);", r"fma.rn.f32 \1, \2, \2, 1.0;", text)
-    return text.replace(".approx.", ".rn.")
 
 
 def example_digest(name, run):
     """Of all the buffers after an example has run; `run` takes what `cuda.run` takes."""
     launch = read_launch(EXAMPLES / f"{name}.toml")
     args, buffers = launch.instantiate()
-    text = made_exact((EXAMPLES / f"{name}.ptx").read_text())
+    text = (EXAMPLES / f"{name}.ptx").read_text()
     run(text, launch.entry, launch.grid, launch.block, args, launch.shared_bytes)
     digest = hashlib.sha256(b"".join(data.tobytes() for data in buffers.values()))
     return np.frombuffer(digest.digest(), np.uint8)

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 from probe import Probe, awkward_floats, awkward_integers
 from xdsl_ptx.dialects.ptx import TYPE_BITS, is_float
+from xdsl_ptx.runtime.emulator.floats import FORMATS, encode
 
 ROUNDINGS = (".rn", ".rz", ".rm", ".rp")
 INTEGERS = ("u16", "s16", "u32", "s32", "u64", "s64")
@@ -242,3 +243,51 @@ def approximate_probes(cases):
     yield family("approx.f64", "f64", forms, cases)
     yield family("approx.f16", "f16", alike("f16", 1, ("ex2.approx", "tanh.approx")), cases)
     yield family("approx.bf16", "bf16", alike("bf16", 1, ("ex2.approx.ftz", "tanh.approx")), cases)
+
+
+def ordinary(random, count, name):
+    """Values whose products are inexact and of a size with each other."""
+    if name.endswith("x2"):
+        return ordinary(random, count, name[:-2]) | ordinary(random, count, name[:-2]) << 16
+    return encode(random.normal(0, 1, count), FORMATS[name]).astype(np.uint64)
+
+
+def contraction_forms(name):
+    """In each text, a to d are the inputs, m and n temporaries, and r is the result."""
+    texts = [
+        "mul m, a, b; add r, c, m",
+        "mul m, a, b; sub r, m, c",
+        "mul m, a, b; neg m, m; sub r, c, m",
+        "mul.rn m, a, b; add r, c, m",
+        "mul m, a, b; add.rn r, c, m",
+        "mul m, a, b; add r, m, m",
+        "mul m, a, b; mul n, c, d; add r, m, n",
+        "mul m, a, b; mul n, c, d; sub r, n, m",
+        "mul m, a, b; add n, m, c; add r, m, n",
+        "mul m, a, b; add n, m, c; max r, m, n",
+        "mul m, a, b; mul n, c, d; add n, m, n; add r, m, n",
+        "mul m, a, b; mul m, m, c; add r, m, d",
+        "mul m, a, b; abs m, m; add r, m, c",
+    ]
+    if name == "f32":
+        texts += ["mul.ftz m, a, b; add r, m, c", "mul.ftz m, a, b; add.ftz.sat r, m, c"]
+        texts += ["div.full r, a, 3.0", "div.approx m, a, 7.0; add r, m, c", "div.full r, a, 1e38"]
+        texts += ["div.full m, a, b; sub r, c, m", "div.approx.ftz m, a, b; add.ftz r, m, c"]
+        texts += ["ex2.approx m, 0.3; mul r, m, a", "mul m, a, 1.0; mul n, b, c; add r, m, n"]
+    numbers = dict(zip("rabcdmn", range(7), strict=True))
+
+    def spell(statement):
+        mnemonic, operands = statement.split(" ", 1)
+        operands = [register(name, numbers[x]) if x in numbers else x for x in operands.split(", ")]
+        return f"{mnemonic}.{name} {', '.join(operands)};"
+
+    forms = [" ".join(map(spell, text.split("; "))) for text in texts]
+    product, total = map(spell, texts[0].split("; "))
+    for between in ("membar.cta;", "bar.sync 0;", "@%p1 st.shared.b32 [%tile], %thread;"):
+        forms.append(f"setp.eq.u32 %p1, %thread, 999; {product} {between} {total}")
+    return [(text, name) for text in forms]
+
+
+def contraction_probes(cases):
+    for name in ("f16", "f16x2", "bf16x2", "f32", "f64"):
+        yield family(f"contraction.{name}", name, contraction_forms(name), cases, ordinary)

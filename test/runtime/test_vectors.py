@@ -27,7 +27,7 @@ def recorded(name, key):
         return vectors[key]
 
 
-@each_probe("scalar", "tensor", "memory", "approximate")
+@each_probe("scalar", "tensor", "memory", "approximate", "contraction")
 def test_every_bit(name, probe):
     expected, actual = recorded(name, probe.name), probe.run(emulate)
     for label, card, emulator in zip(probe.labels or [""], expected, actual, strict=True):
@@ -44,7 +44,7 @@ def test_linear_filtering(name, probe):
 
 
 @pytest.mark.parametrize("name", RECORDED_EXAMPLES)
-def test_examples_without_approximations(name):
+def test_examples(name):
     np.testing.assert_array_equal(example_digest(name, emulate), recorded("examples", name))
 
 
