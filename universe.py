@@ -28,6 +28,7 @@ UNIVERSE = Universe(
         "retarget-wgmma": _lazy("passes.wgmma", "RetargetWgmmaPass"),
         "convert-tile-to-linalg": _lazy("passes.to_linalg", "ConvertTileToLinalgPass"),
         "ptx-inline": _lazy("passes.cleanup.inline", "InlinePass"),
+        "name-idioms": _lazy("passes.idioms", "NameIdiomsPass"),
         "ptx-cut": _lazy("passes.splice", "CutPass"),
         "ptx-splice": _lazy("passes.splice", "SplicePass"),
     },

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...dialects import ptx
+from ...dialects.tile.formula import Operator
 from .nodes import Kind, Node, cone
 
 _LONGEST_CHAIN = 200
@@ -48,7 +49,7 @@ _COMPARISONS: dict[str, Callable[[_Array, _Array], _Array]] = {
 _TO_INTEGER = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 
 
-def _number(bits: _Array, element: str) -> _Array:
+def decoded(bits: _Array, element: str) -> _Array:
     if element in _FLOATS:
         floating, unsigned = _FLOATS[element]
         return (bits << 16 * (element == "bf16")).astype(unsigned).view(floating).astype(np.float64)
@@ -56,7 +57,7 @@ def _number(bits: _Array, element: str) -> _Array:
     return bits << spare >> spare if element[0] == "s" else bits
 
 
-def _bits(number: _Array, element: str, width: int, modifiers: Sequence[str] = ()) -> _Array:
+def encoded(number: _Array, element: str, width: int, modifiers: Sequence[str] = ()) -> _Array:
     if element not in _FLOATS:
         return np.nan_to_num(number).astype(np.int64) & (-1 if width == 64 else (1 << width) - 1)
     floating, unsigned = _FLOATS[element]
@@ -83,17 +84,21 @@ def element_type(node: Node) -> str:
 
 
 def _step(node: Node, args: list[_Array]) -> _Array | None:
-    kind = node.operator
     if node.is_mask:
         return args[node.args.index(node.variables[0])]
+    return evaluate_step(node.operator, node.width, args)
+
+
+def evaluate_step(kind: Operator, width: int, args: Sequence[_Array]) -> _Array | None:
+    """Return the bits of a step's result from those of its arguments, or None if it is unknown."""
     if kind.opcode == "selp":
         return np.where(args[2] != 0, args[0], args[1])
     if any(ptx.is_float(name) and name not in _FLOATS for name in (kind.source, kind.result)):
         return None
-    numbers = [_number(arg, kind.operand(place)) for place, arg in enumerate(args)]
+    numbers = [decoded(arg, kind.operand(place)) for place, arg in enumerate(args)]
     if kind.opcode in ("setp", "set"):
         compare = _COMPARISONS.get("".join(kind.modifiers)[:2]) if len(args) == 2 else None
-        return compare and _bits(compare(*numbers).astype(np.float64), kind.result, node.width)
+        return compare and encoded(compare(*numbers).astype(np.float64), kind.result, width)
     try:
         result = _FUNCTIONS[kind.opcode](*numbers)
     except (KeyError, TypeError):
@@ -103,7 +108,7 @@ def _step(node: Node, args: list[_Array]) -> _Array | None:
             result = _TO_INTEGER[modifier](result)
         elif modifier == "relu" or (modifier == "sat" and kind.result in _FLOATS):
             result = np.clip(result, 0, 1 if modifier == "sat" else None)
-    return _bits(result, kind.result, node.width, kind.modifiers)
+    return encoded(result, kind.result, width, kind.modifiers)
 
 
 class Trial:
@@ -123,7 +128,7 @@ class Trial:
         self._bits: dict[Node, _Array | None] = {}
         with np.errstate(all="ignore"):
             for node, samples in given.items():
-                self._bits[node] = _bits(samples, element_type(node), node.width)
+                self._bits[node] = encoded(samples, element_type(node), node.width)
             for node in nodes:
                 if node not in self._bits and not self._bits.keys().isdisjoint(node.args):
                     args = [self._input(arg) for arg in node.args]
@@ -142,7 +147,7 @@ class Trial:
         self.inputs.add(node)
         element = element_type(node)
         value = self._arbitrary(node) if self._arbitrary else self.ARBITRARY
-        return _bits(np.array([value if element in _FLOATS else 1.0]), element, node.width)
+        return encoded(np.array([value if element in _FLOATS else 1.0]), element, node.width)
 
     def depends(self, node: Node) -> bool:
         return node in self._bits
@@ -151,7 +156,7 @@ class Trial:
         """None if it does not depend on what was given, or cannot be evaluated."""
         bits = self._bits.get(node)
         with np.errstate(all="ignore"):
-            return None if bits is None else _number(bits, element_type(node)).astype(np.float64)
+            return None if bits is None else decoded(bits, element_type(node)).astype(np.float64)
 
 
 class SoleInputs:

@@ -8,7 +8,7 @@ from ...dialects import tile
 from ...dialects.ptx import is_float
 from ..program.assumptions import Assumptions, simple_assumptions
 from ..program.code import Code, quoted
-from ..program.header import WIDTH, docstring, folded, origin, used_names
+from ..program.header import WIDTH, docstring, folded, formula, origin, used_names
 from ..program.tiles import Functions
 from .elements import dtype_name
 from .helpers import DTYPES, HELPERS
@@ -112,6 +112,6 @@ def print_numpy(program: tile.ProgramOp, note: str = "") -> str:
         pairs = ", ".join(f"{quoted(name)}: {number}" for name, number in assumed.fixed.items())
         constants += folded(f"FIXED = {{{pairs}}}")
     imports = [statement for name, statement in _IMPORTS.items() if name in used]
-    header = docstring([text for text in (origin(program), note) if text])
+    header = docstring([text for text in (formula(program), origin(program), note) if text])
     top = "\n\n".join(filter(None, [header, "\n".join(imports), "\n".join(constants)]))
     return "\n\n\n".join([top, *definitions]) + "\n"

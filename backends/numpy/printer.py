@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from xdsl.dialects import scf
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...analyses.program.indices import constant_indices
 from ...dialects import tile
@@ -20,7 +20,7 @@ from ...dialects.tile.types import block_tile_of, is_block_tile
 from ..program.code import Code, Precedence, binary, call, integer, tuple_of, unary
 from ..program.indices import IndexWriter
 from ..program.names import buffer_name, suggest
-from ..program.printer import variable_for
+from ..program.printer import LONGEST_INLINED, variable_for
 from ..program.steps import Unprintable
 from ..program.tiles import Functions, TilePrinter
 from .elements import cast, constant, dtype_name, is_integer, reinterpreted, strong
@@ -39,9 +39,16 @@ _LIBRARY = {"erf": "erf", "atan": "np.arctan", "asin": "np.arcsin", "acos": "np.
 _COMBINERS = {"add": "np.add", "max": "np.fmax", "min": "np.fmin"}
 
 
+@dataclass
 class _Indices(IndexWriter):
+    names: Sequence[str] = ()
+    """For each axis, the variable that holds its coordinates, if any."""
+
     def coordinate(self, axis: int) -> Code:
         size = self.shape[axis]
+        if self.names:
+            shape = tuple(size if n == axis else 1 for n in range(len(self.shape)))
+            return Code(self.names[axis], shape=shape)
         line = Code(f"np.arange({size})", shape=(size,))
         return reshaped(line, (size,), (size, *[1] * (len(self.shape) - 1 - axis)))
 
@@ -66,6 +73,9 @@ class NumpyPrinter(TilePrinter):
 
     def __init__(self, functions: Functions, skipped: Collection[Operation] = ()):
         super().__init__(functions, skipped)
+        self._axis_names: list[str] = []
+        self._grid: tuple[tuple[int, ...], Block | None] | None = None
+        """The shape whose coordinates the axis names now hold, and the block that set them."""
         self._fills: dict[SSAValue, int] = {}
 
     def constant(self, bits: int, element: str) -> Code:
@@ -170,13 +180,32 @@ class NumpyPrinter(TilePrinter):
             return integer(int(code.text, 0))
         return call("i64" if code.shape else "int", code)
 
+    def _coordinates(self, op: tile.IndexOp) -> list[str]:
+        """Put the coordinates of a tile in variables, unless the last statement that did fits."""
+        shape = shape_of(op.result)
+        while len(self._axis_names) < len(shape):
+            self._axis_names.append(self.names.reserve(*"ijlpq"))
+        names = self._axis_names[: len(shape)]
+        if self._grid != (shape, op.parent):
+            for value in self.waiting():
+                if any(map(self.peek(value).mentions, names)):
+                    self.settle(value)
+            ranges = f"np.ogrid[{', '.join(f':{size}' for size in shape)}]"
+            self.emit(f"{', '.join(names)} = {ranges if shape[1:] else f'np.arange({shape[0]})'}")
+            self._grid = shape, op.parent
+        return names
+
     def _index(self, op: tile.IndexOp) -> None:
         tree = op.formula.data.tree()
         names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
-        operands = [self._integer(x, names.count(f"x{n}") > 1) for n, x in enumerate(op.inputs)]
         result = variable_for(op.result, "")
         users = [use.operation for use in op.result.uses]
-        writer = _Indices(operands, result.shape)
+        coordinates = [name for name in names if name[0] == "i"]
+        deferred = not op.inputs and all(isinstance(user, tile.TakeOp) for user in users)
+        many = len(coordinates) > 1 and not deferred
+        variables = self._coordinates(op) if many else ()
+        operands = [self._integer(x, names.count(f"x{n}") > 1) for n, x in enumerate(op.inputs)]
+        writer = _Indices(operands, result.shape, variables)
         code = writer.write(tree)
         if result.element == "pred":
             code = writer.condition(code)
@@ -184,7 +213,7 @@ class NumpyPrinter(TilePrinter):
                 code = call("np.bool_", code, element="pred")  # Python's ~True is not False.
         elif code.element == "pred":
             code = writer.number(code).typed("index")
-        if not op.inputs and all(isinstance(user, tile.TakeOp) for user in users):
+        if deferred:
             # A take that becomes a slice does not need its indices.
             return self.bind(op.result, replace(code, repeatable=True))
         corner = any(isinstance(user, tile.ReadOp | tile.WriteOp) for user in users)
@@ -292,6 +321,9 @@ class NumpyPrinter(TilePrinter):
         result = types[3]
         working = result if result == "f64" or not is_float(result) else "f32"
         working = "s64" if "satfinite" in instruction and not is_float(result) else working
+        if len(self.peek(op.a).text + self.peek(op.b).text) > LONGEST_INLINED:
+            self.settle(op.a)
+            self.settle(op.b)
         a, b = self._factor(op.a, types[0]), self._factor(op.b, types[1])
         c, step = reinterpreted(self.use(op.c), types[2]), multiply.k if multiply else 1
         if result == "f16" and step < a.shape[-1]:

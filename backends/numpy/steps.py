@@ -6,11 +6,12 @@ rounds its product too, unless the caller asks for it to be fused.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import ml_dtypes
+import numpy as np
 
 from ...dialects.ptx import TYPE_BITS, is_float
 from ...dialects.tile.formula import Operator, Step, operator
@@ -52,8 +53,8 @@ def repeats_operands(step: Step) -> bool:
 
 def _largest(element: str) -> str:
     module, _, name = DTYPES[dtype_name(element)].partition(".")
-    limits: Any = ml_dtypes.finfo(getattr(ml_dtypes, name) if module != "np" else name)
-    return repr(float(limits.max))
+    library: Any = np if module == "np" else ml_dtypes
+    return repr(float(library.finfo(getattr(library, name)).max))
 
 
 def _product(a: Code, b: Code, element: str) -> Code:
@@ -156,6 +157,11 @@ class _Writer:
     def conversion(self) -> Code:
         (x,), to, source = self.args, self.kind.result, self.kind.source
         x = strong(x)
+        wide = x.parts[0] if x.operator in ("i32", "u32") else x
+        if to in ("f32", "f64") and wide.operator == "i64" and wide.parts[0].text.isidentifier():
+            return replace(
+                call(to, *wide.parts, element=to), repeatable=True
+            )  # A size, which fits.
         if whole := self.has(*_WHOLE):
             x = call(_WHOLE[whole], x, element=source)
         if not is_float(to):

@@ -20,7 +20,7 @@ class Precedence(IntEnum):
     ATOM = 8
 
 
-_OPERATORS = {
+OPERATORS = {
     "or": Precedence.OR,
     "and": Precedence.AND,
     **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), Precedence.COMPARISON),
@@ -98,8 +98,9 @@ def unary(operator: str, operand: Code) -> Code:
 
 def binary(left: Code, operator: str, right: Code, element: str = "index") -> Code:
     if operator == "+" and right.precedence == Precedence.UNARY and right.text[0] == "-":
-        return binary(left, "-", Code(right.text[1:], shape=right.shape), element)
-    precedence = _OPERATORS[operator]
+        positive = right.parts[0] if right.parts else Code(right.text[1:], shape=right.shape)
+        return binary(left, "-", positive, element)
+    precedence = OPERATORS[operator]
     first, second = precedence, precedence + 1
     if precedence == Precedence.BITS:  # Few readers know how these rank.
         first = second = Precedence.UNARY

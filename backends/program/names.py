@@ -25,6 +25,12 @@ class Names:
 
     def __init__(self, reserved: Iterable[str]):
         self.taken = {*reserved, *keyword.kwlist}
+        self.reserved: set[str] = set()
+        """The names that stay taken when a nested body ends."""
+
+    def reserve(self, *wishes: str) -> str:
+        self.reserved.add(name := self.fresh(*wishes))
+        return name
 
     def fresh(self, *wishes: str) -> str:
         """Take the first wish that is free, or else the first with a number."""
@@ -56,7 +62,7 @@ def _index_names(value: SSAValue) -> list[str]:
             case scf.ForOp() if value is user.ub:
                 return ["steps"]
             case StridedViewOp() if value is user.offset:
-                return ["offset", f"{buffer_name(user.buffer)}_offset"]
+                return ["base", f"{buffer_name(user.buffer)}_base"]
             case GatherOp() | ScatterOp():
                 role = "offsets" if value is user.offsets else "inside"
                 return [role, f"{buffer_name(user.buffer)}_{role}"]
@@ -71,13 +77,18 @@ def _index_names(value: SSAValue) -> list[str]:
 def suggest(value: SSAValue) -> list[str]:
     """Return names that say what a value is, the best first."""
     if value.name_hint:
-        return [value.name_hint]
+        read = isinstance(value.owner, ReadOp | GatherOp)
+        return [value.name_hint, *[f"{value.name_hint}_tile"] * read]
+    for use in value.uses:
+        group = use.operation.parent_op() if isinstance(use.operation, tile.YieldOp) else None
+        if group and (name := group.results[use.index].name_hint):
+            return [name, f"new_{name}"]
     match op := value.owner:
         case Block() if isinstance(op.parent_op(), scf.ForOp):
             place = op.args.index(value)
             assert op.last_op is not None
             if not place:
-                return ["step", "i", "j"]
+                return ["step", "inner_step"]
             last = op.last_op.operands[place - 1]
             named = last.name_hint or isinstance(last.owner, tile.GemmOp | tile.ReduceOp)
             return suggest(last) if named else ["total"]
@@ -91,6 +102,16 @@ def suggest(value: SSAValue) -> list[str]:
             return [f"{buffer_name(op.buffer)}_view"]
         case ReadOp() | GatherOp():
             return [f"{buffer_name(op.operands[0])}_tile"]
+        case tile.BiasOp():
+            return ["biased"]
+        case tile.NormOp():
+            return ["normed"]
+        case tile.SoftmaxOp():
+            return ["weights"]
+        case tile.MaskOp():
+            return ["masked"]
+        case tile.ActivationOp():
+            return ["activated"]
         case tile.GemmOp():
             return ["acc", "product"]
         case tile.ReduceOp():
@@ -100,9 +121,17 @@ def suggest(value: SSAValue) -> list[str]:
         case _:
             pass
     for use in value.uses:
+        if isinstance(user := use.operation, tile.GemmOp) and isinstance(op, tile.MapOp):
+            return ["acc" if value is user.c else "left" if value is user.a else "right"]
         if isinstance(user := use.operation, WriteOp | ScatterOp):
             return [f"{buffer_name(user.operands[1])}_tile"]
     if isinstance(op, Block) or (isinstance(op, tile.MapOp) and op.formula.data.steps[1:]):
         return ["value"]
     tiles = [x for x in op.operands if is_block_tile(x)]
+    if (
+        len(tiles) == 1
+        and isinstance(op, tile.MapOp)
+        and not op.formula.data.steps[0].mnemonic.startswith(("cvt", "widen"))
+    ):
+        return ["value" if block_tile_of(value).shape else "factor"]
     return suggest(tiles[0]) if len(tiles) == 1 else ["value"]

@@ -109,14 +109,18 @@ class ProgramPrinter(ABC):
             located = None if isinstance(op, IndexOp) else op
             self._codes[value] = self.assign(code, suggest(value), located, note)
 
+    def waiting(self) -> list[SSAValue]:
+        """Return the values that later ops still use, in the order of their definitions."""
+        return list(self._uses_left)
+
     def settle_all(self) -> None:
         """Evaluate what is waiting, before a nested body can change what it depends on."""
-        for value in list(self._uses_left):
+        for value in self.waiting():
             self.settle(value)
 
     def settle_reads(self) -> None:
         """Evaluate what is waiting and may hold a read, before memory changes."""
-        for value in list(self._uses_left):
+        for value in self.waiting():
             if is_block_tile(value):
                 self.settle(value)
 
@@ -185,7 +189,7 @@ class ProgramPrinter(ABC):
         if len(self.lines) == start:
             self.emit("pass")
         self.depth -= 1
-        self.names.taken = taken
+        self.names.taken = taken | self.names.reserved
 
     def _body(self, block: Block, variables: Sequence[Code]) -> None:
         """Print a block that leaves what it yields in the given variables."""
@@ -215,11 +219,11 @@ class ProgramPrinter(ABC):
                 code = self.assign(code, wishes)
             variables.append(code)
         self.settle_all()
-        scaled = _scaled_counter(op) if [b.bits for b in bounds[::2]] == [0, 1] else None
+        scaled = _scaled_counter(op) if bounds[2].bits == 1 else None
         with self.indented():
-            name = self.names.fresh(*suggest(scaled[0].result if scaled else counter))
             if scaled:
-                bounds[1:] = _times(bounds[1], scaled[1]), integer(scaled[1])
+                bounds = [*(_times(end, scaled[1]) for end in bounds[:2]), integer(scaled[1])]
+            name = self.names.fresh(*_counter_names(counter, bounds))
             shown = bounds[1:2] if [b.bits for b in bounds[::2]] == [0, 1] else bounds
             self.lines.append(f"{'    ' * (self.depth - 1)}for {name} in {self.range_call(shown)}:")
             self.bind(counter, Code(name))
@@ -246,6 +250,14 @@ class ProgramPrinter(ABC):
             self.bind(result, variable)
 
 
+def _counter_names(counter: SSAValue, bounds: Sequence[Code]) -> list[str]:
+    """A counter that steps through `k` by tiles is `k0`."""
+    if counter.name_hint or bounds[2].bits == 1:
+        return suggest(counter)
+    short = bounds[1].text.isalpha() and len(bounds[1].text) == 1
+    return [f"{bounds[1]}0"] * short + ["start", "first"]
+
+
 def _scaled_counter(loop: scf.ForOp) -> tuple[IndexOp, int] | None:
     """Return the op and the factor, if the loop's counter is only used to be multiplied."""
     user = loop.body.block.args[0].get_user_of_unique_use()
@@ -262,4 +274,6 @@ def _times(count: Code, step: int) -> Code:
         return integer(count.bits * step)
     if count.operator.endswith("cdiv") and count.parts[1].bits == step:
         return count.parts[0]
+    if count.operator == "*" and count.parts[0].bits is not None:
+        return binary(integer(step * count.parts[0].bits), "*", count.parts[1])
     return binary(integer(step), "*", count)

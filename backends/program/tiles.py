@@ -112,6 +112,7 @@ class TilePrinter(ProgramPrinter):
         """Use every value that a group takes from outside itself."""
         inside = set(op.walk())
         operands = [x for user in op.walk() for x in user.operands if x.owner not in inside]
+        operands.sort(key=self.waiting().index)
         return {value: self.use(value) for value in operands}
 
     def call_idiom(self, op: tile.IdiomOp, codes: dict[SSAValue, Code]) -> None:
@@ -125,9 +126,9 @@ class TilePrinter(ProgramPrinter):
             inner.bind(value, code)
         for value in ordered:
             code = codes[value]
-            wishes = [code.text] if code.text.isidentifier() and len(ordered) > 1 else []
-            if len(ordered) > 1 and (value.name_hint or not wishes):
-                wishes = suggest(value)
+            wishes = _parameter_names(value, code)
+            if value is ordered[0] and not value.name_hint:
+                wishes = ["codes" if isinstance(op, tile.DequantiseOp) else "x"]
             parameters.append(inner.names.fresh(*wishes, *"xyzw"))
             inner.bind(value, Code(parameters[-1], element=code.element, shape=code.shape))
         results = [self.strong(code) for code in inner.block(op.body.block)]
@@ -142,3 +143,8 @@ class TilePrinter(ProgramPrinter):
         self.emit(f"{', '.join(targets)} = {invoked}", op)
         for value, target, code in zip(op.results, targets, results, strict=True):
             self.bind(value, Code(target, element=code.element, shape=code.shape))
+
+
+def _parameter_names(value: SSAValue, code: Code) -> list[str]:
+    names = [code.text] if code.text.isidentifier() and not value.name_hint else suggest(value)
+    return [name.removesuffix("_tile") for name in names]
