@@ -19,7 +19,17 @@ _KINDS = {
     b"!<arch>\n": "a static library",
     b"MZ": "a Windows binary",
 }
-MAGIC_BYTES = max(map(len, _KINDS))
+_UNPACK = "unpack it, and give the library or the PTX inside"
+_FOREIGN_KINDS = {
+    (b"PK\3\4",): f"a zip archive, such as a wheel; {_UNPACK}",
+    (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh"): f"a compressed file; {_UNPACK}",
+    (b"!<thin>\n",): "a thin archive, which only names its objects; give one of those",
+    (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"): "a Mach-O binary, which cuobjdump cannot read",
+    (b"BC\xc0\xde",): "LLVM bitcode, not PTX; `llc -march=nvptx64` compiles it",
+    (b"\3\2\x23\7",): "SPIR-V, not PTX",
+    (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"): "a bundle of HIP code, not PTX",
+}
+MAGIC_BYTES = 32
 
 
 def find_cuda_tool(name: str) -> str | None:
@@ -31,6 +41,11 @@ def find_cuda_tool(name: str) -> str | None:
 def binary_kind(head: bytes) -> str | None:
     """Return what a file that starts with `head` is, or None if it cannot hold a fat binary."""
     return next((kind for magic, kind in _KINDS.items() if head.startswith(magic)), None)
+
+
+def foreign_kind(head: bytes) -> str | None:
+    """Return what a file that is often mistaken for a CUDA binary is, with any advice."""
+    return next((kind for magics, kind in _FOREIGN_KINDS.items() if head.startswith(magics)), None)
 
 
 def dump(path: Path, name: str, target: str | None = None) -> str:
@@ -50,6 +65,8 @@ def dump(path: Path, name: str, target: str | None = None) -> str:
             f"this holds only machine code, for {architectures}, and no PTX; "
             "nvcc keeps PTX with -gencode arch=compute_XX,code=compute_XX"
         )
+    elif "Fatbin nvvm code" in text:
+        cause = "this holds only code for link-time optimisation, and no PTX; link it first"
     else:
         cause = f"this is {kind}, but it holds no CUDA code"
     raise PtxError(cause, name, 1, 1)

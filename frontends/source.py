@@ -23,6 +23,7 @@ _COMMENT = re.compile(
 _BANNER = re.compile(
     r"\n(?:Fatbin \w+ code:|member \S.*:|cuobjdump \w+ *:).*(?:\n(?![ \t]*[./]).*)*+"
 )
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")
 _CUDA = re.compile(r"#[ \t]*(include|define|pragma)\b|\b__(global|device)__\b")
 
 
@@ -43,6 +44,8 @@ def read(stream: IO[bytes], name: str) -> Source:
                 copy.write(head)
                 shutil.copyfileobj(stream, copy)
             return Source(normalised(binaries.dump(Path(copy.name), name)), True)
+    if kind := binaries.foreign_kind(head):
+        raise PtxError(f"this is {kind}", name, 1, 1)
     data = head + stream.read(MAX_BYTES + 1 - len(head))
     if len(data) > MAX_BYTES:
         raise PtxError(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB", name, 1, 1)
@@ -110,6 +113,8 @@ def code(text: str) -> str:
     if start == len(text):
         raise GrammarError("the dump holds no PTX" if dumped else "the file is empty", 0)
     if not text.startswith(".version", start):
+        if _CONTROL.search(text, 0, 1 << 10):
+            raise GrammarError("this is neither PTX text nor a binary of a kind that holds PTX", 0)
         if _CUDA.search(text, 0, 1 << 16) and ".version" not in text:
             raise GrammarError("this is CUDA source, not PTX; compile it with `nvcc -ptx`", start)
         raise GrammarError("PTX must begin with .version", start)

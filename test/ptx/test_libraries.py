@@ -1,5 +1,6 @@
 """Binaries as input, listing kernels, and choosing one by a part of its name."""
 
+import gzip
 import json
 import random
 import re
@@ -116,6 +117,21 @@ def test_binaries_without_usable_ptx(built, name, share, message):
     data = (built / name).read_bytes()
     with pytest.raises(PtxError, match=f"^f:1:1: error: .*{message}"):
         xdsl_ptx.lift(data[: int(len(data) * share)], "f")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (gzip.compress(b".version 8.0"), "a compressed file; unpack it"),
+        (b"PK\3\4\x14\0", "a zip archive"),
+        (b"\xcf\xfa\xed\xfe\7\0\0\1", "a Mach-O binary"),
+        (b"!<thin>\n//", "a thin archive"),
+        (bytes(range(1, 99)), "neither PTX text nor"),
+    ],
+)
+def test_foreign_files_are_named(data, message):
+    with pytest.raises(PtxError, match=f"^f:1:1: error: this is {message}"):
+        xdsl_ptx.lift(data, "f")
 
 
 def test_a_missing_cuobjdump_is_named(built, monkeypatch):
