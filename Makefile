@@ -30,6 +30,7 @@ test-splices: install ## cut out and splice back every phase of enc4 (minutes)
 
 benchmarks: install ## run the benchmarks that need no GPU
 	$(BIN)/python benchmarks/compile_time.py
+	$(BIN)/python benchmarks/libraries.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/emulator.py
 

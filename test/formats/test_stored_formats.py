@@ -6,6 +6,8 @@ are never changed; what a later version adds goes into a folder of its own.
     NAME.mlir, NAME.generic.mlir   that kernel after recognise-phases; every_op is only lifted
     phase_1.toml, phase_1.ptx      the recipe and body of a cut of cu_relu_in_pack
     report.json, cut.json, taps.json   of cu_relu_in_pack
+    2/clustered.toml               the keys that launch files have gained, for clustered.ptx
+    2/captured, 2/list.json        a launch as `capture` wrote it, and the list of its PTX
 """
 
 import json
@@ -81,6 +83,25 @@ def test_a_launch_file_gives_the_same_data():
     _, buffers = launch.instantiate()
     assert (launch.entry, launch.grid, launch.block) == ("transpose", (1, 1, 1), (32, 1, 1))
     assert buffers["x"].view(np.uint16)[[0, -1], [0, -1]].tolist() == [15999, 48174]
+
+
+def test_clusters_variables_and_offsets_mean_the_same(tmp_path):
+    kernel, launch = (str(HERE / f"2/clustered.{suffix}") for suffix in ("ptx", "toml"))
+    assert main(["run", kernel, "--launch", launch, "-o", str(tmp_path)]) == 0
+    assert np.load(tmp_path / "pool.npy").tolist() == [9, 9, 0, 7, 0, 7]
+
+
+def test_a_captured_launch_still_gives_the_cards_bytes(tmp_path):
+    kernel, launch, card = (HERE / f"2/captured/blend.{end}" for end in ("ptx", "toml", "card"))
+    assert main(["run", str(kernel), "--launch", str(launch), "-o", str(tmp_path)]) == 0
+    (result,) = card.iterdir()
+    assert (tmp_path / result.name).read_bytes() == result.read_bytes()
+
+
+def test_no_field_of_a_list_has_gone(capsys):
+    assert main(["list", str(HERE / "2/captured/blend.ptx"), "--format", "json"]) == 0
+    old, new = (HERE / "2/list.json").read_text(), capsys.readouterr().out
+    assert lost(json.loads(old), json.loads(new)) == []
 
 
 def test_a_recipe_still_fits_its_kernel():
