@@ -50,7 +50,7 @@ tile.program <kernel = "rows", names = ["x"], examples = [[4, 8]]> {
 
 // The variance comes from one pass, and the scale is multiplied out.
 // CHECK-LABEL: kernel = "moments"
-// CHECK:      tile.norm <kind = "layer_norm", axis = 0, width = 8
+// CHECK:      tile.norm <kind = "layer_norm", axis = 1, width = 8
 // CHECK-NOT:  tile.activation
 tile.program <kernel = "moments", names = ["x"], examples = [[8]]> {
 ^bb0(%x: !tile.buffer<f32>):
