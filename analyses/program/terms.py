@@ -294,11 +294,10 @@ def _with_norms(weights: dict[Term, float]) -> dict[Term, float]:
 
 
 def _without(factors: Weights, *parts: Weights) -> dict[Term, float] | None:
-    """Divide by parts of a product, or return None if it lacks one of them."""
+    """Divide by parts of a product, or return None unless they cancel."""
     removed = [(x, -n) for part in parts for x, n in part.items()]
     rest = _merged([*factors.items(), *removed])
-    lacks = any(x not in factors or rest.get(x, 0) * n > 0 for x, n in removed)
-    return None if lacks else rest
+    return None if any(x in rest for x, _ in removed) else rest
 
 
 def _softmax(factors: Weights, total: Term) -> Term | None:
