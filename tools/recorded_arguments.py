@@ -50,6 +50,8 @@ class RecordedArguments:
         """What the card left in the buffers that it changed."""
         self.names: dict[Position, str] = {}
         self.comments: dict[Position, str] = {}
+        self.null: list[str] = []
+        """The names of the null pointers."""
         self.warnings: list[str] = []
         self.variables = tuple(self._read_variables())
         slots = [
@@ -184,6 +186,8 @@ class RecordedArguments:
             self.warnings.append(f"{field.name} is a {field.kind}, whose texels are not recorded")
         elif field.kind == "pointer" and any(slot.data):
             self.warnings.append(f"{field.name} points to no memory that was recorded")
+        elif field.kind == "pointer":
+            self.null.append(field.name)
         dtype = DTYPES.get(field.type or "") if field.kind in ("number", "unused") else None
         if dtype is None or dtype.itemsize != field.size:
             dtype = DTYPES[f"u{bits}"]

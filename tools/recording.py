@@ -80,7 +80,7 @@ def _convert(
     given = RecordedArguments(raw, record, parameters)
     warnings += given.warnings
     if kernel and parameters:
-        if lines := parameters.loaded_pointers():
+        if lines := parameters.loaded_pointers(given.null):
             warnings.append(f"line {lines[0]} loads a pointer, whose memory is not recorded")
         missing = [v.name for v in unset_variables(kernel) if v.name not in given.variables]
         warnings += [

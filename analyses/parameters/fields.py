@@ -90,9 +90,10 @@ class KernelParameters:
         uses = final_uses(taken, lambda _, op: op.opcode in ("mov", "cvta", "cvt", "add"))
         return any(op.opcode in ("st", "call") for _, op in uses)
 
-    def loaded_pointers(self) -> list[int]:
-        """Return the lines that load a pointer from a buffer."""
+    def loaded_pointers(self, null: Iterable[str] = ()) -> list[int]:
+        """Return the lines that load a pointer from a buffer, unless from one named in `null`."""
         own = {value for values in self._words.values() for value in values}
+        own.update(x for name in null for a in self._buffers.get(name, ()) for x in a.op.results)
         terms = (term for term in self._pointers.accesses if isinstance(term, Opaque))
         return sorted({t.line for t in terms if "is loaded" in t.reason and t.value not in own})
 

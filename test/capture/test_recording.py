@@ -20,7 +20,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("name", ["linear", "blend"])
+@pytest.mark.parametrize("name", ["linear", "blend", "amplify"])
 def test_the_emulator_gives_the_cards_bytes(captured, name, tmp_path):
     found = captured[name]
     assert main(["run", str(found.ptx), "--launch", str(found.launch), "-o", str(tmp_path)]) == 0

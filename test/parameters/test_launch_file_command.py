@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xdsl_ptx
+from xdsl_ptx.dialects.ptx import find_entry
 from xdsl_ptx.tools.cli import main
+from xdsl_ptx.tools.launch_file import parameters_of
 
 KERNELS = Path(__file__).with_name("kernels.ptx")
 SAVED = Path(__file__).parents[1] / "kernels" / "ptx"
@@ -120,3 +122,9 @@ def test_marks_are_named_until_the_file_is_filled_in(tmp_path, capsys):
     assert np.array_equal(np.load(tmp_path / "param_0_24.npy"), (-2 * given).astype(np.float16))
     assert main(write) == 2 and "--force" in capsys.readouterr().err
     assert main([*write, "--force"]) == 0 and path.read_text() == written("rows")
+
+
+def test_no_pointer_is_loaded_through_a_null_pointer():
+    parameters = parameters_of(find_entry(xdsl_ptx.lift(KERNELS.read_text()), "declared"))
+    assert len(parameters.loaded_pointers(["param_0"])) == 1
+    assert parameters.loaded_pointers(["param_3"]) == []
