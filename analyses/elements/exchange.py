@@ -20,7 +20,7 @@ from .nodes import Node
 from .shared_trees import SharedTree, find_trees
 
 _LOOK_BACK = 96
-"""Stores, from a load."""
+"""How many earlier stores to search for a load's writer."""
 
 
 @dataclass(frozen=True)
@@ -227,4 +227,8 @@ class Exchange:
                     waiting = waiting & ~served
             if not waiting.any():
                 break
+        else:
+            if len(stores) > _LOOK_BACK:
+                message = f"a shared load's writer is not among the last {_LOOK_BACK} stores"
+                self.kernel.note_limit(stores[-1], message)
         return found

@@ -1,6 +1,7 @@
 """A function's element graph, with the coordinates, sorts and folds of its nodes."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
@@ -12,6 +13,7 @@ from ..gemm.gemms import find_gemms
 from ..symbolic.addresses import Addresses
 from ..symbolic.thread_block import Shape
 from ..symbolic.values import block_of
+from ..union_find import UnionFind
 from .coordinates import gemm_places
 from .graph import ElementGraph
 from .nodes import COMMUTATIVE, Kind, Node
@@ -39,6 +41,8 @@ class Kernel:
         self.results = {node: numbers[place.matrix] for node, place in self.places.items()}
         """For each element that a GEMM gives, the number of that GEMM."""
         self._buffers: dict[ptx.Operand, frozenset[Hashable]] = {}
+        self.limits: dict[str, int] = {}
+        """Each search limit that was hit, and the first line at which it was."""
         self._numbers: dict[Hashable, int] = {}
         self.sorts: dict[Node, int] = {}
         """Equal for elements that are the same function of the same tensors, masks apart."""
@@ -54,6 +58,10 @@ class Kernel:
             elif node.args:
                 self.sorts[node] = self._sort(node)
         self.places.spread(self.graph.live, wanted, self.folded)
+
+    def note_limit(self, op: Operation | None, message: str) -> None:
+        """Record that a search gave up, once for each message."""
+        self.limits.setdefault(message, ptx.position(op).line if op else 0)
 
     def number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
@@ -115,17 +123,30 @@ class Kernel:
         return (getattr(op, "name", ""), ptx.width(value)) if ptx.width(value) > 1 else "predicate"
 
     def buffer(self, op: ptx.MemoryOp) -> Hashable:
-        """The pointers and variables that an access is an offset from."""
+        """Return a key that is equal for accesses that are offsets from one pointer or variable."""
+        roots = self._roots(op)
+        return self._same_buffer.find(next(iter(roots))) if roots else op.space
+
+    @cached_property
+    def _same_buffer(self) -> UnionFind[Hashable]:
+        """A stride in bytes looks like a pointer, so all the roots of an address are joined."""
+        same = UnionFind[Hashable]()
+        for op in self.position:
+            if isinstance(op, ptx.MemoryOp) and op.space != "param" and self._roots(op):
+                same.join(*self._roots(op))
+        return same
+
+    def _roots(self, op: ptx.MemoryOp) -> frozenset[Hashable]:
         if (start := op.address.base) not in self._buffers:
             work, seen, roots = [start], {start}, set[Hashable]()
-            while work and len(seen) < 200:
+            while work:
                 part = work.pop()
                 more = _addends(part) if part not in self._buffers else ()
                 roots |= self._buffers.get(part) or {_root(part)}
                 work += [addend for addend in more if addend not in seen]
                 seen.update(more)
             self._buffers[start] = frozenset(roots - {None})
-        return self._buffers[start] or op.space
+        return self._buffers[start]
 
     def block_of(self, node: Node) -> Block | None:
         return block_of(node.value) if node.value else None

@@ -97,6 +97,11 @@ class Node:
         return not self.args and isinstance(op := self.op, ptx.LdOp) and op.space == "param"
 
     @property
+    def is_loaded(self) -> bool:
+        """Whether this is loaded from a buffer or from shared memory."""
+        return not self.args and isinstance(op := self.op, ptx.LdOp) and op.space != "param"
+
+    @property
     def is_mask(self) -> bool:
         """A choice between a value and a constant, by a predicate that is not about values."""
         if self.opcode != "selp":

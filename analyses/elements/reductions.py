@@ -95,6 +95,7 @@ class Totals:
     def __getitem__(self, node: Node) -> Total:
         if node not in self._known:
             if self._depth > _DEEPEST:
+                self.kernel.note_limit(node.op, f"a reduction has over {_DEEPEST} stages")
                 return self._single(node)
             self._depth += 1
             for member in self._tree(node):
@@ -147,7 +148,10 @@ class Totals:
             found = self._delivered(node, deliveries)
         elif isinstance(op := node.op, ptx.LdOp) and op.space == "shared" and node.users:
             self.starved |= self._only_summed(node)
-        if found is None or len(found.terms) > _MOST_TERMS:
+        if found and len(found.terms) > _MOST_TERMS:
+            self.kernel.note_limit(node.op, f"a thread reduces over {_MOST_TERMS} elements")
+            found = None
+        if found is None:
             return self._single(node)
         plain = len(found.terms) == 1 and not (found.crosses or found.loops or combiner(node))
         return found if plain else replace(found, node=node, parts=(found,))

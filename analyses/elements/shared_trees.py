@@ -31,6 +31,7 @@ class Gathered:
 
 @dataclass(frozen=True)
 class SharedTree:
+    kernel: Kernel
     addresses: Addresses
     loop: Loop
     steps: dict[ptx.StOp, Node]
@@ -95,6 +96,8 @@ class SharedTree:
             for number in range(_MOST_TRIPS):
                 if any(np.any(condition.evaluate({trip: number})) for condition in exits):
                     return number + 1
+            message = f"a reduction in shared memory has over {_MOST_TRIPS} iterations"
+            self.kernel.note_limit(self.start, message)
         return None
 
 
@@ -114,5 +117,5 @@ def find_trees(kernel: Kernel, addresses: Addresses, stores: list[ptx.StOp]) -> 
                 and trip in (addresses.value(load.address) - addresses.value(store.address)).leaves
                 for load in loads
             ):
-                trees.setdefault(loop, SharedTree(addresses, loop, {})).steps[store] = step
+                trees.setdefault(loop, SharedTree(kernel, addresses, loop, {})).steps[store] = step
     return list(trees.values())

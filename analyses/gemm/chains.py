@@ -121,7 +121,7 @@ class Chains:
         """The results of multiplies that may be in a register, and whether from an earlier trip."""
         found: dict[OpResult, bool] = {}
         work, seen = [(register, False)], set[SSAValue]()
-        while work and len(seen) < 64:
+        while work:
             operand, earlier = work.pop()
             value = uncopied(operand)
             if isinstance(value, OpResult) and value.op in self.links:

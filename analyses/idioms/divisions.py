@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -173,7 +173,8 @@ class Divisions:
             if self.sort(term) in sorts
         }
         if not alike:
-            return Scaled(self._reloaded(scalings, lambda node: as_term(node) in terms))
+            reloaded = partial(self.is_reloaded, is_term=lambda node: as_term(node) in terms)
+            return Scaled([s for s in scalings if any(map(reloaded, factors(s.factor)))])
         foreign = [term for term in alike.values() if term not in terms]
         same_registers, fault = len(foreign) < len(alike), None
         if any(term in self._summed or (*term, *term) in self._summed for term in foreign):
@@ -185,26 +186,20 @@ class Divisions:
         return Scaled(list(alike), fault, same_registers)
 
     @cached_property
-    def _stored(self) -> list[tuple[Node, Hashable]]:
-        """Each element that is stored, and its buffer."""
-        kernel = self.kernel
-        return [
-            (node, kernel.buffer(op))
-            for op in kernel.position
-            if isinstance(op, ptx.StOp)
-            for data in op.data
-            if isinstance(data, SSAValue)
-            for node in kernel.graph.parts(data)
-        ]
+    def _stored(self) -> dict[Hashable, list[Node]]:
+        """The elements that are stored to each buffer."""
+        kernel, stored = self.kernel, dict[Hashable, list[Node]]()
+        for op in (op for op in kernel.position if isinstance(op, ptx.StOp)):
+            registers = (data for data in op.data if isinstance(data, SSAValue))
+            nodes = (node for register in registers for node in kernel.graph.parts(register))
+            stored.setdefault(kernel.buffer(op), []).extend(nodes)
+        return stored
 
-    def _reloaded(
-        self, scalings: Sequence[Scaling], is_term: Callable[[Node], bool]
-    ) -> list[Scaling]:
-        """Those of what is loaded from a buffer that terms were stored to."""
-        kernel = self.kernel
-        loads = {s: n.value for s in scalings for n in factors(s.factor) if n.kind is Kind.LEAF}
-        buffers = {buffer for node, buffer in (self._stored if loads else ()) if is_term(node)}
-        return [s for s, value in loads.items() if value and kernel.origin(value) in buffers]
+    def is_reloaded(self, node: Node, is_term: Callable[[Node], bool]) -> bool:
+        """Return whether a node is loaded from a buffer that a term was stored to."""
+        if (node := core(node)).kind is not Kind.LEAF or node.value is None:
+            return False
+        return any(map(is_term, self._stored.get(self.kernel.origin(node.value), ())))
 
     def users(self, total: Total, division: Node, scaled: Scaled) -> Mask:
         """Return the threads in which a total must be right."""

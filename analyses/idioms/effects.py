@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW
 from ...dialects.tile.formula import Constant, Input, Step, Term, operator
-from .tile_flow import ARITHMETIC, TileFlow, View, axes_of
+from .tile_flow import ARITHMETIC, TileFlow, View, axes_of, element_count
 
 
 def _converts(step: Step) -> bool:
@@ -46,7 +46,7 @@ class Effects:
         return base in self._computed_from_gemm or self.flow.source(base).kind == "gemm"
 
     def of(self, op: tile.FormulaOp) -> Iterator[str]:
-        steps = op.formula.data.steps
+        steps, in_activation = op.formula.data.steps, isinstance(op.parent_op(), tile.ActivationOp)
         from_gemm: dict[Term, bool] = {
             Input(n): self._follows_gemm(value) for n, value in enumerate(op.operands)
         }
@@ -57,26 +57,36 @@ class Effects:
                 term = steps[term].args[0]
             return _unconverted(op.operands[term.index]) if isinstance(term, Input) else None
 
+        from_floats: set[Term] = set()
+        """Integers among these are an exponent or the like, and not quantised values."""
         for number, step in enumerate(steps):
             from_gemm[number] = any(from_gemm.get(arg) for arg in step.args)
             kind = operator(step.mnemonic)
+            if ptx.is_float(kind.result) or not from_floats.isdisjoint(step.args):
+                from_floats.add(number)
             if kind.opcode == "cvt":
                 narrow = [t[0] in "su" or ptx.TYPE_BITS[t] <= 8 for t in (kind.source, kind.result)]
-                if narrow[0] != narrow[1]:
+                if narrow[0] != narrow[1] and (narrow[1] or step.args[0] not in from_floats):
                     yield "requantise" if narrow[1] else "dequantise"
             if not isinstance(op, tile.MapOp) or kind.opcode not in ("add", "sub", "mul", "fma"):
                 continue
             for place, arg in enumerate(step.args):
                 adds = kind.opcode in ("add", "sub") or place == 2
                 view = operand(arg)
-                if isinstance(arg, Constant) or (view and not tile.is_tile(view.base)):
+                if isinstance(arg, Constant) or (view and self._is_scalar(view)):
                     yield from () if adds else ["scale"]
                 elif view and view.repetition:
                     yield f"{view.repetition.removeprefix('per ')} {'bias' if adds else 'scale'}"
                 elif view and adds and kind.opcode != "sub":
                     others = step.args[:place] + step.args[place + 1 :]
-                    if any(from_gemm.get(other) for other in others):
+                    own = in_activation and from_gemm.get(arg)
+                    if not own and any(from_gemm.get(other) for other in others):
                         yield from self._addend(view.base, op.result)
+
+    def _is_scalar(self, view: View) -> bool:
+        """Return whether an operand is one value, not known to differ between rows or columns."""
+        alone = element_count(view.base) == 1 and self.flow.shape(view.base) in (None, (1, 1))
+        return not tile.is_tile(view.base) or (alone and bool(view.repetition))
 
     def _addend(self, value: SSAValue, total: SSAValue) -> Iterator[str]:
         """Name a tile that is added to a GEMM's result, and that is not seen to repeat."""

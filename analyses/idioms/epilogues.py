@@ -8,8 +8,8 @@ do the same to like inputs are described once, and what dataflow connects is one
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from xdsl.ir import Operation, SSAValue
 
@@ -163,10 +163,12 @@ class _Description:
             self._names[results] = name
             self._computed.update(dict.fromkeys(results, results))
             self._shapes.update(dict.fromkeys(results, self._result_shape(op, len(copies))))
-            ports = {port: None for copy in copies for port in self._outputs(name, copy.results[0])}
-            self.outputs += sorted(ports, key=lambda port: port.line)
+            self.outputs += _distinct(p for c in copies for p in self._outputs(name, c.results[0]))
             if kind := _kind_of(op):
                 self.effects.append(kind)
+                # A compiler may have merged a residual into an activation's last step.
+                if isinstance(op.parent_op(), tile.ActivationOp) and isinstance(op, tile.MapOp):
+                    self.effects += (e for e in effects.of(op) if e.endswith("residual"))
             elif isinstance(op, tile.FormulaOp):
                 self.effects += effects.of(op)
             elif isinstance(op, tile.TransposeOp):
@@ -193,8 +195,7 @@ class _Description:
             if shape and repetition and shape[COLUMN if repetition == "per row" else ROW] > 1:
                 shape = None
             self._shapes.update(dict.fromkeys(bases, shape))
-            ports = (self._input(self._names[whole], base, repetition) for base in bases)
-            self.inputs += dict.fromkeys(ports)
+            self.inputs += _distinct(self._input(self._names[whole], b, repetition) for b in bases)
         name = self._names[whole]
         if sum(part.count for part in parts) == sum(map(element_count, whole)):
             return name
@@ -235,6 +236,14 @@ class _Description:
             if end.kind == "gemm" and use.index < 3:
                 shape, role = self.flow.shape(use.operation.operands[use.index]), "abc"[use.index]
             yield Port(name, shape, _element(value), end.kind, role, end.line)
+
+
+def _distinct(ports: Iterable[Port]) -> list[Port]:
+    """Sort ports by line. Of many alike loads or stores, the first stands for all."""
+    found: dict[Port, Port] = {}
+    for port in sorted(ports, key=lambda port: port.line):
+        found.setdefault(port if port.kind == "gemm" else replace(port, line=0), port)
+    return list(found.values())
 
 
 def _element(value: SSAValue) -> str:

@@ -139,7 +139,11 @@ class _Norm:
         for x in value.variables if value.opcode in ("sub", "add", "fma") else ():
             for other in (arg for arg in value.variables if arg is not x):
                 mean = divisions.statistic(other, self.means)
-                if [t.sort for t in mean.totals.values()] == [divisions.sort(self._term(x))]:
+                totals, sort = list(mean.totals.values()), divisions.sort(self._term(x))
+                if len(totals) == 1 and (
+                    totals[0].sort == sort
+                    or divisions.is_reloaded(x, lambda n, t=totals[0]: self._term(n) in t.terms)
+                ):
                     return _Centring(mean.totals, [*mean.steps, value], [x])
         return None
 
@@ -227,7 +231,9 @@ class _Norm:
             if (other := self.divisions.cover(mean, self.root, scaled)) and other.fault:
                 return other
         fault = self._mean_fault(scaled) if self.centring.means else None
-        return fault or cover.confirmed(variance.count if variance.constant else None)
+        # An L2 norm has no divisor that could confirm the width of a head.
+        width = cover.width if abs(variance.count - 1) < 0.02 else variance.count
+        return fault or cover.confirmed(width if variance.constant else None)
 
     def _nodes(self) -> set[Node]:
         squares, means = self.variance.squares, list(self.centring.means.values())
@@ -236,6 +242,9 @@ class _Norm:
         nodes.update(self.divisions.found[self.root].steps, self.centring.steps)
         nodes.update(*(total.nodes() for total in (squares, *means)))
         nodes.update(*(scaling.path for scaling in self.applied))
+        # The elements may be centred again for the output.
+        again = (self._mean_in(x) for s in self.applied if means for x in factors(s.factor))
+        nodes.update(*(found.steps for found in again if found))
         return nodes | self.welford.arithmetic(squares, means) if self.welford else nodes
 
     def _gain_and_bias(self, nodes: set[Node], scaled: Scaled) -> tuple[bool, bool]:

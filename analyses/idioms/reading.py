@@ -58,4 +58,5 @@ def read_idioms(function: ptx.FuncOp) -> Reading:
         raised + len(left),
         raised,
         tuple((lines[0], lines[-1]) for lines in ranges),
+        recognition.limits if recognition else (),
     )

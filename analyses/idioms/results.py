@@ -83,3 +83,5 @@ class Reading:
     """How many of those were replaced by tile ops."""
     unraised: tuple[Lines, ...]
     """The line ranges of the others."""
+    limits: tuple[str, ...] = ()
+    """The searches that gave up, so that an idiom may have been missed."""

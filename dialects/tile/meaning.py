@@ -45,6 +45,8 @@ class Recognition:
     """How many floating-point and shuffle instructions its tile ops stand for."""
     checksum: int
     """Of its arithmetic and names. Where an edit has changed those, the names are checked again."""
+    limits: tuple[str, ...] = ()
+    """The searches that gave up, so that an idiom may have been missed."""
 
 
 @irdl_attr_definition

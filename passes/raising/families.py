@@ -111,7 +111,8 @@ class Families:
             if uniform and column[0].kind is Kind.CONSTANT:
                 terms.append(Constant(column[0].bits))
                 continue
-            if uniform and not self.plan.is_in_tile(column[0]):
+            is_element = len(nodes) == 1 and column[0].is_loaded
+            if uniform and not is_element and not self.plan.is_in_tile(column[0]):
                 operand = self.tiles.scalar(column[0])
             else:
                 operand = self.tiles.of_nodes(column, layout, kind.operand(place))

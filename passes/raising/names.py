@@ -33,9 +33,10 @@ def checksum(function: ptx.FuncOp) -> int:
     return total
 
 
-def seal(function: ptx.FuncOp, raised: int) -> None:
+def seal(function: ptx.FuncOp, raised: int, kernel: Kernel) -> None:
     """Record that the function's names fit its arithmetic as it now is."""
-    recognition = tile.Recognition(raised, checksum(function))
+    limits = tuple(f"line {line}: {message}" for message, line in kernel.limits.items())
+    recognition = tile.Recognition(raised, checksum(function), limits)
     function.attributes[tile.RECOGNITION] = tile.RecognitionAttr(recognition)
 
 
@@ -92,7 +93,7 @@ def check_names(
     bodies = [op.body.block for op in ops if isinstance(op, tile.EpilogueOp)]
     for run in runs([*function.body.blocks, *bodies]):
         name_idioms(run, meanings)
-    seal(function, raised - sum(map(is_floating, function.operations())))
+    seal(function, raised - sum(map(is_floating, function.operations())), kernel)
 
 
 def _meaning(idiom: Idiom, parts: set[Operation]) -> tile.Meaning:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from xdsl.ir import Operation, SSAValue
 
 from ...analyses.elements.coordinates import Place, Places
+from ...analyses.elements.graph import is_floating
 from ...analyses.elements.kernel import Kernel
 from ...analyses.elements.nodes import Kind, Node, may_swap
 from ...analyses.elements.reduction_trees import Fold
@@ -146,7 +147,11 @@ class Plan:
             family = families.setdefault(self._kinds[node], Family(idiom))
             family.size += 1
             self.family[node] = family
+        varying: set[Node] = set()
+        """The steps that depend on more than parameters and indices."""
         for node, family in self.family.items():
+            if any(arg in varying or arg.is_loaded for arg in self.args[node]):
+                varying.add(node)
             family.on_tiles = (
                 family.on_tiles
                 or family.size > 1
@@ -154,6 +159,11 @@ class Plan:
                 or node in kernel.folds
                 or any(self.is_in_tile(arg) for arg in self.args[node])
             )
+        # A step on a lone element, as in a remainder loop, is raised with what it feeds.
+        for node, family in reversed(self.family.items()):
+            for arg in self.args[node] if family.on_tiles else ():
+                if arg in varying and (arg.is_conversion or (arg.op and is_floating(arg.op))):
+                    self.family[arg].on_tiles = True
         self.family = {node: family for node, family in self.family.items() if family.on_tiles}
 
     def route(self, node: Node) -> tile.Route | None:

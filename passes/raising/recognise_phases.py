@@ -47,12 +47,12 @@ def recognise(
         if any(isinstance(op, tile.TileOp) for op in ops):
             check_names(function, block, activations)
         elif floating := list(filter(is_floating, ops)):
-            _raise(function, block, activations)
-            if any(isinstance(op, tile.TileOp) for op in function.operations()):
-                seal(function, sum(op.parent is None for op in floating))
+            kernel = _raise(function, block, activations)
+            if kernel.limits or any(isinstance(op, tile.TileOp) for op in function.operations()):
+                seal(function, sum(op.parent is None for op in floating), kernel)
 
 
-def _raise(function: ptx.FuncOp, block: Shape | None, activations: Sequence[Activation]) -> None:
+def _raise(function: ptx.FuncOp, block: Shape | None, activations: Sequence[Activation]) -> Kernel:
     flatten_arithmetic(function)
     keep_apart(function, local=True)
     kernel = Kernel(function, block)
@@ -69,6 +69,7 @@ def _raise(function: ptx.FuncOp, block: Shape | None, activations: Sequence[Acti
     for run in runs(function.body.blocks):
         name_idioms(run, meanings)
     name_epilogues(function, staged)
+    return kernel
 
 
 def raise_function(

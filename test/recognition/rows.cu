@@ -28,6 +28,7 @@ NORM(floor_outside, v / fmaxf(sqrtf(sum_of(v * v)), 1e-3f))
 NORM(no_epsilon, v * rsqrtf(sum_of(v * v) / pitch))
 NORM(norm_of_heads, v * rsqrtf(sum_of<16>(v * v) / 16 + epsilon))
 NORM(norm_of_heads_or_half, v * rsqrtf(sum_of<16>(v * v) / pitch + epsilon))
+NORM(l2_norm_of_heads, v * rsqrtf(sum_of<16>(v * v) + epsilon))
 NORM(softmax_of_heads, __expf(v - max_of<8>(v)) / sum_of<8>(__expf(v - max_of<8>(v))))
 NORM(maximum_of_half, __expf(v - max_of<16>(v)) / sum_of(__expf(v - max_of<16>(v))))
 
@@ -43,6 +44,16 @@ LAYER_NORM(unbiased, sum_of(v.x + v.y) / 64, 63)
 LAYER_NORM(mean_too_large, sum_of(v.x + v.y) / 32, 64)
 LAYER_NORM(mean_of_even, sum_of(v.x) / 64, 64)
 LAYER_NORM(mean_of_half, sum_of<16>(v.x + v.y) / 64, 64)
+
+KERNEL cached_in_shared_memory(float *y, const float *x, int n) {
+  extern __shared__ float row[];
+  float sum = 0, squares = 0;
+  for (int i = threadIdx.x; i < n; i += 32) sum += row[i] = x[i];
+  float mean = sum_of(sum) / n;
+  for (int i = threadIdx.x; i < n; i += 32) squares += (row[i] - mean) * (row[i] - mean);
+  float scale = rsqrtf(sum_of(squares) / n + 1e-5f);
+  for (int i = threadIdx.x; i < n; i += 32) y[i] = (row[i] - mean) * scale;
+}
 
 template <int Lanes, bool Both> __device__ void online(float2 *y, const float2 *x, int n) {
   float top = -INFINITY, sum = 0;

@@ -1,9 +1,5 @@
 """The CUDA kernels of this folder, compiled here."""
 
-import subprocess
-from importlib.metadata import distribution
-from pathlib import Path
-
 import pytest
 import xdsl_ptx
 from xdsl_ptx.dialects import ptx
@@ -11,16 +7,9 @@ from xdsl_ptx.passes.lowering.lower_tiles import lower_function
 from xdsl_ptx.passes.raising.recognise_phases import raise_function
 
 
-def compiled(name, options, folder):
-    nvcc = distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13/bin/nvcc")
-    source = Path(__file__).with_name(name)
-    subprocess.run([nvcc, "-ptx", "-w", *options, source, "-o", folder / "k.ptx"], check=True)
-    return xdsl_ptx.lift((folder / "k.ptx").read_text())
-
-
-def test_sums_in_shared_memory_are_followed_to_their_terms(tmp_path):
+def test_sums_in_shared_memory_are_followed_to_their_terms(compiled):
     found = {}
-    for kernel in ptx.functions_in(compiled("shared_sums.cu", ["-arch=sm_80"], tmp_path)):
+    for kernel in ptx.functions_in(compiled("shared_sums.cu")):
         reading = raise_function(kernel)
         found[kernel.symbol] = [(idiom.kind, idiom.width) for idiom in reading.idioms]
         found[kernel.symbol] += [miss.reason for miss in reading.near_misses]
@@ -54,6 +43,8 @@ ROWS = {
     "norm_of_heads_or_half": (
         "the reduction covers only 16 of a row's elements, unless each 16 are a head", "warning",
     ),
+    "l2_norm_of_heads": ("x / sqrt(sum(x^2) + epsilon)", 16, "known at run time"),
+    "cached_in_shared_memory": (CENTRED, None, "1e-05"),
     "softmax_of_heads": (SOFTMAX, 8, None),
     "maximum_of_half": ("the maximum covers 16 of a row's 32 elements", "error"),
     "unbiased": (CENTRED, 64, "1e-05"),
@@ -80,9 +71,9 @@ ROWS = {
 }  # fmt: skip
 
 
-def test_norms_and_softmaxes_are_told_from_their_near_misses(tmp_path):
+def test_norms_and_softmaxes_are_told_from_their_near_misses(compiled):
     found = {}
-    for kernel in ptx.functions_in(compiled("rows.cu", ["-arch=sm_80"], tmp_path)):
+    for kernel in ptx.functions_in(compiled("rows.cu")):
         reading = raise_function(kernel, (32, 1, 1))
         (found[kernel.symbol],) = [
             (i.formula, i.width, {fact.name: fact.value for fact in i.facts}.get("epsilon"))
@@ -92,8 +83,8 @@ def test_norms_and_softmaxes_are_told_from_their_near_misses(tmp_path):
 
 
 @pytest.mark.parametrize("options", [["-arch=sm_80"], ["-arch=sm_90", "--use_fast_math"]])
-def test_each_kernel_gets_the_idiom_in_its_name(options, tmp_path, machine_code):
-    module = compiled("styles.cu", options, tmp_path)
+def test_each_kernel_gets_the_idiom_in_its_name(options, compiled, machine_code):
+    module = compiled("styles.cu", options)
     found, expected = {}, {}
     for kernel in (function for function in ptx.functions_in(module) if function.is_entry):
         found[kernel.symbol] = [idiom.kind for idiom in raise_function(kernel).idioms] or ["none"]
