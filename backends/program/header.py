@@ -58,7 +58,7 @@ def _breaks(line: str, depth: int) -> list[tuple[int, int]]:
             continue
         depth += (letter in "([{") - (letter in ")]}")
         if letter == " " and line[:place].strip():
-            if line[place - 1] == ",":
+            if line[place - 1] == "," and ":" not in line[place - 2 : place + 2]:  # `[:, None]`
                 found.append((2 * depth, place))
             elif line[place + 1 :].split(" ")[0] in ("+", "-", "@", "&", "|", "and", "or"):
                 found.append((2 * depth + 1, place))
