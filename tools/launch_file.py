@@ -83,11 +83,11 @@ def description(field: Field) -> str:
     return f"{_NOUNS[field.kind]} that {', '.join(first)}{' and ' * bool(first)}{last}."
 
 
-def unset_variables(kernel: ptx.FuncOp) -> list[ptx.Variable]:
-    """Return the module variables without an initialiser that a kernel may use."""
+def used_variables(kernel: ptx.FuncOp) -> list[ptx.Variable]:
+    """Return the module variables that a kernel may use and a host may set."""
     symbols = _named(kernel)[1]
     variables = (v for v in kernel.module.variables if v.space in ("global", "const"))
-    return [v for v in variables if v.name in symbols and v.size and not v.initialiser]
+    return [v for v in variables if v.name in symbols and v.size]
 
 
 def _named(kernel: ptx.FuncOp) -> tuple[set[str], set[str]]:
@@ -102,7 +102,7 @@ def _named(kernel: ptx.FuncOp) -> tuple[set[str], set[str]]:
 def _warnings(kernel: ptx.FuncOp, parameters: KernelParameters) -> Iterator[str]:
     if lines := parameters.loaded_pointers():
         yield f"Line {lines[0]} loads a pointer from memory, where a launch file cannot put one."
-    for variable in unset_variables(kernel):
+    for variable in (v for v in used_variables(kernel) if not v.initialiser):
         yield (
             f"The {variable.size} bytes of the variable {variable.name} are zeros unless a table "
             "of [[globals]] sets them."

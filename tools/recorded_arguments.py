@@ -10,10 +10,11 @@ import numpy as np
 
 from ..analyses.parameters.fields import TENSOR_MAP_BYTES, Field, KernelParameters
 from ..dialects.diagnostics import PtxError
+from ..dialects.records import Plain
 from ..runtime.arguments import DTYPES, Argument, Pointer, TensorMap
 from ..runtime.emulator.floats import Array
 from ..runtime.launch_file import NAME, Position
-from .launch_file import description
+from .launch_file import description, used_variables
 
 _TORCH_TYPES = {f"torch.{dtype.name}": name for name, dtype in reversed(DTYPES.items())}
 _TRITON_TYPES = {
@@ -78,7 +79,9 @@ class RecordedArguments:
     def _read_variables(self) -> Iterator[str]:
         if self._parameters is None:
             return
-        declared = {v.name: v.size for v in self._parameters.addresses.function.module.variables}
+        used = used_variables(self._parameters.addresses.function)
+        # The card's addresses mean nothing elsewhere, so a table of them keeps its initialiser.
+        declared = {v.name: v.size for v in used if not _holds_address(v.initialiser)}
         for number, name in enumerate(self._record["variables"]):
             stem = f"variable{number}"
             if declared.get(name) == self._file(stem).stat().st_size and NAME.fullmatch(name):
@@ -192,6 +195,12 @@ class RecordedArguments:
         if dtype is None or dtype.itemsize != field.size:
             dtype = DTYPES[f"u{bits}"]
         return np.frombuffer(slot.data, dtype)[0]
+
+
+def _holds_address(value: Plain) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_address, value))
+    return isinstance(value, str) and not value.startswith(("0f", "0d"))
 
 
 def _tensor_map(given: dict[str, Any], array: Array, offset: int) -> TensorMap:

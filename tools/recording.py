@@ -19,7 +19,7 @@ from ..frontends.ptx import lift
 from ..runtime.capture.recorder import NOTES
 from ..runtime.launch_file import NAME, Launch
 from .common import read_text, write_atomically
-from .launch_file import parameters_of, unset_variables
+from .launch_file import parameters_of, used_variables
 from .launch_writer import npy_bytes, write_launch
 from .recorded_arguments import RecordedArguments
 
@@ -82,7 +82,8 @@ def _convert(
     if kernel and parameters:
         if lines := parameters.loaded_pointers(given.null):
             warnings.append(f"line {lines[0]} loads a pointer, whose memory is not recorded")
-        missing = [v.name for v in unset_variables(kernel) if v.name not in given.variables]
+        unset = (v.name for v in used_variables(kernel) if not v.initialiser)
+        missing = [name for name in unset if name not in given.variables]
         warnings += [
             f"the variable {name} is not recorded, and starts as zeros" for name in missing
         ]

@@ -2,6 +2,7 @@
 
 import ctypes as c
 import os
+import signal
 import struct
 import sys
 
@@ -10,6 +11,7 @@ PTX = b"""
 .target sm_90
 .address_size 64
 .const .align 4 .b8 gain[4];
+.global .u32 unused;
 .entry _ZN4demo5scaleE4Rows (.param .align 8 .b8 rows[32]) {
     .reg .b32 %i, %count, %x, %gain;
     .reg .b64 %from, %to;
@@ -76,7 +78,8 @@ def scale():
     rows, gain = floats(*range(8)), floats(2)
     module = c.addressof(gain)
     call("cuModuleLoadData", pack("2P", pack("P", module), address(PTX)))
-    call("cuModuleGetGlobal_v2", pack("4P", pack("P", module), 0, module, address(b"gain")))
+    for name in (b"gain", b"unused"):
+        call("cuModuleGetGlobal_v2", pack("4P", pack("P", module), 0, module, address(name)))
 
     def body():
         rows[1:4] = [gain[0] * x for x in rows[4:7]]
@@ -105,6 +108,10 @@ def graph():
 def crash():
     sys.stdout.flush()
     launch(kernel("fatal", [], body=lambda: os.kill(os.getpid(), 9)))
+
+
+def interrupt():
+    os.killpg(0, signal.SIGINT)
 
 
 def fail():

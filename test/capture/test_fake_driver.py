@@ -1,6 +1,7 @@
 """Recording, with fake_driver.c in place of a card. test_recording.py replays a real one."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +48,7 @@ def test_a_launch_replays_and_the_program_runs_as_it_would_have(capture):
     (rows,) = launch.args
     assert (rows[0], rows[8].offset, rows[16].offset, rows[28]) == (3, 16, 4, 2**32 - 5)
     assert rows[8].data is rows[16].data and launch.buffers["gain"].tolist() == [2]
+    assert launch.globals == ("gain",)
     assert "other" not in Path("got/scale.ptx").read_text()
     assert main(["run", "got/scale.ptx", "--launch", "got/scale.toml"]) == 0
     for folder in ("out", "got/scale.card"):
@@ -91,6 +93,20 @@ def test_what_is_left_out_is_named(capture, steps, options, kept, message):
 def test_the_launch_that_ends_a_program_is_kept(capture):
     assert "did not finish" in capture("crash", status=128 + 9).err
     assert os.listdir("got") == ["fatal.toml"]
+
+
+def heed_interrupts():
+    """A shell's background jobs inherit that they ignore them."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def test_what_ran_before_an_interrupt_is_kept(capture):
+    program = [sys.executable, HERE / "fake_program.py", "scale", "interrupt"]
+    command = [Path(sys.executable).with_name("xdsl-ptx"), "capture", "-o", "got", "--", *program]
+    # The program interrupts its whole group, as Ctrl-C does, so it gets a group of its own.
+    done = subprocess.run(command, start_new_session=True, preexec_fn=heed_interrupts)
+    assert done.returncode == 128 + 2
+    assert Path("got/scale.toml").exists()
 
 
 def test_the_context_manager(capture, monkeypatch):
