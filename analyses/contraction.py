@@ -151,16 +151,17 @@ def _sum_of(addend: Addend) -> tuple[Operation, int]:
 
 def _expands_to_branches(op: ptx.InstructionOp) -> bool:
     """Return whether ptxas makes a call, or code with a slow path, of the instruction."""
-    if op.opcode not in ("div", "rem", "rcp", "sqrt", "rsqrt") or not op.types:
-        return op.opcode == "call"
+    if (opcode := op.opcode) not in ("div", "rem", "rcp", "sqrt", "rsqrt") or not op.types:
+        return opcode == "call"
     if not ptx.is_float(op.types[-1]):
         return ptx.TYPE_BITS[op.types[-1]] != 32
     return not is_unrounded(op, op.opcode) or (op.types == ("f64",) and "ftz" not in op.modifiers)
 
 
 def _ends_block(op: ptx.InstructionOp) -> bool:
-    fence = op.opcode == "membar" or (op.opcode == "fence" and "proxy" not in op.modifiers)
-    if fence or op.opcode == "pmevent" or _expands_to_branches(op):
+    form = op.form
+    fence = form.opcode == "membar" or (form.opcode == "fence" and "proxy" not in form.modifiers)
+    if fence or form.opcode == "pmevent" or _expands_to_branches(op):
         return True
     guard = op.guard
     return guard is not None and bool(op.effects) and not _is_constant(guard, parameters=False)
@@ -182,11 +183,13 @@ class Contraction:
             count += 1
             number = numbers[before[0]] if len(before) == 1 == len(before[0].successors) else count
             for op in block.ops:
-                if isinstance(op, ptx.InstructionOp) and (_ends_block(op) or op.effects & cuts):
+                if isinstance(op, ptx.InstructionOp) and (
+                    _ends_block(op) or (cuts and op.effects & cuts)
+                ):
                     numbers[op], number, count = count + 1, count + 2, count + 2
                 else:
                     numbers[op] = number
-        self.products = [op for op in numbers if isinstance(op, ptx.InstructionOp) and may_fuse(op)]
+        self.products = [op for op in numbers if isinstance(op, ptx.MulOp) and may_fuse(op)]
         """The reachable `mul`s that may fuse, definitions first."""
 
     def in_one_block(self, product: Operation, user: Operation) -> bool:
@@ -226,7 +229,7 @@ class Contraction:
         rivals: dict[tuple[Operation, int], list[Addend]] = defaultdict(list)
         use_count: dict[Operation, int] = {}
         for op in self._blocks:
-            if isinstance(op, ptx.InstructionOp) and _ends_in_product(op):
+            if isinstance(op, ptx.MulOp | ptx.DivOp) and _ends_in_product(op):
                 uses = self._absorbable_uses(op)
                 use_count[op] = len(uses)
                 for use in uses:

@@ -76,7 +76,7 @@ ROUND_TO_INTEGER: dict[str, Callable[[Array], Array]] = {
 def decode(bits: Array, format: Format) -> Array:
     """The float64 values of bit patterns."""
     if format.dtype.itemsize <= 2:
-        return format.table.take(bits)
+        return format.table.take(bits, mode="clip")  # It is faster without a test of bounds.
     if format.padding:
         bits = bits >> format.padding << format.padding
     return bits.view(format.dtype).astype(np.float64, copy=False)

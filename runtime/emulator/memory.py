@@ -166,10 +166,9 @@ class Memory:
                     (v for v in framed if v.space in ("local", "param")), "local", 0
                 )
                 self._variables += [(self.symbols[function], variable) for variable in variables]
-                forms = (
-                    op.form for op in function.operations() if isinstance(op, ptx.InstructionOp)
-                )
-                leaves = {leaf for form in forms for leaf in form.leaves}
+                ops = (op for op in function.operations() if isinstance(op, ptx.InstructionOp))
+                forms = {id(op.form): op.form for op in ops}
+                leaves = [leaf for form in forms.values() for leaf in form.leaves]
                 used = {x.name for x in leaves if isinstance(x, ptx.Symbol)}
                 self._specials.update(x.name for x in leaves if isinstance(x, ptx.Special))
             else:

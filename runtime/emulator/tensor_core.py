@@ -82,17 +82,17 @@ class Multiplier:
         first = np.arange(self.multiply.k) & (4 if self.multiply.sparse else 2) == 0
         lowest_bit = sum(f.min_exponent - f.fraction_bits for f in (self.a, self.b))
         # Small operands lose nothing when they are aligned, so BLAS gives the same sums.
-        least = 2.0**F16.min_exponent
-        bound = np.abs(a).max(initial=least) * np.abs(b).max(initial=least)
+        bound = _largest(a) * _largest(b)
         partial = np.zeros_like(c)
         for half in (first, ~first):
             x, y = a.compress(half, axis=2), b.compress(half, axis=1)
-            if np.maximum(bound, np.abs(partial).max()) < 2.0 ** (lowest_bit + 26):
-                bits = self._round(x @ y + partial)
-            else:
+            if not np.maximum(bound, _largest(partial)) < 2.0 ** (lowest_bit + 26):
                 present = None if stored is None else stored[:, :, half]
-                bits = self._fused(x, present, y, partial, (F16, F16))
-            partial = decode(bits, self.d)
+                partial = decode(self._fused(x, present, y, partial, (F16, F16)), self.d)
+            elif self.d is F16:
+                partial = _nearest_f16(x @ y + partial)
+            else:
+                partial = decode(self._round(x @ y + partial), self.d)
         # C may be an unrounded product, of which only f32's has too many bits for a plain sum.
         return encode(partial + c if self.d is F16 else sum_to_odd(partial, c), self.d)
 
@@ -129,6 +129,19 @@ class Multiplier:
             bits = encode(np.where(np.abs(total) < 2.0**128, total, total * np.inf), F32, "rz")
         bits[bits == self.d.sign] = 0
         return bits
+
+
+def _largest(values: Array) -> np.float64:
+    """Return the largest magnitude, NaN if there is one, and at least the least normal f16."""
+    return np.maximum(values.max(initial=2.0**F16.min_exponent), -values.min())
+
+
+def _nearest_f16(values: Array) -> Array:
+    """Round values that do not overflow, by adding a number whose last bit is worth their ulp."""
+    exponents = np.maximum(values.view(np.int64) & 0x7FF << 52, 1023 + F16.min_exponent << 52)
+    exponents += (52 - F16.fraction_bits << 52) + (1 << 51)
+    large = exponents.view(np.float64)
+    return values + large - large
 
 
 def _exponents(values: Array, format: Format) -> Array:
