@@ -1,10 +1,10 @@
 """What instructions that only move bits about do to the fields of a register."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from ...dialects import ptx
+from ..bit_moves import bit_moves
 from .nodes import Node
 
 
@@ -56,16 +56,6 @@ def number(fields: Fields) -> int | None:
     return fields[0].source if len(fields) == 1 and isinstance(fields[0].source, int) else None
 
 
-def _masked(fields: Fields, mask: int, width: int) -> Fields:
-    edges = [0, *(n for n in range(1, width) if (mask >> n ^ mask >> n - 1) & 1), width]
-    return joined(
-        *(
-            cut(fields, low, high - low) if mask >> low & 1 else constant(0, high - low)
-            for low, high in pairwise(edges)
-        )
-    )
-
-
 def _overlaid(first: Fields, second: Fields) -> Fields | None:
     parts: list[Fields] = []
     position = 0
@@ -81,30 +71,20 @@ def _overlaid(first: Fields, second: Fields) -> Fields | None:
 def moved(
     op: ptx.InstructionOp, read: Callable[[ptx.Operand, int], Fields | None]
 ) -> Fields | None:
-    """The fields of an instruction's one result, if it only moves bits."""
-    opcode, types = op.opcode, op.types
-    if not types or len(op.results) != 1 or len(types) != len(op.modifiers) or types[0] == "pred":
+    """Return the fields of an instruction's one result, if it only moves bits."""
+    if not op.types or len(op.results) != 1 or op.types[0] == "pred":
         return None
-    width, bits = ptx.width(op.results[0]), ptx.TYPE_BITS[types[-1]]
-    sources = [read(source, bits) for source in op.sources]
-    args = [fields for fields in sources if fields is not None]
-    if len(args) != len(sources) or any(map(ptx.is_float, types)):
+    bits = ptx.TYPE_BITS[op.types[-1]]
+    args = [fields for source in op.sources if (fields := read(source, bits)) is not None]
+    if len(args) != len(op.sources):
         return None
-    numbers, unsigned = [number(fields) for fields in args], types[-1][0] != "s"
-    if opcode == "cvt" and (unsigned or ptx.TYPE_BITS[types[0]] <= bits):
-        kept = min(bits, ptx.TYPE_BITS[types[0]])
-        return cut(cut(args[0], 0, kept), 0, width) if types[0][0] != "s" or kept == width else None
-    if opcode in ("shl", "shr") and unsigned and (amount := numbers[1]) is not None:
-        return cut(args[0], -amount if opcode == "shl" else amount, width)
-    if opcode == "and":
-        for value, mask in zip(args, reversed(numbers), strict=True):
-            if mask is not None:
-                return _masked(value, mask, width)
-    if opcode == "or":
+    if op.opcode == "or":
         return _overlaid(args[0], args[1])
-    if opcode == "prmt" and (selector := numbers[2]) is not None and not selector & 0x8888:
-        both = joined(args[0], args[1])
-        return joined(*(cut(both, 8 * (selector >> n & 7), 8) for n in range(0, 16, 4)))
-    if opcode == "bfe" and unsigned and numbers[1] is not None and numbers[2] is not None:
-        return cut(cut(args[0], numbers[1] & 255, numbers[2] & 255), 0, width)
-    return None
+    moves = bit_moves(op, lambda operand: number(read(operand, bits) or ()))
+    if moves is None or any(move.is_sign for move in moves):
+        return None
+    parts, end = list[Fields](), 0
+    for move in moves:
+        parts += (constant(0, move.position - end), cut(args[move.source], move.start, move.length))
+        end = move.position + move.length
+    return joined(*parts, constant(0, ptx.width(op.results[0]) - end))

@@ -14,6 +14,7 @@ from ...dialects import ptx
 from ..gemm.chains import uncopied
 from ..symbolic.addresses import Addresses
 from ..symbolic.expressions import Expression, Given, Mask, Vector
+from ..symbolic.integer_instructions import shuffle_route
 from ..symbolic.pointers import pointer_in
 from .kernel import Kernel
 from .nodes import Node
@@ -105,16 +106,8 @@ class Exchange:
         if op.mode is None or not all(control.leaves <= given.keys() for control in controls):
             return None
         operand, clamp = (control.evaluate(dict(given)) for control in controls)
-        lane, operand, segment = self.block.lanes, operand & 31, clamp >> 8 & 31
-        bound = lane & segment | clamp & 31 & ~segment
-        source = {
-            "up": lane - operand,
-            "down": lane + operand,
-            "bfly": lane ^ operand,
-            "idx": lane & segment | operand & ~segment,
-        }[op.mode]
-        valid = source >= bound if op.mode == "up" else source <= bound
-        return self.block.numbers - lane + np.where(valid, source, lane), valid
+        lanes, in_range = shuffle_route(op, operand, clamp, self.block)
+        return self.block.numbers - self.block.lanes + lanes, in_range
 
     def _holds_products(self, store: ptx.StOp, load: ptx.LdOp) -> bool:
         """A GEMM's result on its way to other threads is no total, and is costly to follow."""

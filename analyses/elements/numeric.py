@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ...dialects import ptx
 from ...dialects.tile.formula import Operator
+from ..number_formats import FORMATS, ROUND_TO_INTEGER, decode, encode
 from .nodes import Kind, Node, cone
 
 _LONGEST_CHAIN = 200
@@ -20,11 +21,7 @@ _LONGEST_CHAIN = 200
 Samples: TypeAlias = NDArray[np.float64]
 _Array: TypeAlias = NDArray[Any]
 
-_FLOATS: dict[str, tuple[Any, Any]] = {
-    "f16": (np.float16, np.uint16),
-    **dict.fromkeys(("bf16", "tf32", "f32"), (np.float32, np.uint32)),
-    "f64": (np.float64, np.uint64),
-}
+_FLOATS = {name: FORMATS[name] for name in ("f16", "bf16", "tf32", "f32", "f64")}
 _UNARY: dict[str, Callable[[_Array], _Array]] = {
     "rcp": np.reciprocal, "sqrt": np.sqrt, "rsqrt": lambda a: 1 / np.sqrt(a), "ex2": np.exp2,
     "lg2": np.log2, "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "neg": np.negative,
@@ -46,13 +43,11 @@ _COMPARISONS: dict[str, Callable[[_Array, _Array], _Array]] = {
     "ge": np.greater_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater,
     "hs": np.greater_equal, "na": lambda a, b: np.isnan(a + b), "nu": lambda a, b: ~np.isnan(a + b),
 }  # fmt: skip
-_TO_INTEGER = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 
 
 def decoded(bits: _Array, element: str) -> _Array:
-    if element in _FLOATS:
-        floating, unsigned = _FLOATS[element]
-        return (bits << 16 * (element == "bf16")).astype(unsigned).view(floating).astype(np.float64)
+    if format := _FLOATS.get(element):
+        return decode(bits.astype(format.bits), format)
     spare = 64 - ptx.TYPE_BITS[element]
     return bits << spare >> spare if element[0] == "s" else bits
 
@@ -60,14 +55,8 @@ def decoded(bits: _Array, element: str) -> _Array:
 def encoded(number: _Array, element: str, width: int, modifiers: Sequence[str] = ()) -> _Array:
     if element not in _FLOATS:
         return np.nan_to_num(number).astype(np.int64) & (-1 if width == 64 else (1 << width) - 1)
-    floating, unsigned = _FLOATS[element]
-    rounded = number.astype(floating)
-    toward = {"rm": -np.inf, "rp": np.inf, "rz": 0.0}
-    for target in (toward[modifier] for modifier in modifiers if modifier in toward):
-        overshot = (rounded - number) * (target - number) < 0
-        rounded = np.where(overshot, np.nextafter(rounded, floating(target)), rounded)
-    bits = rounded.view(unsigned).astype(np.int64)
-    return bits + 0x7FFF + (bits >> 16 & 1) >> 16 if element == "bf16" else bits
+    rounding = next((modifier for modifier in modifiers if modifier in ROUND_TO_INTEGER), "rn")
+    return encode(number.astype(np.float64), _FLOATS[element], rounding).astype(np.int64)
 
 
 def element_type(node: Node) -> str:
@@ -104,8 +93,8 @@ def evaluate_step(kind: Operator, width: int, args: Sequence[_Array]) -> _Array 
     except (KeyError, TypeError):
         return None
     for modifier in kind.modifiers:
-        if modifier in _TO_INTEGER:
-            result = _TO_INTEGER[modifier](result)
+        if modifier in ("rni", "rzi", "rmi", "rpi"):
+            result = ROUND_TO_INTEGER[modifier[:2]](result)
         elif modifier == "relu" or (modifier == "sat" and kind.result in _FLOATS):
             result = np.clip(result, 0, 1 if modifier == "sat" else None)
     return encoded(result, kind.result, width, kind.modifiers)

@@ -17,6 +17,7 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import ptx
+from ..bit_moves import Move, bit_moves
 from ..cfg.control_flow import incoming
 from ..symbolic.addresses import Addresses
 from ..symbolic.expressions import Vector
@@ -200,39 +201,34 @@ class Origins:
             return self._either([first, self.of(sources[1], size)], _MASK)
         if opcode == "movmatrix":
             return tuple(self._transposed(first[byte % 2 :: 2], byte // 2) for byte in range(4))
-        if opcode not in ("shfl", "prmt", "shl", "shr", "and", "or", "xor", "bfi", "bfe"):
-            return None
-        values = [self._addresses.value(source) for source in sources[1:]]
         if isinstance(op, ptx.ShflOp):
-            lanes = shuffle_lanes(op, values[0], values[1], self._addresses.block)
+            operand, clamp = map(self._addresses.value, sources[1:3])
+            lanes = shuffle_lanes(op, operand, clamp, self._addresses.block)
             if lanes is None or len(lanes) < WARP or (lanes[WARP:] != lanes[:-WARP]).any():
                 return None
             route = Route(tuple(lanes[:WARP].tolist()), IN_PLACE.shifts)
             return tuple(_routed(byte, route, _SHUFFLE) for byte in first)
-        second = self.of(sources[1], size)
-        match opcode, [value.integer for value in values]:
-            case "prmt", [_, int(picks)] if len(op.modifiers) == 1:
-                return _marked(tuple((first + second)[picks >> 4 * n & 7] for n in range(4)), _PACK)
-            case "shl" | "shr", [int(count)] if 0 <= count < 8 * size:
-                whole = count // 8
-                found = (NOTHING,) * whole + first if opcode == "shl" else first[whole:]
-                return _marked(found, _ARITHMETIC) if count % 8 else found
-            case "bfe", [int(start), 8 | 16 as length] if start % 8 == 0:
-                return first[start // 8 : (start + length) // 8]
-            case "bfi", [_, int(start), 8 | 16 as length] if start % 8 == 0:
-                before, after = second[: start // 8], second[(start + length) // 8 :]
-                return _marked(before + first[: length // 8] + after, _PACK)
-            case "and", [int(mask)]:
-                kept = [mask >> 8 * n & 255 for n in range(size)]
-                found = tuple(byte if m else NOTHING for byte, m in zip(first, kept, strict=True))
-                return found if set(kept) <= {0, 255} else _marked(found, _ARITHMETIC)
-            case "and" | "or" | "xor", [constant]:
-                pairs = list(zip(first, second, strict=True))
-                packs = opcode == "or" and not constant and all(NOTHING in pair for pair in pairs)
-                found = tuple(self._merge(a, b) for a, b in pairs)
-                return _marked(found, _PACK if packs else _ARITHMETIC)
-            case _:
-                return None
+        if opcode != "cvt" and (moves := bit_moves(op, self._constant)) is not None:
+            return self._after_moves(op, moves, size)
+        if opcode not in ("and", "or", "xor"):
+            return None
+        pairs = list(zip(first, self.of(sources[1], size), strict=True))
+        packs = opcode == "or" and not self._constant(sources[1])
+        packs = packs and all(NOTHING in pair for pair in pairs)
+        return _marked(tuple(self._merge(a, b) for a, b in pairs), _PACK if packs else _ARITHMETIC)
+
+    def _constant(self, operand: ptx.Operand) -> int | None:
+        return None if operand in self._bytes else self._addresses.value(operand).integer
+
+    def _after_moves(self, op: ptx.InstructionOp, moves: Sequence[Move], size: int) -> Bytes:
+        """A move that splits bytes counts as arithmetic on the nearest byte."""
+        found, step = [NOTHING] * size, _PACK * (op.opcode in ("prmt", "bfi"))
+        for source, start, length, position, _ in (move for move in moves if not move.is_sign):
+            data, distance = self.of(op.sources[source], size), int((start - position) / 8)
+            step |= _ARITHMETIC * bool((start | length | position) % 8)
+            for byte in range(position // 8, (position + length + 7) // 8):
+                found[byte] = self._merge(found[byte], data[byte + distance])
+        return _marked(tuple(found), step) if step else tuple(found)
 
     def _transposed(self, halves: Bytes, half: int) -> Origin:
         low, high = halves

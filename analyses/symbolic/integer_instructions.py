@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...dialects import ptx
+from ..bit_moves import bit_moves
 from .arithmetic import (
     apply,
     bitwise,
@@ -17,7 +18,7 @@ from .arithmetic import (
     shift_left,
     shift_right,
 )
-from .expressions import ONE, ZERO, Expression, Vector, total
+from .expressions import ONE, ZERO, Expression, Mask, Vector, total
 from .thread_block import WARP, ThreadBlock
 
 _BINARY = ("and", "or", "xor", "shr", "div", "rem", "min", "max")
@@ -119,15 +120,23 @@ def _moved(
 def shuffle_lanes(
     op: ptx.ShflOp, operand: Expression, clamp: Expression, block: ThreadBlock
 ) -> Vector | None:
-    """The lane that each thread reads."""
+    """Return the lane that each thread reads, if no unknown value decides that."""
     if operand.terms or clamp.terms:
         return None
-    lanes, lane, segment = block.lanes, operand.constant & 31, clamp.constant >> 8 & 31
-    limit = (lanes & segment) | (clamp.constant & 31 & ~segment)
+    return shuffle_route(op, operand.constant, clamp.constant, block)[0]
+
+
+def shuffle_route(
+    op: ptx.ShflOp, operand: int | Vector, clamp: int | Vector, block: ThreadBlock
+) -> tuple[Vector, Mask]:
+    """Return the lane that each thread reads, and the shuffle's predicate."""
+    lanes, lane, segment = block.lanes, operand & 31, clamp >> 8 & 31
+    limit = (lanes & segment) | (clamp & 31 & ~segment)
     source = {"up": lanes - lane, "down": lanes + lane, "bfly": lanes ^ lane}.get(
         op.mode or "", (lanes & segment) | (lane & ~segment)
     )
-    return np.where(source >= limit if op.mode == "up" else source <= limit, source, lanes)
+    in_range = source >= limit if op.mode == "up" else source <= limit
+    return np.where(in_range, source, lanes), in_range
 
 
 def _shuffled(op: ptx.ShflOp, operands: list[Expression], block: ThreadBlock) -> Expression | None:
@@ -187,34 +196,27 @@ def _result(
 def _bit_fields(
     op: ptx.InstructionOp, operands: list[Expression], bits: int, signed: bool
 ) -> Expression | None:
-    """The instructions that move groups of bits, where those are named by constants."""
-    match op.opcode, operands, [operand.integer for operand in operands]:
-        case "bfe", [a, _, _], [_, int(start), int(length)] if 0 <= start < start + length <= bits:
-            found = field(a, start, length, bits)
-            return (
-                derive("wrap", found, bits=length)
-                if signed and length > 1
-                else (-found if signed else found)
-            )
-        case "bfi", [a, b, _, _], [_, _, int(start), int(length)] if (
-            0 <= start < start + length <= bits
-        ):
-            kept = bitwise("and", b, Expression.of(~((1 << length) - 1 << start)), bits)
-            return kept + field(a, 0, length, bits) * Expression.of(1 << start)
-        case "shf", [a, b, _], [_, _, int(count)] if 0 < count < 32:
-            count = 32 - count if "l" in op.modifiers else count
-            return field(a, count, 32 - count, 32) + field(b, 0, count, 32) * (1 << 32 - count)
-        case "prmt", [a, b, _], [_, _, int(picks)] if len(op.modifiers) == 1 and not picks & 0x8888:
-            chosen = [picks >> 4 * n & 7 for n in range(4)]
-            return total(
-                field(b if pick > 3 else a, pick % 4 * 8, 8, 32) * (1 << 8 * n)
-                for n, pick in enumerate(chosen)
-            )
-        case "lop3", [a, b, c, _], [_, _, _, int(table)]:
-            rows = [row for row in range(8) if table >> row & 1]
-            picked = [
-                [x if row & n else -x - 1 for x, n in ((a, 4), (b, 2), (c, 1))] for row in rows
-            ]
-            return total(bitwise("and", bitwise("and", x, y, 32), z, 32) for x, y, z in picked)
-        case _:
+    """Model `lop3`, and the instructions that move groups of bits which constants name."""
+    if op.opcode == "lop3":
+        if len(operands) != 4 or (table := operands[3].integer) is None:
             return None
+        rows = [row for row in range(8) if table >> row & 1]
+        inputs = list(zip(operands[:3], (4, 2, 1), strict=True))
+        picked = [[x if row & n else -x - 1 for x, n in inputs] for row in rows]
+        return total(bitwise("and", bitwise("and", x, y, 32), z, 32) for x, y, z in picked)
+    constants = {x: value.integer for x, value in zip(op.sources, operands, strict=True)}
+    if not (moves := bit_moves(op, constants.get)):
+        return None
+    parts: list[Expression] = []
+    if op.opcode == "bfi":
+        # What stays in place is one mask, which simplifies better than two shifts.
+        moves = [move for move in moves if move.source == 0]
+        hole = (1 << moves[0].length) - 1 << moves[0].position
+        parts.append(bitwise("and", operands[1], Expression.of(~hole), bits))
+    if signed and op.opcode == "bfe":
+        found = field(operands[0], moves[0].start, length := moves[0].length, bits)
+        return derive("wrap", found, bits=length) if length > 1 else -found
+    if any(move.is_sign for move in moves):
+        return None
+    parts += (field(operands[n], start, size, bits) * (1 << at) for n, start, size, at, _ in moves)
+    return total(parts)
