@@ -1,5 +1,6 @@
 """The indices of a block program in its example launch, for some blocks and iterations."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -116,9 +117,14 @@ class Samples:
             case tile.PermuteOp():
                 return self.at(op.source, [place[n] for n in np.argsort(op.permutation.data.axes)])
             case tile.ReshapeOp() if shape and shape_of(op.source):
-                flat = np.ravel_multi_index(np.broadcast_arrays(*place), shape)
-                moved = np.array(np.unravel_index(np.asarray(flat, np.int64), shape_of(op.source)))
-                return self.at(op.source, [*moved])
+                flat = np.asarray(
+                    np.ravel_multi_index(np.broadcast_arrays(*place), shape), np.int64
+                )
+                sizes = shape_of(op.source)
+                strides = (math.prod(sizes[n + 1 :]) for n in range(len(sizes)))
+                return self.at(
+                    op.source, [flat // s % n for s, n in zip(strides, sizes, strict=True)]
+                )
             case tile.SplatOp():
                 return np.array(op.value.data.bits % (1 << 63))
             case _:

@@ -57,6 +57,8 @@ class _Indices(IndexWriter):
 
     def table(self, entries: Sequence[Code], index: Code) -> Code:
         listed = tuple_of(entries)
+        if index.text == f"np.arange({len(entries)})" and not any(x.shape for x in entries):
+            return replace(call("np.array", listed), shape=index.shape)
         if not any(entry.shape for entry in entries):
             return call("np.take", listed, index)
         return replace(call("np.choose", index, listed), shape=call("", index, *entries).shape)

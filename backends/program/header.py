@@ -38,7 +38,7 @@ def docstring(paragraphs: Sequence[str]) -> str:
     """Quote paragraphs that may hold a user's text, which then cannot end the string."""
 
     def filled(line: str) -> str:
-        indent = "    " * (" = " in line)
+        indent = "    " * ("= " in line)
         return textwrap.fill(
             quoted(line)[1:-1], WIDTH, subsequent_indent=indent, break_long_words=False,
             break_on_hyphens=False,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp
@@ -19,6 +19,7 @@ from ...dialects import ptx, tile
 from ...dialects.bulk import collector_paused
 from ...dialects.diagnostics import PtxError, source_file, without_traceback
 from .function import Export, export_region
+from .program import export_program
 from .regions import find_regions
 
 
@@ -74,7 +75,8 @@ def export_function(
 @dataclass(frozen=True)
 class ConvertTileToLinalgPass(ModulePass):
     """
-    Replaces each PTX module by a function over tensors for each connected recognised region.
+    Replaces each PTX module by a function over tensors for each connected recognised region,
+    and each block program by functions over memrefs.
 
         convert-tile-to-linalg    convert-tile-to-linalg{entry=enc4 phases="21-60"}
     """
@@ -92,6 +94,7 @@ class ConvertTileToLinalgPass(ModulePass):
             ranges = self.phases, self.statements, self.lines
             ranged = self.epilogue or any(given is not None for given in ranges)
             selection = Selection.of(*ranges, self.epilogue) if ranged else None
+            self._export_programs(op, selection)
             modules = ptx.modules_in(op)
             if not modules:
                 return
@@ -112,6 +115,15 @@ class ConvertTileToLinalgPass(ModulePass):
                 Rewriter.insert_op(made, InsertPoint.before(function.module))
             for module in modules:
                 Rewriter.erase_op(module, safe_erase=False)
+
+    def _export_programs(self, module: ModuleOp, selection: Selection | None) -> None:
+        for program in [op for op in module.ops if isinstance(op, tile.ProgramOp)]:
+            if selection:
+                raise ptx.error_at(program, "a block program is exported whole: give no range")
+            kernel, taken = program.signature.data.kernel, set(_symbols_beside(program))
+            stems = chain([kernel], (f"{kernel}_{number}" for number in count(1)))
+            name = next(stem for stem in stems if taken.isdisjoint((stem, f"{stem}_block")))
+            Rewriter.replace_op(program, export_program(program, name, f"{name}_block"), [])
 
 
 def _symbols_beside(op: Operation) -> Iterator[str]:

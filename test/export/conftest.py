@@ -22,7 +22,7 @@ DTYPES = {
 }
 TO_LOOPS = [
     "--convert-elementwise-to-linalg",
-    "--one-shot-bufferize=bufferize-function-boundaries",
+    "--one-shot-bufferize=bufferize-function-boundaries allow-return-allocs-from-loops",
     "--convert-linalg-to-loops",
     "--expand-strided-metadata",
     "--lower-affine",
