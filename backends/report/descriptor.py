@@ -9,6 +9,7 @@ from typing import Literal
 from ...analyses.checks.finding import Finding
 from ...analyses.idioms.results import Epilogue, FoundIdiom, NearMiss
 from ...analyses.memory import facts
+from ..program.summary import BlockGemm, BufferView
 
 Span = tuple[int, int]
 Scope = Literal["warp", "warpgroup"]
@@ -129,6 +130,23 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class Program:
+    """What the thread blocks of one launch compute."""
+
+    formula: str
+    """
+    Assignments without rounding, joined by `; `. A target has its shape if the blocks fill it tile
+    by tile. `x[...]` is a selection from x, or x in another order.
+    """
+    gemms: tuple[BlockGemm, ...]
+    idioms: tuple[FoundIdiom, ...]
+    buffers: tuple[BufferView, ...]
+    """What each buffer is read or written as."""
+    numpy: str
+    """What `xdsl-ptx decompile` writes. A comment that ends in `line N` gives a line of the PTX."""
+
+
+@dataclass(frozen=True)
 class Kernel:
     """A kernel, or a function that multiplies."""
 
@@ -162,6 +180,10 @@ class Kernel:
     barriers: tuple[facts.Barrier, ...]
     descriptors: tuple[facts.Descriptor, ...]
     unresolved: tuple[facts.Unresolved, ...]
+    program: Program | None = None
+    """Only with a launch."""
+    program_error: str | None = None
+    """Why the launch could not be decompiled."""
 
 
 @dataclass(frozen=True)
