@@ -4,18 +4,16 @@ import argparse
 from functools import partial
 from pathlib import Path
 
+from xdsl.dialects.builtin import ModuleOp
+
 from ..analyses.checks.finding import Finding
-from ..analyses.checks.near_misses import find_near_misses
-from ..analyses.checks.run import find_faults
-from ..analyses.idioms.results import Reading
-from ..analyses.memory.kernel import KernelMemory
 from ..analyses.symbolic.thread_block import Shape
 from ..dialects import ptx
 from ..dialects.bulk import collector_paused
 from .batch import Batch
 from .cli import BAD_INPUT
 from .common import dimensions, load
-from .plugins import installed_activations
+from .recognition import recognise_functions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,17 +25,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
 
 
-def findings(kernel: KernelMemory, reading: Reading | None = None) -> list[Finding]:
-    """All that `check` and `report` say of a function. A reading saves finding its idioms again."""
-    misses = reading.near_misses if reading else find_near_misses(kernel, installed_activations())
-    return find_faults(kernel, misses)
-
-
 @collector_paused()
 def _check_file(path: Path, entry: str | None, block: Shape | None) -> list[Finding]:
-    module = load(path, entry)
-    functions = ptx.functions_in(module) if entry is None else [ptx.find_entry(module, entry)]
-    return [found for function in functions for found in findings(KernelMemory(function, block))]
+    def choose(module: ModuleOp) -> list[ptx.FuncOp]:
+        return ptx.functions_in(module) if entry is None else [ptx.find_entry(module, entry)]
+
+    functions = recognise_functions(load(path, entry, keep_tiles=True), choose, block)
+    # A fault in a called function is found there and again wherever it is inlined.
+    return list(dict.fromkeys(found for function in functions for found in function.findings()))
 
 
 def run(args: argparse.Namespace) -> int:

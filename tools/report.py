@@ -11,24 +11,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from ..analyses.gemm.phases import is_multiply
 from ..analyses.limits import block_shape
-from ..analyses.memory.kernel import KernelMemory
 from ..analyses.symbolic.thread_block import Shape
 from ..backends.report.describe import describe
 from ..backends.report.descriptor import Kernel, Report
 from ..backends.report.render import SUFFIXES, render
-from ..dialects import ptx
+from ..dialects import ptx, tile
 from ..dialects.bulk import collector_paused
 from ..dialects.diagnostics import PtxError
 from ..frontends.ptx import lift
-from ..passes.raising.recognise_phases import raise_function
 from .batch import Batch
-from .check import findings
 from .cli import BAD_INPUT
-from .common import dimensions, load, lowered, read_text, write_atomically
-from .plugins import installed_activations
+from .common import dimensions, load, read_text, write_atomically
+from .recognition import recognise_functions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +49,7 @@ def report(
     source: str | ModuleOp, entry: str | None = None, block: int | Sequence[int] | None = None
 ) -> dict[str, Any]:
     """The JSON descriptor of PTX text or of a module, which stays unchanged, as Python data."""
-    module = lift(source) if isinstance(source, str) else lowered(source)
+    module = lift(source) if isinstance(source, str) else source
     shape = None if block is None else block_shape(block)
     return json.loads(
         render(Report(schema=1, kernels=describe_module(module, entry, shape)), "json")
@@ -62,23 +60,22 @@ def _chosen(module: ModuleOp, entry: str | None) -> list[ptx.FuncOp]:
     functions = ptx.functions_in(module)
     if entry is not None:
         return [f for f in functions if f.symbol == entry] or [ptx.find_entry(module, entry)]
-    return [
-        f for f in functions if f.is_entry or any(map(is_multiply, f.operations()))
-    ] or functions
+    return [f for f in functions if f.is_entry or any(map(_multiplies, f.walk()))] or functions
+
+
+def _multiplies(op: Operation) -> bool:
+    return is_multiply(op) or isinstance(op, tile.ProductOp)
 
 
 def describe_module(
     module: ModuleOp, entry: str | None = None, block: Shape | None = None
 ) -> tuple[Kernel, ...]:
-    kernels: list[Kernel] = []
-    activations = installed_activations()
     with collector_paused():
-        copies = dict(zip(ptx.functions_in(module), ptx.functions_in(module.clone()), strict=True))
-        for function in _chosen(module, entry):
-            memory = KernelMemory(function, block)
-            reading = raise_function(copies[function], block, activations)
-            kernels.append(describe(memory, reading, findings(memory, reading)))
-    return tuple(kernels)
+        functions = recognise_functions(module, partial(_chosen, entry=entry), block)
+        return tuple(
+            describe(f.memory, f.raised, f.reading, f.findings(), not f.calls_mma)
+            for f in functions
+        )
 
 
 class _Described(NamedTuple):
@@ -89,7 +86,7 @@ class _Described(NamedTuple):
 
 def _describe_file(entry: str | None, block: Shape | None, form: str, path: Path) -> _Described:
     source = read_text(path, entry) if form == "html" and path.suffix != ".mlir" else None
-    module = load(path, entry) if source is None else lift(source, str(path))
+    module = load(path, entry, keep_tiles=True) if source is None else lift(source, str(path))
     kernels = tuple(replace(k, file=str(path)) for k in describe_module(module, entry, block))
     if not kernels:
         print(f"{path}: note: there is no kernel or function to report", file=sys.stderr)
@@ -104,7 +101,9 @@ def run(args: argparse.Namespace) -> int:
     def rendered(*files: _Described) -> str:
         whole = Report(schema=1, kernels=tuple(k for file in files for k in file.kernels))
         sources = {file.kernels[0].file: file.source for file in files if file.source is not None}
-        text = render(whole, form, folded=not args.unfold, brief=args.brief, sources=sources)
+        text = render(
+            whole, form, folded=not args.unfold, brief=args.brief, sources=sources, entry=args.entry
+        )
         return text.encode(errors="replace").decode()  # A file's name need not be UTF-8.
 
     batch = Batch(partial(_describe_file, args.entry, args.block, form), args.inputs)

@@ -29,8 +29,8 @@ from .strides import as_strides, common_steps, is_index, moved_by
 
 
 @collector_paused()
-def describe_memory(kernel: KernelMemory) -> facts.MemoryFacts:
-    shared = SharedMemory(kernel)
+def describe_memory(kernel: KernelMemory, shared: SharedMemory | None = None) -> facts.MemoryFacts:
+    shared = shared or SharedMemory(kernel)
     provenance = Provenance(kernel, shared)
     gemms = tuple(provenance.operands([step.op for step in gemm.steps]) for gemm in kernel.gemms)
     regions = [

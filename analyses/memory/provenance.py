@@ -144,8 +144,8 @@ class Provenance:
             if len(regions) == 1 and elements:
                 source = self._through_shared(source, role, elements)
         elif role != "b" and len(used) == 1:
-            axis = "row" if used == {"m"} else "column"
-            kind = "row_table" if used == {"m"} else "column_table"
+            axis = "row" if "m" in used else "column"
+            kind = "row_table" if "m" in used else "column_table"
             source = replace(source, kind=kind, description=f"a {axis} table in {placement.buffer}")
         text = f"{source.description}, {_spelled(role, placement)}"
         if source.regions:
@@ -195,7 +195,7 @@ def _spelled(role: Role, where: Placement) -> str:
     if where.ranges:
         text = f"bytes {spell_bytes(where.ranges, 3)}"
         moves = " + ".join(
-            filter(None, (where.strides and spell_strides(where.strides), where.start))
+            filter(None, (spell_strides(where.strides) if where.strides else "", where.start))
         )
         text += f" + {moves}".replace(" + -", " - ") if moves else ""
     else:

@@ -1,199 +1,179 @@
-"""What flows where: GEMMs, the epilogues between them, and the memory that they go through."""
+"""The dataflow graph as a report shows it: with repeats folded, and a title for each step."""
+
+from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from itertools import product
 
-from ...analyses.idioms.results import Epilogue, Port
+from ...analyses import dataflow
 from ...analyses.union_find import grouped
 from . import words
-from .descriptor import Kernel
+from .descriptor import Gemm, Kernel
 from .folding import Folder, series, span
-from .memory import region_groups
-from .multiplies import gemm_groups, shape, sources_of, structure, together, types
+from .multiplies import cut_of, gemm_groups, shape, structure, together, types
 
-_MOVES = frozenset(("requantise", "dequantise", "transpose"))
-"""An epilogue that does no more than these is drawn as an edge."""
+_LONGEST_TITLE = 30
+_MOST_READERS = 3
+"""A buffer with more readers, such as one image of all weights, is named in each of them."""
 
 
 @dataclass(eq=False)
 class Node:
-    style: str
-    title: str
-    lines: Sequence[int]
+    """One or more nodes of the descriptor's graph that are alike."""
+
+    members: list[dataflow.Node]
+    title: str = ""
     notes: list[str] = field(default_factory=list[str])
+    cut: str = ""
+
+    @property
+    def kind(self) -> dataflow.Kind:
+        return self.members[0].kind
+
+    @property
+    def name(self) -> str:
+        return self.members[0].name
+
+    @property
+    def numbers(self) -> list[int]:
+        return [member.number for member in self.members if member.number]
+
+    @property
+    def effects(self) -> list[str]:
+        return list(dict.fromkeys(effect for member in self.members for effect in member.effects))
+
+    @property
+    def lines(self) -> tuple[int, int]:
+        """A repeated step leads to its first occurrence."""
+        is_memory = self.kind in ("input", "output", "shared")
+        return span(member.lines for member in self.members[: None if is_memory else 1])
 
 
 class Dataflow:
     def __init__(self, kernel: Kernel, fold: Folder):
-        self.edges: dict[tuple[Node, Node], set[str]] = defaultdict(set)
+        self.kernel = kernel
+        self.nodes = [Node([node]) for node in kernel.dataflow.nodes]
+        self.edges: dict[tuple[Node, Node], set[str]] = {
+            (self.nodes[edge.source], self.nodes[edge.target]): {x.upper() for x in edge.operands}
+            for edge in kernel.dataflow.edges
+        }
         """The operands that each edge supplies."""
-        self.gemms: dict[int, Node] = {}
-        self.regions: dict[int, Node] = {}
-        self._moved: set[tuple[Node, str]] = set()
-        """Operands that are another GEMM's result, which an epilogue only converts or moves."""
-        self._epilogues: list[Node] = []
-        self._at: dict[int, Node] = {}
-        """By the lines of their multiplies, loads and stores."""
-        self._add_gemms(kernel, fold)
-        self._add_memory(kernel, fold)
-        for gemm in kernel.gemms:
-            for role, source in sources_of(gemm.operands):
-                makers = [source.gemm] if source.gemm and not source.regions else []
-                self._join(self._origins(makers, source.regions), self.gemms[gemm.index], role)
-                if makers and source.direct:
-                    self._moved.add((self.gemms[gemm.index], role))
-        self._add_epilogues(kernel, fold)
+        family = {g.index: group[0].index for group in gemm_groups(kernel, fold) for g in group}
+        self._merge(lambda node: family[node.numbers[0]] if node.kind == "gemm" else node)
+        while fold.enabled and self._merge(self._likeness()):
+            pass
+        self._sources: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        self._targets: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for start, end in self.edges:
+            self._sources[end].append(start)
+            self._targets[start].append(end)
+        for node in self.nodes:
+            self._describe(node)
+        self._label_residuals()
 
-    @property
-    def nodes(self) -> list[Node]:
-        joined = (node for edge in self.edges for node in edge)
-        return sorted(
-            dict.fromkeys((*self.gemms.values(), *self._epilogues, *joined)),
-            key=lambda n: n.lines[0],
-        )
+    def sources(self, node: Node, operands: str = "") -> list[Node]:
+        """Return the nodes with an edge to this one; with `operands`, those that supply them."""
+        starts = (start for start in self._sources[node] if (start, node) in self.edges)
+        return [s for s in starts if not operands or self.edges[s, node] & set(operands)]
 
-    def _origins(self, gemms: Iterable[int], regions: Iterable[int]) -> list[Node]:
-        return [*(self.gemms[n] for n in gemms), *(self.regions[n] for n in regions)]
+    def targets(self, node: Node) -> list[Node]:
+        return [end for end in self._targets[node] if (node, end) in self.edges]
 
-    def _join(self, starts: Iterable[Node], end: Node, role: str = "") -> None:
-        for start in starts:
-            if start is not end:
-                self.edges[start, end].add(role)
+    def _likeness(self) -> Callable[[Node], Hashable]:
+        """Nodes are alike if they do the same between the same neighbours."""
 
-    def _add_gemms(self, kernel: Kernel, fold: Folder) -> None:
-        for group in gemm_groups(kernel, fold):
-            first = group[0]
-            roles: dict[str, set[str]] = defaultdict(set)
-            for role, source in sources_of(first.operands):
-                if source.direct and source.placement and source.placement.space != "shared":
-                    roles[source.placement.buffer].add(role)
-            repeats = len(group) > 1 and f"{len(group)} alike"
-            notes = [
-                words.clauses(types(first), first.loop and "per trip", separator=", "),
-                structure(first) if first.structure != "dense" else "",
-                words.clauses(repeats, together(kernel, first), separator=", "),
-                *(f"{', '.join(sorted(roles[name]))} from {name}" for name in roles),
-            ]
-            title = f"{series((gemm.index for gemm in group), 'G')} \u00b7 {shape(first)}"
-            node = Node("gemm", title, first.lines, [note for note in notes if note])
-            self.gemms.update((gemm.index, node) for gemm in group)
-            self._at.update((line, node) for gemm in group for *_, line in gemm.steps)
+        def label(node: Node) -> Hashable:
+            name = node.name if node.kind in ("idiom", "near_miss") else self._space(node)
+            return node if node.kind == "gemm" else (node.kind, name, *sorted(node.effects))
 
-    def _add_memory(self, kernel: Kernel, fold: Folder) -> None:
-        readers: dict[str, list[Node]] = defaultdict(list)
-        for group in region_groups(kernel, fold):
-            size = sum(region.bytes_written for region in group.values())
-            title = words.clauses(
-                f"shared {series(group, 'S')}", size and f"{size} B", separator=", "
-            )
-            node = Node("shared", title, span(region.live for region in group.values()))
-            self.regions.update(dict.fromkeys(group, node))
-            for region in group.values():
-                self._join(self._origins(region.from_gemms, ()), node)
-                for line in (*region.write_lines, *region.read_lines):
-                    self._at.setdefault(line, node)
-                for name in region.from_buffers:
-                    readers[name].append(node)
-        writers: dict[str, list[Node]] = defaultdict(list)
-        for write in kernel.writes:
-            writers[write.buffer] += self._origins(write.gemms, write.regions)
-        for node, names in _buffers(kernel, readers):
-            for end in readers[names[0]]:
-                self._join([node], end)
-        for node, names in _buffers(kernel, writers):
-            self._join(writers[names[0]], node)
-            self._at.update((w.line, node) for w in kernel.writes if w.buffer in names)
+        labels = {node: label(node) for node in self.nodes}
+        neighbours: dict[Node, set[Hashable]] = defaultdict(set)
+        for (start, end), roles in self.edges.items():
+            if labels[start] != labels[end] or start.kind == "shared":
+                neighbours[start].add(("to", end, *sorted(roles)))
+                neighbours[end].add(("from", start))
+        return lambda node: (labels[node], frozenset(neighbours[node]))
 
-    def _ends(self, ports: Iterable[Port]) -> list[tuple[Node, str]]:
-        """The nodes at the other end, and which operand each takes."""
+    def _merge(self, key: Callable[[Node], Hashable]) -> bool:
+        """Make one node of those with equal keys, and return whether there were any."""
+        merged: dict[Node, Node] = {}
+        for group in grouped(self.nodes, key):
+            group[0].members = [member for node in group for member in node.members]
+            merged.update(dict.fromkeys(group, group[0]))
+        edges: dict[tuple[Node, Node], set[str]] = {}
+        for (start, end), roles in self.edges.items():
+            if merged[start] is not merged[end]:
+                edges.setdefault((merged[start], merged[end]), set()).update(roles)
+        self.nodes, self.edges = list(dict.fromkeys(merged.values())), edges
+        return len(self.nodes) < len(merged)
+
+    def _space(self, node: Node) -> str:
+        return next((b.space for b in self.kernel.buffers if b.name == node.name), "")
+
+    def _describe(self, node: Node) -> None:
+        effects = words.listed(node.effects, 2)
+        alike = f"{len(node.members)} alike" * (len(node.members) > 1)
+        if node.kind == "gemm":
+            gemms = [self.kernel.gemms[number - 1] for number in node.numbers]
+            node.title = f"{series(node.numbers, 'G')} \u00b7 {shape(gemms[0])}"
+            node.cut = cut_of(gemms)
+            notes = [*self._gemm_notes(gemms[0], alike), effects and f"C: {effects}"]
+        elif node.kind == "shared":
+            node.title, notes = f"shared {series(node.numbers, 'S')}", []
+        elif node.kind in ("input", "output", "local"):
+            node.title = words.names(member.name for member in node.members)
+            notes = [self._space(node).replace("global", "")]
+        elif node.kind == "near_miss":
+            node.title, notes = f"\u26a0 not {words.idiom(node.name)}", ["near miss", alike]
+        elif node.kind == "idiom":
+            node.title, notes = words.idiom(node.name), [alike]
+        else:
+            named = [effect for effect in node.effects if effect != dataflow.UNNAMED]
+            is_plain = named == node.effects and len(effects) <= _LONGEST_TITLE
+            node.title = effects if is_plain and effects else dataflow.UNNAMED
+            notes = ["" if is_plain else words.listed(named, 2), alike]
+        node.notes = [note for note in notes if note]
+
+    def _gemm_notes(self, gemm: Gemm, alike: str) -> list[str]:
         return [
-            (self._at[port.line], port.role.upper() if port.kind == "gemm" else "")
-            for port in ports
-            if port.line in self._at and port.kind != "epilogue"
+            words.clauses(types(gemm), gemm.loop and "per iteration", separator=", "),
+            structure(gemm) if gemm.structure != "dense" else "",
+            words.clauses(alike, together(self.kernel, gemm), separator=", "),
         ]
 
-    def _add_epilogues(self, kernel: Kernel, fold: Folder) -> None:
-        """Each goes into the edges that pass through it."""
-        parts = [
-            part
-            for part in _parts(kernel)
-            if part.idioms or any(port.kind == "gemm" for port in part.inputs + part.outputs)
-        ]
-        direct = list(self.edges)
-        for group in fold.all(
-            parts, lambda part: (part.title, next(iter(self._ends(part.inputs)), part))
-        ):
-            first = group[0]
-            notes = [words.listed(first.effects, 2), f"{len(group)} alike" * (len(group) > 1)]
-            node = Node("epilogue", first.title, first.lines, [note for note in notes if note])
-            self._epilogues.append(node)
-            starts = [start for part in group for start, _ in self._ends(part.inputs)]
-            ends = [end for part in group for end in self._ends(part.outputs)]
-            # Where a port leads only to registers, the edges around it say where those go.
-            ends = ends or [
-                (b, role)
-                for a, b in direct
-                if a in starts and b.lines[1] >= first.lines[1]
-                for role in self.edges.get((a, b), ())
-            ]
-            for end, role in self._moved.intersection(ends):
-                ends = [other for other in ends if other != (end, role)]
-                starts = [s for s in starts if self.edges.get((s, end)) != {role}]
-            targets = {end for end, _ in ends}
-            starts = starts or [a for a, b in direct if b in targets and a.style == "global"]
-            for start, (end, role) in product(starts, ends):
-                if roles := self.edges.get((start, end)):
-                    roles.discard(role)
-                    if not roles:
-                        del self.edges[start, end]
-            self._join(starts, node)
-            for end, role in ends:
-                self._join([node], end, role)
+    def upstream(self, nodes: Iterable[Node], through: Callable[[Node], bool] = bool) -> list[Node]:
+        """Return these nodes, and the sources of all that are found and may be passed `through`."""
+        found = dict.fromkeys(nodes)
+        work = list(found)
+        while work:
+            if through(node := work.pop()):
+                fresh = [source for source in self.sources(node) if source not in found]
+                found.update(dict.fromkeys(fresh))
+                work += fresh
+        return list(found)
 
+    def _label_residuals(self) -> None:
+        """A GEMM adds a residual if other GEMMs have computed its A from a part of its C."""
+        weights = {s for node in self.nodes for s in self.sources(node, "B") if s.kind == "input"}
+        for gemm in (node for node in self.nodes if node.kind == "gemm"):
+            added = self.upstream(self.sources(gemm, "C"), lambda node: node.kind == "arithmetic")
+            earlier = self.upstream(self.sources(gemm, "A")) if added else []
+            if gemm in earlier:
+                continue  # In a loop, everything comes before everything.
+            skipped = self.upstream(n for n in earlier if n.kind == "gemm" and n not in added)
+            for start in set(added).intersection(skipped) - weights:
+                for end in set(self.targets(start)).intersection([gemm, *added]):
+                    self.edges[start, end].add("residual")
 
-@dataclass(eq=False)
-class _Part:
-    """An epilogue, or all those that hold pieces of one idiom."""
-
-    idioms: list[str]
-    title: str
-    effects: list[str]
-    """Those that the title leaves out."""
-    lines: Sequence[int]
-    inputs: list[Port]
-    outputs: list[Port]
-
-
-def _parts(kernel: Kernel) -> Iterator[_Part]:
-    kinds = {idiom.kind for idiom in kernel.idioms}
-
-    def owner(epilogue: Epilogue) -> Hashable:
-        first, last = epilogue.lines
-        named = (idiom for idiom in kernel.idioms if idiom.kind in epilogue.effects)
-        return next((i for i in named if i.lines[0] <= last and first <= i.lines[1]), epilogue)
-
-    for group in grouped(kernel.epilogues, owner):
-        effects = list(dict.fromkeys(effect for epilogue in group for effect in epilogue.effects))
-        if effects and _MOVES.issuperset(effects):
-            continue
-        idioms = [effect for effect in effects if effect in kinds]
-        main = idioms or [effect for effect in effects if effect not in _MOVES][:1]
-        yield _Part(
-            idioms,
-            ", ".join(main).replace("_", " ") or "elementwise",
-            [effect for effect in effects if effect not in main],
-            span(epilogue.lines for epilogue in group),
-            [port for epilogue in group for port in epilogue.inputs],
-            [port for epilogue in group for port in epilogue.outputs],
-        )
-
-
-def _buffers(kernel: Kernel, partners: dict[str, list[Node]]) -> Iterator[tuple[Node, list[str]]]:
-    """Buffers that have the same partners share a node."""
-    lines = {buffer.name: buffer.lines for buffer in kernel.buffers}
-    for first, *others in Folder().all(partners, lambda name: frozenset(partners[name])):
-        notes = [f"and {words.names(others)}"] if others else []
-        where = span(lines.get(name, (0, 0)) for name in (first, *others))
-        yield Node("global", first, where, notes), [first, *others]
+    def name_common_inputs(self) -> None:
+        """Replace the edges from a buffer that many steps read by a note in each of them."""
+        for buffer in [node for node in self.nodes if node.kind == "input"]:
+            if len(readers := self.targets(buffer)) <= _MOST_READERS:
+                continue
+            for reader in readers:
+                if len(self.sources(reader)) > 1 and "residual" not in self.edges[buffer, reader]:
+                    operands = ", ".join(sorted(self.edges.pop((buffer, reader))))
+                    reader.notes.append(f"{operands or 'also'} from {buffer.title}")
+            if not self.targets(buffer):
+                self.nodes.remove(buffer)

@@ -1,12 +1,14 @@
 """Gathers what the analyses know of a function into its descriptor."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from xdsl.ir import Operation
 
 from ...analyses.checks.finding import Finding
+from ...analyses.cuts.regions import Selection, Statements, split_phases
+from ...analyses.dataflow import find_dataflow
 from ...analyses.gemm import gemms, phases
 from ...analyses.gemm.chains import Chains
 from ...analyses.idioms.results import Reading
@@ -14,6 +16,7 @@ from ...analyses.memory.describe import describe_memory
 from ...analyses.memory.descriptors import descriptor_operands
 from ...analyses.memory.facts import MemoryFacts
 from ...analyses.memory.kernel import KernelMemory
+from ...analyses.memory.regions import SharedMemory
 from ...dialects import ptx
 from ...dialects.diagnostics import source_file
 from ...dialects.fragments import Role, fragment
@@ -30,12 +33,20 @@ from .descriptor import (
     Stretch,
     Structure,
 )
+from .folding import series
 
 
-def describe(kernel: KernelMemory, reading: Reading, findings: Sequence[Finding]) -> Kernel:
-    """`reading` comes from raising a copy of the function."""
-    function = kernel.function
-    memory = describe_memory(kernel)
+def describe(
+    kernel: KernelMemory,
+    raised: ptx.FuncOp,
+    reading: Reading,
+    findings: Sequence[Finding],
+    can_be_cut: bool,
+) -> Kernel:
+    """`kernel` has a function's instructions, `raised` its tile ops, `reading` their idioms."""
+    function, shared = kernel.function, SharedMemory(kernel)
+    memory = describe_memory(kernel, shared)
+    cuts = Statements(function) if can_be_cut and function.is_entry else None
     statements = list(filter(phases.is_statement, function.operations()))
     runs = phases.find_phases(function)
     gemm_of: dict[Operation, int] = {
@@ -47,7 +58,10 @@ def describe(kernel: KernelMemory, reading: Reading, findings: Sequence[Finding]
         file=source_file(function),
         kind="entry" if function.is_entry else "func",
         target=function.module.header.data.target[0],
-        lines=_lines([function, *statements]),
+        lines=(
+            ptx.position(function).line or _lines(statements)[0],
+            _lines([function, *statements])[1],
+        ),
         statements=len(statements),
         mma=sum(len(run.multiplies) for run in runs),
         block=memory.block,
@@ -64,14 +78,16 @@ def describe(kernel: KernelMemory, reading: Reading, findings: Sequence[Finding]
                 gemms=tuple(sorted({gemm_of[op] for op in run.multiplies if op in gemm_of})),
                 operands=operands,
                 epilogue=_stretch(run.epilogue),
+                cut=_cut(cuts, [run.index]),
             )
             for run, operands in zip(runs, memory.phases, strict=True)
         ),
-        gemms=_gemms(kernel.gemms, runs, memory),
+        gemms=_gemms(kernel.gemms, runs, memory, cuts),
         idioms=reading.idioms,
         near_misses=reading.near_misses,
         epilogues=reading.epilogues,
         coverage=Coverage(reading.floating, reading.raised, reading.unraised),
+        dataflow=find_dataflow(raised, shared),
         findings=tuple(findings),
         loops=memory.loops,
         parameters=memory.parameters,
@@ -89,6 +105,12 @@ def describe(kernel: KernelMemory, reading: Reading, findings: Sequence[Finding]
 def _lines(ops: Sequence[Operation]) -> Span:
     lines = [line for op in ops if (line := ptx.position(op).line)] or [0]
     return min(lines), max(lines)
+
+
+def _cut(cuts: Statements | None, numbers: Iterable[int]) -> str | None:
+    spelled = series(numbers)
+    selections = (Selection.of(phases=part) for part in split_phases(spelled))
+    return cuts and cuts.option([(each.first, each.last) for each in selections], spelled)
 
 
 def _mnemonic(op: Operation) -> str:
@@ -126,7 +148,10 @@ def _instruction(gemm: gemms.Gemm) -> Instruction:
 
 
 def _gemms(
-    found: Sequence[gemms.Gemm], runs: Sequence[phases.Phase], memory: MemoryFacts
+    found: Sequence[gemms.Gemm],
+    runs: Sequence[phases.Phase],
+    memory: MemoryFacts,
+    cuts: Statements | None,
 ) -> tuple[Gemm, ...]:
     number = {gemm: n for n, gemm in enumerate(found, 1)}
     phase_of = {op: run.index for run in runs for op in run.multiplies}
@@ -152,6 +177,7 @@ def _gemms(
             continues=gemm.continues and number[gemm.continues],
             siblings=tuple(sorted(number[sibling] for sibling in gemm.siblings)),
             operands=operands,
+            cut=_cut(cuts, (phase_of[step.op] for step in gemm.steps)),
         )
         for gemm, operands in zip(found, memory.gemms, strict=True)
     )

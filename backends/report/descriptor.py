@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...analyses.checks.finding import Finding
+from ...analyses.dataflow import Dataflow
 from ...analyses.idioms.results import Epilogue, FoundIdiom, NearMiss
 from ...analyses.memory import facts
 from ..program.summary import BlockGemm, BufferView
@@ -60,6 +61,8 @@ class Phase:
     operands: facts.Operands
     epilogue: Stretch | None
     """What follows, up to the next phase or the end."""
+    cut: str | None
+    """The option of `xdsl-ptx cut` that takes it, or the least valid region around it."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,8 @@ class Gemm:
     siblings: tuple[int, ...]
     """If it is one run of columns of a wider GEMM, all those runs."""
     operands: facts.Operands
+    cut: str | None
+    """As for a phase. It takes whole phases, which may hold parts of other GEMMs."""
 
 
 @dataclass(frozen=True)
@@ -168,6 +173,7 @@ class Kernel:
     epilogues: tuple[Epilogue, ...]
     """Text calls the first E1."""
     coverage: Coverage
+    dataflow: Dataflow
     findings: tuple[Finding, ...]
     loops: tuple[facts.LoopFacts, ...]
     parameters: tuple[facts.ParameterField, ...]

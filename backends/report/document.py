@@ -15,6 +15,8 @@ class Link(NamedTuple):
     text: str
     lines: Sequence[int]
     """The first and the last."""
+    cut: str = ""
+    """The option of `xdsl-ptx cut` that takes them, such as `--phases 8`."""
 
 
 Text = str | Link | list[str | Link]
@@ -32,10 +34,17 @@ class Table:
         return Table([self.columns[i] for i in kept], [[row[i] for i in kept] for row in self.rows])
 
 
-class Section:
-    """Of tables and paragraphs. Empty ones are dropped, as are empty columns."""
+@dataclass
+class Code:
+    """A Python program."""
 
-    def __init__(self, title: str, blocks: Iterable[Table | Text]):
+    text: str
+
+
+class Section:
+    """Tables, paragraphs and code under a title. Empty ones are dropped, as are empty columns."""
+
+    def __init__(self, title: str, blocks: Iterable[Table | Code | Text]):
         self.title = title
         tidied = (b.without_blanks() if isinstance(b, Table) else b for b in blocks)
         self.blocks = [b for b in tidied if (b.rows if isinstance(b, Table) else b)]
@@ -47,7 +56,16 @@ class Chapter:
 
     title: str
     summary: str
+    """What the kernel computes."""
+    notes: list[str]
+    opening: list[Section]
+    """The sections that come before any figure."""
     sections: list[Section]
+    cut: str
+    """The start of a command that cuts this kernel; empty if it cannot be cut."""
+
+    def cut_command(self, option: str) -> str:
+        return f"{self.cut} {option}" if self.cut and option else ""
 
 
 def pieces(text: Text) -> list[str | Link]:
@@ -84,11 +102,14 @@ def as_text(chapters: Sequence[Chapter]) -> str:
     for chapter in chapters:
         title = plain(chapter.title)
         lines += [title, "=" * min(len(title), WIDTH), *_wrapped(plain(chapter.summary), WIDTH), ""]
-        for section in chapter.sections:
+        lines += [*(line for note in chapter.notes for line in _wrapped(plain(note), WIDTH)), ""]
+        for section in (*chapter.opening, *chapter.sections):
             lines.append(section.title)
             for block in section.blocks:
                 if isinstance(block, Table):
                     body = _text_table(block)
+                elif isinstance(block, Code):
+                    body = map(plain, block.text.splitlines())
                 else:
                     body = _wrapped(plain(block), WIDTH - 2)
                 lines += [*(f"  {line}".rstrip() for line in body), ""]
@@ -106,13 +127,18 @@ def _escaped(text: Text) -> str:
 def as_markdown(chapters: Sequence[Chapter]) -> str:
     blocks: list[str] = []
     for chapter in chapters:
-        blocks += [f"# {_escaped(chapter.title)}", _escaped(chapter.summary)]
-        for section in chapter.sections:
+        blocks += [
+            f"# {_escaped(chapter.title)}",
+            *map(_escaped, (chapter.summary, *chapter.notes)),
+        ]
+        for section in (*chapter.opening, *chapter.sections):
             blocks.append(f"## {section.title}")
             for block in section.blocks:
                 if isinstance(block, Table):
                     rows = [block.columns, ["---"] * len(block.columns), *block.rows]
                     blocks.append("\n".join(f"| {' | '.join(map(_escaped, r))} |" for r in rows))
+                elif isinstance(block, Code):
+                    blocks.append("\n".join(f"    {plain(x)}" for x in block.text.splitlines()))
                 else:
                     blocks.append(_escaped(block))
     return "\n\n".join(blocks) + "\n"

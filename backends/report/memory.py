@@ -67,7 +67,7 @@ def _parameters(kernel: Kernel, fold: Folder) -> Table:
 
 
 def _use(buffer: Buffer) -> str:
-    bounds = buffer.ranges and spell_bytes([(buffer.ranges[0][0], buffer.ranges[-1][1])])
+    bounds = spell_bytes([span(buffer.ranges)]) if buffer.ranges else ""
     if bounds and buffer.start:
         short = len(buffer.start) < _LONGEST_START
         bounds += f" past {buffer.start if short else 'an offset that is computed at run time'}"

@@ -1,7 +1,7 @@
 """The sections on phases and GEMMs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import NamedTuple
 
@@ -26,6 +26,17 @@ def gemms_by_line(kernel: Kernel) -> dict[int, int]:
 
 def shape(gemm: Gemm) -> str:
     return f"{gemm.m}x{gemm.n}x{gemm.k}"
+
+
+def cut_of(steps: Sequence[Gemm] | Sequence[Phase]) -> str:
+    """Return the option of `xdsl-ptx cut` that takes all these GEMMs or phases, if there is one."""
+    options = list(dict.fromkeys(step.cut or "" for step in steps))
+    if len(options) == 1 or not all(option.startswith("--phases ") for option in options):
+        return options[0] if len(options) == 1 else ""
+    parts = [option.removeprefix("--phases ") for option in options]
+    # Adjacent phases would be spelled as a range, which is one cut and not one for each.
+    spelled = series(map(int, parts)) if all(map(str.isdecimal, parts)) else "-"
+    return f"--phases {','.join(parts) if '-' in spelled else spelled}"
 
 
 def _histogram(stretch: Stretch | None, fold: Folder) -> str:
@@ -77,7 +88,7 @@ def phase_section(kernel: Kernel, fold: Folder) -> Section:
         chains = Counter(grid.chains if grid else ())
         table.rows.append(
             [
-                Link(series(phase.index for phase in group), first.lines),
+                Link(series(phase.index for phase in group), first.lines, cut_of(group)),
                 words.inclusive(span(phase.statements for phase in group)),
                 words.lines_link(span(phase.lines for phase in group)),
                 str(first.mma) if alike else f"{sum(phase.mma for phase in group)} in all",
@@ -153,8 +164,8 @@ def gemm_section(kernel: Kernel, fold: Folder) -> Section:
         family = tile.mnemonic.partition(".")[0] + ".sp" * (".sp" in tile.mnemonic)
         remarks = words.clauses(
             structure(gemm),
-            gemm.loop and f"one trip of the loop at line {gemm.loop}",
-            gemm.carried and "summed over its trips",
+            gemm.loop and f"one iteration of the loop at line {gemm.loop}",
+            gemm.carried and "summed over its iterations",
             gemm.continues and f"continues G{gemm.continues}",
             len(group) > 1 and f"{len(group)} alike",
             together(kernel, gemm),
@@ -162,7 +173,7 @@ def gemm_section(kernel: Kernel, fold: Folder) -> Section:
         )
         rows.append(
             [
-                Link(series((other.index for other in group), "G"), gemm.lines),
+                Link(series((other.index for other in group), "G"), gemm.lines, cut_of(group)),
                 shape(gemm),
                 gemm.scope,
                 series(phase for other in group for phase in other.phases),

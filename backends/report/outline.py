@@ -1,5 +1,7 @@
 """What a report says of a kernel, and in which order."""
 
+import shlex
+
 from . import words
 from .descriptor import Kernel
 from .document import Chapter, Section, Table, Text
@@ -7,6 +9,7 @@ from .epilogues import epilogue_section, idiom_section
 from .folding import Folder
 from .memory import memory_sections
 from .multiplies import gemm_section, load_section, operand_section, phase_section
+from .summary import summary
 
 _BLOCK_ORIGINS = {
     "given": "",
@@ -16,9 +19,12 @@ _BLOCK_ORIGINS = {
 }
 
 
-def outline(kernel: Kernel, fold: Folder, brief: bool) -> Chapter:
+def outline(kernel: Kernel, title: str, entry: str | None, fold: Folder, brief: bool) -> Chapter:
+    """`entry` is what `--entry` needs to choose the kernel in its file, if anything."""
+    cut = _command("cut", kernel, entry) if kernel.kind == "entry" else ""
+    if cut and kernel.block_origin == "given":
+        cut += f" --block {','.join(map(str, kernel.block))}"
     sections = [
-        _finding_section(kernel),
         gemm_section(kernel, fold),
         idiom_section(kernel, fold),
         phase_section(kernel, fold),
@@ -30,10 +36,24 @@ def outline(kernel: Kernel, fold: Folder, brief: bool) -> Chapter:
             load_section(kernel, fold),
             *memory_sections(kernel, fold),
         ]
-    return Chapter(kernel.name, _summary(kernel), [s for s in sections if s.blocks])
+    notes = [_identity(kernel)]
+    if kernel.kind == "entry":
+        notes.append(
+            "With --launch FILE this report gives the formula and a NumPy program; "
+            f"to start that file, run: {_command('launch-file', kernel, entry)}"
+        )
+    opening = [_finding_section(kernel)]
+    opening, sections = ([s for s in part if s.blocks] for part in (opening, sections))
+    return Chapter(title, summary(kernel), notes, opening, sections, cut)
 
 
-def _summary(kernel: Kernel) -> str:
+def _command(name: str, kernel: Kernel, entry: str | None) -> str:
+    file = kernel.file or "K.ptx"
+    file = f"./{file}" if file.startswith("-") else file
+    return shlex.join(["xdsl-ptx", name, file, *(["--entry", entry] if entry else [])])
+
+
+def _identity(kernel: Kernel) -> str:
     block = ",".join(map(str, kernel.block)) + _BLOCK_ORIGINS[kernel.block_origin]
     place = words.clauses(
         kernel.file, kernel.kind == "func" and "a .func", kernel.target, separator=", "

@@ -2,18 +2,81 @@
 
 import base64
 import hashlib
+import io
+import re
+import tokenize
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from xml.etree.ElementTree import Element, tostring
+from typing import cast
 
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ...dialects.ptx.names import demangled
+from . import figures, words
 from .descriptor import Kernel
-from .document import Chapter, Table, Text, pieces, plain
-from .figures import fragment_grids, shared_maps, weight_maps
+from .document import Chapter, Code, Link, Table, pieces, plain
 from .folding import Folder
 from .graph import graph
-from .markup import Child, Linker, shortened, tag
+from .multiplies import cut_of
 
-_CHUNK_LINES = 200
+_TEMPLATES = Path(__file__).with_name("templates")
+_LINE_COMMENT = re.compile(r"\bline (\d+)$")
+
+
+@dataclass
+class _Article:
+    """One kernel, and the addresses of its links. page.js follows them."""
+
+    id: str
+    kernel: Kernel
+    chapter: Chapter
+    source: int | None
+    """The number of the pane that shows its file, if the page has one."""
+    _links: Counter[tuple[int, ...]] = field(default_factory=Counter[tuple[int, ...]])
+
+    def section_id(self, title: str) -> str:
+        return "-".join([self.id, *title.lower().split()])
+
+    def address(self, lines: Sequence[int]) -> str:
+        """Return a new address for these lines, so that each link on the page has its own."""
+        self._links[key := tuple(lines)] += 1
+        repeat = f"/{self._links[key]}" * (self._links[key] > 1)
+        return f"#{self.id}/{lines[0]}-{lines[1]}{repeat}"
+
+
+def _statements(program: str) -> Iterator[tuple[str, int]]:
+    """Split Python into statements, each with the PTX line that its comment gives, or 0."""
+    lines, start, source = program.splitlines(keepends=True), 0, 0
+    for token in tokenize.generate_tokens(io.StringIO(program).readline):
+        if token.type == tokenize.COMMENT and (match := _LINE_COMMENT.search(token.string)):
+            source = int(match[1])
+        elif token.type == tokenize.NEWLINE or (token.type == tokenize.NL and token.line.isspace()):
+            yield "".join(lines[start : token.end[0]]), source
+            start, source = token.end[0], 0
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        finalize=_rounded,
+    )
+    filters = cast(dict[str, object], environment.filters)
+    filters.update(demangled=demangled, pieces=pieces, plain=plain)
+    filters.update(shortened=words.shortened, statements=_statements)
+    tests = cast(dict[str, object], environment.tests)
+    tests.update({kind.__name__.lower(): kind.__instancecheck__ for kind in (Code, Link, Table)})
+    return environment
+
+
+def _rounded(value: object) -> object:
+    return f"{round(value, 1):g}" if isinstance(value, float) else value
 
 
 def as_html(
@@ -23,92 +86,23 @@ def as_html(
     sources: Mapping[str | None, str],
 ) -> str:
     """`sources` has the PTX of the kernels' files; lines of other files are not links."""
-    listing = {file: number for number, file in enumerate(sources)}
-    script, style = (
-        Path(__file__).with_name(name).read_text("utf-8") for name in ("page.js", "page.css")
-    )
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content=policy),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", kernels[0].name if len(kernels) == 1 else f"{len(kernels)} kernels"),
-        tag("style", style),
-    )
-    index = (
-        tag("a", shortened(k.name, 48), href=f"#k{n}", title=k.file or "")
-        for n, k in enumerate(kernels)
-    )
-    articles = (
-        _article(kernel, chapter, f"k{number}", fold, Linker(listing.get(kernel.file)))
+    panes = {file: number for number, file in enumerate(sources)}
+    articles = [
+        _Article(f"k{number}", kernel, chapter, panes.get(kernel.file))
         for number, (kernel, chapter) in enumerate(zip(kernels, chapters, strict=True))
-    )
-    main = tag("main", tag("nav", *index) if len(kernels) > 1 else None, *articles)
-    panes = (_listing(listing[file], file or "PTX", text) for file, text in sources.items())
-    page = tag("html", head, tag("body", main, *panes, tag("script", script)), lang="en")
-    return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
-
-
-def _article(kernel: Kernel, chapter: Chapter, anchor: str, fold: Folder, link: Linker) -> Element:
-    sections = {"Overview": list(_overview(kernel, fold, link))}
-    sections |= {s.title: [_block(block, link) for block in s.blocks] for s in chapter.sections}
-    titles = {f"{anchor}-{n}": title for n, title in enumerate(sections) if sections[title]}
-    return tag(
-        "article",
-        tag(
-            "header",
-            tag("h1", link(kernel.lines, shortened(kernel.name, 120)), title=kernel.name),
-            tag("p", chapter.summary),
-        ),
-        tag("nav", *(tag("a", title, href=f"#{name}") for name, title in titles.items())),
-        *(tag("section", tag("h2", t), *sections[t], id=name) for name, t in titles.items()),
-        id=anchor,
-    )
-
-
-def _overview(kernel: Kernel, fold: Folder, link: Linker) -> Iterator[Element]:
-    def panel(title: str, *figures: Element | None) -> list[Element]:
-        shown = [figure for figure in figures if figure is not None]
-        return [tag("h3", title), tag("div", *shown, class_="figures")] if shown else []
-
-    flow = panel("Dataflow", graph(kernel, fold, link))
-    rest = [
-        *panel("Fragment grids by phase: A down, B across", *fragment_grids(kernel, fold, link)),
-        *panel("Weights", *weight_maps(kernel, fold, link)),
-        *panel("Shared memory", *shared_maps(kernel, link)),
     ]
-    if flow or rest:
-        yield tag("div", *(tag("div", *part) for part in (flow, rest) if part), class_="overview")
-
-
-def _inline(text: Text, link: Linker) -> Iterator[Child]:
-    for piece in pieces(text):
-        yield piece if isinstance(piece, str) else link(piece.lines, piece.text)
-
-
-def _block(block: Table | Text, link: Linker) -> Element:
-    if not isinstance(block, Table):
-        return tag("p", *_inline(block, link))
-    body = tag("tbody")
-    for row in block.rows:
-        body.append(tag("tr", *(tag("td", *_inline(cell, link)) for cell in row)))
-        if not plain(row[0]):
-            body[-1].set("class", "continued")
-    head = tag("thead", tag("tr", *(tag("th", column) for column in block.columns)))
-    return tag("div", tag("table", head, body), class_="wide")
-
-
-def _listing(number: int, file: str, text: str) -> Element:
-    lines = text.removesuffix("\n").split("\n")
-    listing = tag("div", tag("div", class_="chosen"), class_="listing", tabindex=0)
-    for start in range(0, len(lines), _CHUNK_LINES):
-        chunk = lines[start : start + _CHUNK_LINES]
-        numbers = "\n".join(map(str, range(start + 1, start + len(chunk) + 1)))
-        parts = (tag("div", numbers, class_="numbers"), tag("code", "\n".join(chunk)))
-        listing.append(tag("div", *parts, class_="chunk", style=f"--rows:{len(chunk)}"))
-    pane = tag("aside", tag("header", tag("b", file), tag("output")), listing, id=f"source{number}")
-    if number:
-        pane.set("hidden", "")
-    return pane
+    script = (_TEMPLATES / "page.js").read_text("utf-8")
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            articles=articles,
+            sources={file: text.removesuffix("\n").split("\n") for file, text in sources.items()},
+            script=script,
+            script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            fold=fold,
+            figures=figures,
+            graph_of=graph,
+            cut_of=cut_of,
+        )
+    )

@@ -1,16 +1,33 @@
 """The formats of a report. Each is made from the descriptor alone."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
-from .descriptor import Report
+from ...dialects.ptx.names import short_name
+from .descriptor import Kernel, Report
 from .document import as_markdown, as_text
 from .folding import Folder
 from .outline import outline
-from .page import as_html
+from .titles import distinct_titles
 
 SUFFIXES = {"text": ".txt", "markdown": ".md", "json": ".json", "html": ".html"}
+
+
+def _choices(kernels: Sequence[Kernel]) -> Iterator[str | None]:
+    """Yield a short `--entry` for each kernel, or None if it is alone in its file."""
+    entries = [kernel for kernel in kernels if kernel.kind == "entry"]
+    in_file = Counter(kernel.file for kernel in entries)
+    by_short_name = Counter((kernel.file, short_name(kernel.name)) for kernel in entries)
+    by_symbol = Counter((kernel.file, kernel.name) for kernel in entries)
+    for kernel in kernels:
+        if in_file[kernel.file] == 1:
+            yield None
+        elif by_short_name[kernel.file, short := short_name(kernel.name)] == 1:
+            yield short
+        else:
+            yield kernel.name + f"@{kernel.target}" * (by_symbol[kernel.file, kernel.name] > 1)
 
 
 def render(
@@ -20,12 +37,22 @@ def render(
     folded: bool = True,
     brief: bool = False,
     sources: Mapping[str | None, str] | None = None,
+    entry: str | None = None,
 ) -> str:
-    """`sources` has the PTX of each kernel's file, for the page to show. JSON is always whole."""
+    """
+    `sources` has the PTX of each kernel's file, for the page to show, and `entry` is the option
+    that chose the kernels. JSON is always whole.
+    """
     if form == "json":
         return json.dumps(asdict(report)) + "\n"
     fold = Folder(folded)
-    chapters = [outline(kernel, fold, brief) for kernel in report.kernels]
+    titles = distinct_titles([kernel.name for kernel in report.kernels])
+    chapters = [
+        outline(kernel, titles[kernel.name], entry or choice, fold, brief)
+        for kernel, choice in zip(report.kernels, _choices(report.kernels), strict=True)
+    ]
     if form == "html":
+        from .page import as_html
+
         return as_html(report.kernels, chapters, fold, sources or {})
     return as_markdown(chapters) if form == "markdown" else as_text(chapters)

@@ -10,6 +10,25 @@ from .folding import series, span
 
 _MOST_LISTED = 4
 _NUMBERED = re.compile(r"(?<=_)(0|[1-9]\d{0,8})$")
+_IDIOMS = {
+    "rms_norm": "RMS norm", "layer_norm": "LayerNorm", "relu": "ReLU", "relu6": "ReLU6",
+    "leaky_relu": "leaky ReLU", "gelu_tanh": "GELU (tanh)", "gelu_erf": "GELU (erf)",
+    "gelu": "GELU", "quick_gelu": "QuickGELU", "silu": "SiLU",
+}  # fmt: skip
+
+
+def idiom(kind: str) -> str:
+    """Return an idiom's name as papers spell it."""
+    return _IDIOMS.get(kind, kind.replace("_", " "))
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def joined(parts: Sequence[str]) -> str:
+    """Return `a, b and c`."""
+    return clauses(", ".join(parts[:-1]), parts[-1], separator=" and ")
 
 
 def counted(count: int, noun: str) -> str:

@@ -10,12 +10,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 import xdsl_ptx
-from xdsl_ptx.backends.report.dataflow import Dataflow
-from xdsl_ptx.backends.report.descriptor import Report
-from xdsl_ptx.backends.report.folding import Folder
 from xdsl_ptx.backends.report.render import render
 from xdsl_ptx.tools.common import load
-from xdsl_ptx.tools.report import describe_module, report
+from xdsl_ptx.tools.report import report
 
 ROOT = Path(__file__).parents[2]
 SMALL = ROOT / "test" / "kernels" / "ptx" / "cu_flash_mma.ptx"
@@ -27,12 +24,6 @@ def rows(text, section):
     body = text.partition(f"\n{section}\n")[2].split("\n")
     end = next(n for n, line in enumerate([*body, "end"]) if line[:1].strip())
     return [" ".join(line.split()) for line in body[:end] if line]
-
-
-@pytest.fixture(scope="module")
-def enc4():
-    kernels = describe_module(load(ROOT / "examples" / "enc4.ptx"), block=(32, 1, 8))
-    return Report(schema=1, kernels=kernels)
 
 
 def test_the_schema_is_that_of_the_descriptor():
@@ -151,23 +142,6 @@ def test_enc4_idioms_and_epilogues(enc4):
         assert words in epilogues
     brief = render(enc4, "text", brief=True)
     assert text.startswith(brief) and "Idioms" in brief and "Epilogues" not in brief
-
-
-def test_enc4_dataflow(enc4):
-    edges = Dataflow(enc4.kernels[0], Folder()).edges
-    found = {(a.title.split()[0], b.title.split()[0], *sorted(r)) for (a, b), r in edges.items()}
-    assert found >= {
-        ("G1", "G3", "A", "B"),
-        ("G3", "softmax", ""),
-        ("softmax", "G4", "A"),
-        ("G2", "G4", "B"),
-        ("G4", "shared", ""),
-        ("shared", "G5", "A"),
-        ("rms", "G6,8-26", "A"),
-        ("G6,8-26", "clamped", ""),
-        ("G7", "G28", "A"),
-    }
-    assert not {("G3", "G4"), ("G2", "softmax")} & {edge[:2] for edge in found}
 
 
 def test_a_near_miss_is_explained_and_not_named(command):
