@@ -142,7 +142,9 @@ class KernelParameters:
         if word.size == 8 and (doubt := self._pointers.doubt(self._terms(word), values)):
             return Field(*place, "unknown", uses=(doubt,))
         used = agreed_type(self._types.read_as(values)) or ""
-        declared = parameter.type if parameter.type[0] == "f" else ""
+        loads = (value.owner for value in values if isinstance(value.owner, ptx.LdOp))
+        stated = (parameter.type, *(load.types[-1] for load in loads))
+        declared = next((name for name in stated if name[0] == "f"), "")
         if TYPE_BITS.get(name := declared or used) != bits:
             name = f"{'u' if bits == 8 else 's'}{bits}"
         return Field(*place, "number", name, uses=(*self._index_uses(word),) or _first_use(values))

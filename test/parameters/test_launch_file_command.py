@@ -128,3 +128,19 @@ def test_no_pointer_is_loaded_through_a_null_pointer():
     parameters = parameters_of(find_entry(xdsl_ptx.lift(KERNELS.read_text()), "declared"))
     assert len(parameters.loaded_pointers(["param_0"])) == 1
     assert parameters.loaded_pointers(["param_3"]) == []
+
+
+def test_a_float_that_is_only_stored_has_the_type_of_its_load():
+    module = xdsl_ptx.lift("""
+        .version 8.0
+        .target sm_80
+        .address_size 64
+        .entry fill (.param .align 8 .b8 p[16]) {
+            .reg .b32 %x;
+            .reg .b64 %at;
+            ld.param.u64 %at, [p];
+            ld.param.f32 %x, [p+8];
+            st.global.f32 [%at], %x;
+        }
+    """)
+    assert kinds(tomllib.loads(xdsl_ptx.launch_file(module))["args"]) == [{0: "f32*", 8: "f32"}]
