@@ -15,6 +15,7 @@ from ...dialects.tile.shapes import shape_of
 from . import terms
 from .accesses import Access
 from .axes import Axes
+from .functions import as_float, element_of, outside_operands
 from .indices import Integers, constant_index
 from .loops import Recurrences
 from .masks import Band, Masks
@@ -41,12 +42,6 @@ class Array(NamedTuple):
     """Its axes, as they lie in memory."""
     is_plain: bool
     """Whether it is read in boxes, in step with the arrays that it meets."""
-
-
-def outside_operands(op: Operation) -> list[SSAValue]:
-    """Return the values from above that an op and its regions use."""
-    used = (x for inner in op.walk() for x in inner.operands)
-    return list(dict.fromkeys(x for x in used if not op.is_ancestor(x.owner)))
 
 
 class Denotation:
@@ -100,7 +95,7 @@ class Denotation:
         if not isinstance(source, tile.SplatOp | Constant):
             return None
         bits = source.bits if isinstance(source, Constant) else source.value.data.bits
-        return decode(bits, _as_float(operator(step.mnemonic).source))
+        return decode(bits, as_float(operator(step.mnemonic).source))
 
     def _block(self, block: Block) -> list[Term]:
         for op in block.ops:
@@ -138,11 +133,7 @@ class Denotation:
             case tile.ReadOp() | tile.GatherOp():
                 return [self._array(self.axes.accesses[op])]
             case tile.SplatOp():
-                return [
-                    number(
-                        decode(op.value.data.bits, _as_float(tile.block_tile_of(op.result).element))
-                    )
-                ]
+                return [number(decode(op.value.data.bits, element_of(op.result)))]
             case (
                 tile.BroadcastOp()
                 | tile.ReshapeOp()
@@ -202,7 +193,7 @@ class Denotation:
             kind = operator(step.mnemonic)
             types = map(kind.operand, range(len(step.args)))
             args = [
-                number(decode(arg.bits, _as_float(element) if kind.opcode == "selp" else element))
+                number(decode(arg.bits, as_float(element) if kind.opcode == "selp" else element))
                 if isinstance(arg, Constant)
                 else inputs[arg.index]
                 if isinstance(arg, Input)
@@ -332,11 +323,6 @@ class Denotation:
                 number(float(facts.get("shift", 0))),
             )
         ]
-
-
-def _as_float(element: str) -> str:
-    """Untyped selects and constants nearly always hold floats."""
-    return {"b32": "f32", "b64": "f64", "b16": "f16"}.get(element, element)
 
 
 def _masked(term: Term, band: Band) -> Term:

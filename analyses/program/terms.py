@@ -58,6 +58,10 @@ class Term:
         own = frozenset([self] if self.head in _TRACKED else [])
         return own.union(*(arg.marks for arg in self.args))
 
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((arg.depth for arg in self.args), default=0)
+
     @property
     def weights(self) -> dict[Term, float]:
         return dict(zip(self.args, self.data, strict=True))
@@ -84,7 +88,7 @@ def make(head: str, *args: Term, data: Any = None, axes: Iterable[Hashable] | No
     key = head, args, rounded, along
     if (term := _TERMS.get(key)) is None:
         term = _TERMS[key] = Term(head, args, data, along, next(_SERIALS))
-        _ = term.marks  # Its arguments have theirs, so this never recurses deeply.
+        _ = term.marks, term.depth  # Its arguments have theirs, so nothing recurses deeply.
     return term
 
 
@@ -166,10 +170,9 @@ def _of(factors: Weights, coefficient: float = 1) -> Term:
 
 def power(term: Term, exponent: float) -> Term:
     coefficient, factors = split(term)
-    whole = exponent == round(exponent)
-    if not coefficient or (
-        not whole and (coefficient < 0 or any(n % 2 == 0 for n in factors.values()))
-    ):
+    signless = coefficient < 0 or any(n % 2 == 0 for n in factors.values())
+    huge = not coefficient or not abs(exponent * math.log(abs(coefficient))) < 500
+    if huge or (exponent % 1 and signless):
         return _of({term: exponent})
     return _of({x: n * exponent for x, n in factors.items()}, coefficient**exponent)
 
@@ -302,7 +305,9 @@ def _without(factors: Weights, *parts: Weights) -> dict[Term, float] | None:
 
 def _softmax(factors: Weights, total: Term) -> Term | None:
     """Return the product, if `total` is the sum of some of its factors or of a matmul's A."""
-    body, span = split(total.args[0])[1], total.data
+    (coefficient, body), span = split(total.args[0]), total.data
+    if coefficient != 1:
+        return None
     exponential = all(x.head == "exp" for x in body)
     head, arg = ("softmax", exponent_of(body)) if exponential else ("normalised", total.args[0])
     named = make(head, arg, data=replace(span, covered=None), axes=arg.axes | total.axes)
@@ -340,6 +345,7 @@ def _norm(factors: Weights, root: Term) -> Term | None:
         or epsilon.axes
         or scale.axes
         or total.data.partial
+        or split(total.args[0])[0] != 1
         or any(n % 1 for n in x.values())
     ):
         return None

@@ -15,15 +15,13 @@ Order: TypeAlias = tuple[int | None, ...]
 
 _LONGEST = 120
 """A part with more characters gets a statement of its own."""
+_DEEPEST = 120
+"""A formula that nests more deeply says less than the program does."""
 
 
 def _number(value: float) -> Code:
     text = f"{value:.5g}" if abs(value) > 1e6 or value % 1 or math.isnan(value) else str(int(value))
     return Code(text, Precedence.UNARY if value < 0 else Precedence.ATOM)
-
-
-def _size(term: Term) -> int:
-    return sum(1 for _ in term.walk())
 
 
 class Notation:
@@ -34,7 +32,8 @@ class Notation:
         self._temporaries = 0
 
     def assign(self, target: str, term: Term, order: Order) -> None:
-        self.statements.append(f"{target} {self._write(term, order)}")
+        text = self._write(term, order) if term.depth <= _DEEPEST else "..."
+        self.statements.append(f"{target} {text}")
 
     def write(self, term: Term, order: Order) -> Code:
         if (term, order) not in self._written:
@@ -121,7 +120,7 @@ class Notation:
             return self._product(*split(term), order)
         parts, total = addends(term), None
         for part in sorted(
-            parts, key=lambda x: (parts[x] < 0, x is ONE, x.head == "mask", -len(x.axes), -_size(x))
+            parts, key=lambda x: (parts[x] < 0, x is ONE, x.head == "mask", -len(x.axes), -x.depth)
         ):
             coefficient = parts[part] if total is None else abs(parts[part])
             code = self._product(coefficient, split(part)[1], order)
@@ -131,7 +130,7 @@ class Notation:
     def _product(self, coefficient: float, factors: dict[Term, float], order: Order) -> Code:
         above, below = list[Code](), list[Code]()
         plain = [x for x in factors if x.head != "exp"]
-        for x in self._sorted(plain, order, lambda x: (bool(x.axes), -len(x.axes), -_size(x))):
+        for x in self._sorted(plain, order, lambda x: (bool(x.axes), -len(x.axes), -x.depth)):
             code, n = self.write(x, order), abs(factors[x])
             if n != 1:
                 code = (

@@ -8,7 +8,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 from xdsl.traits import is_side_effect_free
 
-from ...analyses.program.denotation import Denotation, outside_operands
+from ...analyses.program.denotation import Denotation
+from ...analyses.program.functions import outside_operands
 from ...dialects import tile
 from ...dialects.ptx.position import position
 from ...dialects.tile.formula import Operator, operator

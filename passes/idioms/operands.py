@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from ...analyses.program import terms
-from ...analyses.program.denotation import outside_operands
+from ...analyses.program.functions import outside_operands
 from ...analyses.program.terms import Term
 from ...dialects import tile
 from ...dialects.ptx import TYPE_BITS, is_float

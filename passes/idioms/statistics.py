@@ -10,11 +10,10 @@ from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from ...analyses.idioms.functions import number
 from ...analyses.program import terms
-from ...analyses.program.denotation import outside_operands
+from ...analyses.program.functions import functions_ending_in, outside_operands
 from ...analyses.program.terms import Term
 from ...dialects import tile
 from ...dialects.tile.shapes import shape_of
-from .functions import functions_ending_in
 from .groups import IdiomPattern, cone, does, downstream, escaping, is_named, suggest_name
 
 _Arithmetic = (
@@ -167,7 +166,7 @@ class NameSoftmax(_CompletingPattern):
         for function in (f for x in weights for f in functions_ending_in(x)):
             y = function(np.linspace(-8, 8, 65))
             if (np.diff(y) >= 0).all() and 0 < y[0] < y[-1] and len(function.ops) > len(found):
-                found = function.ops
+                found = {*function.ops}
         return found
 
 
