@@ -21,7 +21,7 @@ MOST_LINES = 6
 
 @collector_paused()
 def find_faults(kernel: KernelMemory, near_misses: Sequence[NearMiss] = ()) -> list[Finding]:
-    """By line. A fault that an unrolled loop repeats is given once, with the number of places."""
+    """List the findings by line. A fault that an unrolled loop repeats is given once."""
     found = [
         *AliasedTiles(kernel).findings(),
         *WgmmaChecks(kernel.addresses).findings(),

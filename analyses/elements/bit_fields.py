@@ -37,7 +37,7 @@ def joined(*parts: Sequence[Field]) -> Fields:
 
 
 def cut(fields: Fields, offset: int, width: int) -> Fields:
-    """Bits outside the register are zero."""
+    """Return `width` bits from `offset`. Bits outside the register are zero."""
     parts = [constant(0, min(-offset, width))]
     position = 0
     for source, start, length in fields:

@@ -35,7 +35,7 @@ class Places(dict[Node, Place]):
     def spread(
         self, nodes: Sequence[Node], wanted: Sequence[tuple[Node, Place]], folded: Container[Node]
     ) -> None:
-        """Forwards from the places there are, then backwards from those and from `wanted`."""
+        """Propagate coordinates forward to users, and then backward from those and `wanted`."""
         for node in nodes:
             if node not in self and node not in folded and (place := self._inherited(node)):
                 self[node] = place
@@ -74,7 +74,7 @@ class Places(dict[Node, Place]):
 
 
 def _carriers(register: SSAValue) -> list[SSAValue]:
-    """The block arguments that a register becomes."""
+    """Return the block arguments that a register is passed to."""
     found = [register]
     for value in found:
         for use in value.uses:
@@ -88,7 +88,7 @@ def _carriers(register: SSAValue) -> list[SSAValue]:
 def gemm_places(
     graph: ElementGraph, chains: Chains, gemms: Sequence[Gemm]
 ) -> tuple[Places, list[tuple[Node, Place]]]:
-    """Of the results of multiplies, and those that their computed operands should have."""
+    """Return the coordinates of MMA results, and those that computed operands should have."""
     places, wanted = Places(), list[tuple[Node, Place]]()
     for number, gemm in enumerate(gemms):
         finals = {(step.row, step.column): step for step in gemm.steps}

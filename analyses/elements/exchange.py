@@ -36,7 +36,7 @@ class Delivery:
 
 
 def byte_offset(node: Node, load: ptx.LdOp) -> int:
-    """Where a loaded element is, from the load's address."""
+    """Return the offset of a loaded element from the load's address."""
     member = next(n for n, data in enumerate(load.data) if data is node.value)
     return member * load.element_bytes + node.offset // 8
 
@@ -58,7 +58,7 @@ class Exchange:
         self._known: dict[Node, list[Delivery]] = {}
 
     def deliveries(self, node: Node) -> list[Delivery]:
-        """Empty if the node is no exchange, or one that cannot be followed."""
+        """List where a shuffled or shared value comes from, or nothing if that is unknown."""
         if node not in self._known:
             op, self._known[node] = node.op, []
             if isinstance(op, ptx.ShflOp) and node.args:
@@ -68,7 +68,7 @@ class Exchange:
         return self._known[node]
 
     def contributions(self, node: Node, kind: str) -> list[Delivery]:
-        """The deliveries, and what atomics or a tree in a loop have joined by the combiner."""
+        """List the deliveries, and what atomics or a tree in a loop have reduced by `kind`."""
         op, found = node.op, self.deliveries(node)
         if isinstance(op, ptx.LdOp) and op.space == "shared" and not node.args:
             found = found + (self._gathered(node, op, kind) if self._trees else [])
@@ -76,12 +76,12 @@ class Exchange:
         return found
 
     def in_range(self, op: ptx.ShflOp) -> Mask | None:
-        """A shuffle's predicate."""
+        """Return a shuffle's predicate in each thread, if it is known."""
         route = self._route(op, {})
         return route and route[1]
 
     def rounds(self, node: Node) -> list[Delivery]:
-        """For a shuffle in a loop of one block, as over `warpSize`, what each trip delivers."""
+        """List what each iteration delivers, for a shuffle in a loop such as over `warpSize`."""
         op, addresses = node.op, self.addresses
         if not isinstance(op, ptx.ShflOp) or op.parent is None:
             return []
@@ -110,7 +110,7 @@ class Exchange:
         return self.block.numbers - self.block.lanes + lanes, in_range
 
     def _holds_products(self, store: ptx.StOp, load: ptx.LdOp) -> bool:
-        """A GEMM's result on its way to other threads is no total, and is costly to follow."""
+        """Return whether a store only stages a GEMM's result, which is costly to follow."""
         owners = (getattr(uncopied(data), "owner", None) for data in store.data)
         same_buffer = self.kernel.buffer(store) == self.kernel.buffer(load)
         return same_buffer and all(owner in self.kernel.chains.links for owner in owners)
@@ -172,7 +172,7 @@ class Exchange:
         return found
 
     def _offsets(self, node: Node, load: ptx.LdOp) -> Vector:
-        """Where each thread finds the element, from the symbolic part of the load's address."""
+        """Return each thread's offset of the element from the symbolic part of the address."""
         constant = self.addresses.value(load.address).constant
         return self.block.spread(constant) + byte_offset(node, load)
 
@@ -181,7 +181,7 @@ class Exchange:
         return bisect(self._stores, position[op], key=position.__getitem__)
 
     def _tree_before(self, op: ptx.MemoryOp) -> SharedTree | None:
-        """The last that has reduced the op's buffer."""
+        """Return the last tree that has reduced the op's buffer."""
         position, buffer = self.kernel.position, self.kernel.buffer
         earlier = (
             tree
@@ -193,14 +193,14 @@ class Exchange:
         return max(earlier, key=lambda tree: position[tree.start], default=None)
 
     def _since_tree(self, op: ptx.MemoryOp) -> int:
-        """The first store whose data the op may find untouched by a tree."""
+        """Return the index of the first store whose data no tree has changed before the op."""
         tree = self._tree_before(op)
         return self._stores_before(tree.start) if tree else 0
 
     def _written(
         self, width: int, address: Expression, wanted: Vector, waiting: Mask, stores: list[ptx.StOp]
     ) -> list[Delivery]:
-        """Who last wrote each of the offsets `wanted` from the symbolic part of `address`."""
+        """Find who last wrote each offset in `wanted`, from the symbolic part of `address`."""
         addresses, found = self.addresses, list[Delivery]()
         for store in reversed(stores[-_LOOK_BACK:]):
             target = addresses.value(store.address)

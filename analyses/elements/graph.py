@@ -62,7 +62,7 @@ _MOVES = frozenset(["and", "or", "shl", "shr", "prmt", "bfe", "cvt"])
 
 @cache
 def _operator_of(form: ptx.Form) -> Operator | None:
-    """For an instruction that works on each element alone."""
+    """Return an instruction's operator, if it works on each element alone."""
     plain = all(isinstance(arg, In | int | ptx.Float) for arg in form.args[1:])
     if form.opcode not in _ARITHMETIC or form.args[0] != Out(0) or not plain or not form.types:
         return None
@@ -76,7 +76,7 @@ def _operator_of(form: ptx.Form) -> Operator | None:
 
 
 def is_floating(op: Operation) -> bool:
-    """Whether this is floating-point arithmetic or a shuffle, which is what raising is after."""
+    """Return whether this is floating-point arithmetic or a shuffle, which raising is after."""
     if not isinstance(op, ptx.InstructionOp):
         return False
     if op.opcode in ("shfl", "movmatrix", "mma") or (isinstance(op, ptx.MatrixOp) and op.multiply):
@@ -135,7 +135,7 @@ class ElementGraph:
         return node
 
     def integer(self, operand: ptx.Operand) -> int | None:
-        """The value, if it is a constant whatever the block's shape."""
+        """Return an operand's value, if it is a constant whatever the block's shape."""
         work = [operand] if isinstance(operand, SSAValue) else []
         for value in work:
             op = value.owner
@@ -150,7 +150,7 @@ class ElementGraph:
         return self._node(Kind.LEAF, width, "", (), (value, offset))
 
     def fields(self, operand: ptx.Operand, width: int = 0) -> Fields | None:
-        """Of a register, or of an immediate of that width."""
+        """Return the bit fields of a register, or of an immediate of that width."""
         if isinstance(operand, SSAValue):
             if operand not in self._fields:
                 size = ptx.width(operand)
@@ -163,7 +163,7 @@ class ElementGraph:
         return None
 
     def element(self, value: SSAValue, offset: int = 0, width: int = 0) -> Node:
-        """The node for some bits of a register; by default all of them."""
+        """Return the node for some bits of a register; by default all of them."""
         width = width or ptx.width(value)
         fields, position = self.fields(value) or (), 0
         if width == 8 and len(fields) > 1 and value not in self._data:
@@ -179,7 +179,7 @@ class ElementGraph:
     def elements(
         self, operands: Sequence[ptx.Operand], width: int, register: int = 32
     ) -> list[Node]:
-        """Of several registers, or immediates that stand for registers."""
+        """Split registers, or immediates that stand for them, into nodes of one width."""
         nodes: list[Node] = []
         for operand in operands:
             if isinstance(operand, SSAValue):
@@ -217,7 +217,7 @@ class ElementGraph:
         return self._node(Kind.STEP, width, "bits.b32" if width == 32 else "bits.b16x2", args, at)
 
     def parts(self, value: SSAValue) -> list[Node]:
-        """A register as the largest equal parts that the graph knows."""
+        """Split a register into the largest equal parts that the graph knows."""
         fields = self.fields(value) or ()
         nodes = [n for n, _, length in fields if type(n) is Node and n.width == length]
         if len(nodes) == len(fields) and all(node.width == nodes[0].width for node in nodes):
@@ -364,7 +364,7 @@ class ElementGraph:
         return not _tests_range(op)
 
     def _guarded(self, op: ptx.InstructionOp) -> None:
-        """Reads float arithmetic as a choice between old and new. The instruction stays."""
+        """Read guarded arithmetic as a choice between old and new. The instruction stays."""
         kind = _operator_of(op.form) if op.opcode in _ARITHMETIC else None
         if kind is None or kind.source != "f32" or kind.result != "f32" or op.guard is None:
             return
@@ -402,7 +402,7 @@ class ElementGraph:
         self._define(argument, [self._node(Kind.MERGE, width, mnemonic, args, (argument, 0))])
 
     def _find_users(self) -> None:
-        """Fills in `users` and `escapes`, for the nodes that something needs."""
+        """Fill in `users` and `escapes`, for the nodes that something needs."""
         roots: list[Node] = []
         for block in self.flow.order:
             for op in block.ops:
@@ -431,7 +431,7 @@ def _tests_range(op: ptx.ShflOp) -> bool:
 
 
 def _unfused(kind: Operator, args: Sequence[Node]) -> tuple[str, Sequence[Node]]:
-    """Before sm_90 the only bf16 arithmetic is `fma`, so compilers write the rest with it."""
+    """Undo the `fma` with which compilers write all bf16 arithmetic before sm_90."""
     if kind.mnemonic.startswith("fma.rn.bf16"):
         for opcode, (place, bits, others) in AS_FMA.items():
             if args[place].kind is Kind.CONSTANT and args[place].bits == bits:
@@ -440,7 +440,7 @@ def _unfused(kind: Operator, args: Sequence[Node]) -> tuple[str, Sequence[Node]]
 
 
 def _folded(kind: Operator, args: Sequence[Node]) -> int | None:
-    """Conversions and signs of constants, which half-precision code is full of."""
+    """Fold a conversion or sign of a constant, which half-precision code is full of."""
     if args[0].kind is not Kind.CONSTANT or set(kind.modifiers) - {"rn"}:
         return None
     if kind.source not in ("f16", "bf16", "f32", "f64", "s32", "u32"):

@@ -73,7 +73,7 @@ class Kernel:
         return self.stretch_of(first) == self.stretch_of(second)
 
     def sort(self, node: Node) -> int:
-        """Also of a node that was made later, for a register that only leaves pass on."""
+        """Return the node's equivalence class, computing it if the node is new."""
         if node not in self.sorts:
             for arg in node.args:
                 self.sort(arg)
@@ -101,7 +101,7 @@ class Kernel:
         return self.number((node.kind, node.opcode, negated, *args))
 
     def origin(self, value: SSAValue) -> Hashable:
-        """What tensor a register that is not computed comes from, as far as that can be told."""
+        """Return a key for the tensor that an uncomputed register comes from, as far as known."""
         for _ in range(8):
             if not isinstance(value, BlockArgument):
                 break
@@ -153,7 +153,7 @@ class Kernel:
 
 
 def _addends(address: ptx.Operand) -> Sequence[ptx.Operand]:
-    """What an address is made of, leaving out what has been scaled and so is no pointer."""
+    """Return the terms of an address, without those that are scaled and so are no pointer."""
     if isinstance(address, BlockArgument):
         return [passed for _, passed in incoming(address)]
     if not isinstance(address, SSAValue) or not isinstance(op := address.owner, ptx.InstructionOp):

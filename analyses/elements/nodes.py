@@ -82,7 +82,7 @@ class Node:
 
     @property
     def is_conversion(self) -> bool:
-        """From one float type to another, and nothing else."""
+        """Whether this converts from one float type to another, and does nothing else."""
         if self.opcode != "cvt":
             return self.opcode == "widen"
         kind = self.operator
@@ -103,14 +103,14 @@ class Node:
 
     @property
     def is_mask(self) -> bool:
-        """A choice between a value and a constant, by a predicate that is not about values."""
+        """Whether this selects a value or a constant, by a predicate that is not about data."""
         if self.opcode != "selp":
             return False
         return len(self.variables) == 2 and self.args[2].kind is Kind.LEAF
 
     @property
     def is_penalty(self) -> bool:
-        """A choice between two constants, as for a mask that is added to scores."""
+        """Whether this selects one of two constants, as a mask that is added to scores does."""
         return self.opcode == "selp" and self.variables == [self.args[2]] and not self.args[2].args
 
 
@@ -125,7 +125,7 @@ def may_swap(mnemonic: str, width: int, args: Sequence[Node]) -> bool:
 
 
 def core(node: Node) -> Node:
-    """What is left without conversions and masks."""
+    """Strip conversions and masks from a node."""
     while node.is_conversion or node.is_mask:
         node = node.variables[0] if node.variables else node.args[0]
     return node
@@ -138,7 +138,7 @@ def in_order(nodes: Iterable[Node]) -> list[Node]:
 def cone(
     roots: Iterable[Node], stop: Callable[[Node], bool], limit: int = 1 << 30
 ) -> list[Node] | None:
-    """The roots and what they need, down to and including stops; None if that is over `limit`."""
+    """Return the backward slice of the roots, with its stops, or None if it exceeds `limit`."""
     seen = set(roots)
     work = list(seen)
     while work:

@@ -60,7 +60,7 @@ def encoded(number: _Array, element: str, width: int, modifiers: Sequence[str] =
 
 
 def element_type(node: Node) -> str:
-    """The float type that a node is made or used as, or else its integer type."""
+    """Return the float type that a node is made or used as, or else its integer type."""
     if node.kind is Kind.STEP and (node.operator.result in _FLOATS or node.opcode == "cvt"):
         return node.operator.result
     for user in node.users:
@@ -142,7 +142,7 @@ class Trial:
         return node in self._bits
 
     def __getitem__(self, node: Node) -> Samples | None:
-        """None if it does not depend on what was given, or cannot be evaluated."""
+        """Return a node's values, or None if they are unknown or independent of the given."""
         bits = self._bits.get(node)
         with np.errstate(all="ignore"):
             return None if bits is None else decoded(bits, element_type(node)).astype(np.float64)

@@ -11,7 +11,7 @@ from .nodes import Kind, Node, in_order
 
 
 def _extreme(choice: Node) -> str | None:
-    """`max` or `min`, for `a > b ? a : b` and the like."""
+    """Return `max` or `min` for a select such as `a > b ? a : b`."""
     first, second, test = choice.args
     if test.opcode != "setp" or set(test.args) != {first, second} or not test.operator.modifiers:
         return None
@@ -45,7 +45,7 @@ class Fold:
 
 
 def _inner_args(node: Node, together: Callable[[Node, Node], bool]) -> list[Node]:
-    """The arguments that belong to the same tree: nothing else needs them."""
+    """Return the arguments that belong to the same tree, because nothing else needs them."""
     inner: list[Node] = []
     parts = accumulands(node)
     for arg in dict.fromkeys(parts):
@@ -63,11 +63,11 @@ def find_folds(
     sort: Callable[[Node], Hashable],
     together: Callable[[Node, Node], bool],
 ) -> dict[Node, Fold]:
-    """By root. A tree is a fold if it crosses lanes, or joins three elements of one `sort`."""
+    """Map roots to the trees that cross lanes or join three elements of one class."""
     inner = {node: _inner_args(node, together) for node in nodes if combiner(node)}
 
     def term(step: Node) -> list[tuple[Hashable, ...]]:
-        """The sorts of what this step itself adds to the tree."""
+        """Return the classes of what this step itself adds to the tree."""
         outer = [arg for arg in accumulands(step) if arg not in inner[step]]
         products = [arg.args if arg.opcode == "mul" else (arg,) for arg in outer]
         products += [step.args[:2]] * (step.opcode in ("fma", "mad"))

@@ -31,7 +31,7 @@ _MOST_TERMS, _DEEPEST = 2048, 120
 
 
 def term_of(*factors: Node) -> Term:
-    """A product is its factors, since a compiler may fuse it into a sum or leave it apart."""
+    """Return a product as its factors, since a compiler may or may not fuse it into a sum."""
     cores = [core(factor) for factor in factors]
     if len(cores) == 1 and cores[0].opcode == "mul":
         cores = [core(arg) for arg in cores[0].args]
@@ -71,7 +71,7 @@ class Total:
         return bool(self.terms) and (len(self.terms) > 2 or self.crosses or bool(self.loops))
 
     def nodes(self) -> Iterator[Node]:
-        """Those that do the summing."""
+        """Yield the nodes that do the reducing."""
         work: list[Total] = [self]
         seen = set(work)
         while work:
@@ -104,7 +104,7 @@ class Totals:
         return self._known[node]
 
     def _tree(self, root: Node) -> list[Node]:
-        """In order, so that a long chain of additions needs no recursion."""
+        """List the steps still to follow, in order, so that a long chain needs no recursion."""
         found = {root: None}
         work = [root]
         while work:
@@ -157,7 +157,7 @@ class Totals:
         return found if plain else replace(found, node=node, parts=(found,))
 
     def _after_rounds(self, node: Node) -> Total | None:
-        """Of `v += shfl(v, offset)` in a loop over offsets, once the loop is over."""
+        """Follow `v += shfl(v, offset)` to the end of a loop over offsets."""
         carried, shuffle = sorted(node.args[:2], key=lambda arg: arg.number)
         if not isinstance(carried.value, BlockArgument) or shuffle.args[:1] != (carried,):
             return None
@@ -182,7 +182,7 @@ class Totals:
         )
 
     def _part(self, node: Node) -> Total:
-        """A sum within one thread that has other uses is a value of its own, as `x + bias` is."""
+        """Follow an operand. A local sum with other uses, such as `x + bias`, is one term."""
         total = self[node]
         inner = len(total.terms) > 1 and not (total.crosses or total.loops)
         summed = node in self.kernel.folded and node not in self.kernel.folds
@@ -204,7 +204,7 @@ class Totals:
     def _joined(
         self, parts: Sequence[Total], join: Callable[[Counts, Counts], Counts]
     ) -> Total | None:
-        """None if the parts' terms are not alike."""
+        """Combine partial results, or return None if their terms are not alike."""
         sorts = [part.sort for part in parts if part.sort is not None]
         if len(set(sorts)) > 1:
             # Each block of an online softmax has its own scores, and masks fold away unevenly.
@@ -236,7 +236,7 @@ class Totals:
         )
 
     def _moved(self, total: Total, threads: Mask, source: NDArray[np.int64] | None = None) -> Total:
-        """As `threads` see it, each from its `source`; the others get nothing."""
+        """Give each of `threads` the result of its `source` thread, and the others nothing."""
         source = self.exchange.block.numbers if source is None else source
         distinct = {id(counts): counts for counts in total.terms.values()}
         moved = {key: counts[source] * threads[:, None] for key, counts in distinct.items()}
@@ -245,7 +245,7 @@ class Totals:
         return replace(total, terms=terms, garbage=garbage)
 
     def _weighted(self, total: Total, weights: NDArray[np.float32]) -> Total:
-        """Row `i` joins the totals of all threads `s`, each `weights[i, s]` times."""
+        """Make row `i` join the results of all threads `s`, each `weights[i, s]` times."""
         distinct = {id(counts): counts for counts in total.terms.values()}
         most = np.iinfo(np.int16).max if self.kind == "add" else 1
         joined = {k: np.minimum(weights @ c, most).astype(np.int16) for k, c in distinct.items()}

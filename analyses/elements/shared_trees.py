@@ -42,7 +42,7 @@ class SharedTree:
         return terminator(self.loop.header)
 
     def gather(self, base: Expression, wanted: Vector) -> Gathered | None:
-        """What the offsets `wanted` from `base` hold at the end; None if that is not understood."""
+        """Return what the offsets `wanted` from `base` hold at the end, if that is understood."""
         moves: list[tuple[Node, list[Vector]]] = []
         for trip in range(self._trips or 0):
             for store, step in self.steps.items():
@@ -67,13 +67,13 @@ class SharedTree:
         return Gathered(kind, slots, weights.T) if kind else None
 
     def base(self, op: ptx.MemoryOp) -> Expression:
-        """The part of an address that neither the thread nor the trip decides."""
+        """Return the part of an address that depends on neither thread nor iteration."""
         own = {self.addresses.leaves.trip(self.loop)}
         address = self.addresses.value(op.address)
         return address.keeping(lambda product: any(not term.leaves <= own for term in product))
 
     def _offsets(self, store: ptx.StOp, loads: list[ptx.LdOp], trip: int) -> list[Vector]:
-        """Those of the store and then the loads, in the threads that take part in a trip."""
+        """Return the store's offsets and then the loads', in the threads of one iteration."""
         addresses, block = self.addresses, self.addresses.block
         given: Given = {addresses.leaves.trip(self.loop): trip}
         threads = addresses.threads(store)
@@ -102,7 +102,7 @@ class SharedTree:
 
 
 def find_trees(kernel: Kernel, addresses: Addresses, stores: list[ptx.StOp]) -> list[SharedTree]:
-    """The loops in which one of `stores` joins what another trip left in the same buffer."""
+    """Find the loops in which a store joins what another iteration left in its buffer."""
     trees: dict[Loop, SharedTree] = {}
     for store in stores:
         loop, data = store.parent and addresses.flow.loop_of(store.parent), store.data[0]

@@ -50,7 +50,7 @@ def part_of_row(covered: int, width: int | None = None) -> Cover:
 
 
 def _reach(total: Total) -> NDArray[np.bool_]:
-    """Entry [t, s] says whether thread t's total includes anything of thread s."""
+    """Return a table whose entry [t, s] says whether thread t includes a term of thread s."""
     distinct = {id(counts): counts for counts in total.terms.values()}.values()
     return np.logical_or.reduce([counts > 0 for counts in distinct])
 
@@ -79,7 +79,7 @@ class Coverage:
                 self._placed[self.kernel.sort(node), node.opcode].append(place)
 
     def of(self, total: Total, users: Mask, scales_own_terms: bool) -> Cover | None:
-        """None if it is no reduction along an axis at all. `users` are the threads that count."""
+        """Return what a reduction covers in `users`, or None if it runs along no axis."""
         distinct = {id(counts): counts for counts in total.terms.values()}.values()
         reach = _reach(total)
         users = users & reach.any(axis=1)  # Other warps of the block may have other jobs.
@@ -150,7 +150,7 @@ class Coverage:
         return Cover(fault=f"the {name} {extent}", partial=True)
 
     def _source(self, term: Term) -> tuple[Expression, int] | None:
-        """The address and bytes of the first loaded element that a term is computed from."""
+        """Return the address and size of the first loaded element that a term is made from."""
         for node in cone(term, lambda node: node in self.kernel.folded, 200) or ():
             if isinstance(op := node.op, ptx.LdOp) and op.space != "param" and not node.args:
                 return self.addresses.value(op.address) + byte_offset(node, op), max(
@@ -159,7 +159,7 @@ class Coverage:
         return None
 
     def lie_elsewhere(self, copies: Iterable[Term], terms: Iterable[Term]) -> bool:
-        """Whether what seem to be terms loaded again are certainly from other addresses."""
+        """Return whether what seem to be terms loaded again certainly have other addresses."""
         summed, loaded = (
             {s[0] for t in some if (s := self._source(t))} for some in (terms, copies)
         )
@@ -203,12 +203,12 @@ class Coverage:
         return None
 
     def _is_plain(self, address: Expression) -> bool:
-        """Whether its coefficients show all the ways in which it depends on the thread."""
+        """Return whether an address depends on the thread only through its coefficients."""
         terms = (Expression.of(term) for term in address.terms if not isinstance(term, Trip))
         return all(self.addresses.is_uniform(t, self.addresses.block.everyone) for t in terms)
 
     def _in_memory(self, mine: _Reach, group: Mask, width: int | None) -> Cover:
-        """Rows that lie end to end look like one long row, so only some gaps can be told."""
+        """Judge by addresses. Rows that lie end to end look like one, so only some gaps show."""
         block, count = self.addresses.block, sum(map(len, mine.values()))
         sources = {t: s for t in mine if (s := self._source(t)) and self._is_plain(s[0])}
         if not sources:

@@ -59,7 +59,7 @@ class Scaled:
 
 
 def factors(node: Node, depth: int = 3) -> Iterator[Node]:
-    """A value, and those that it is a product of."""
+    """Yield a value, and those that it is a product of."""
     yield (node := core(node))
     if node.opcode == "mul" and depth:
         for arg in node.variables:
@@ -135,7 +135,7 @@ class Divisions:
         return readers
 
     def scalings(self, start: Node, inverted: bool) -> list[Scaling]:
-        """What is multiplied by `start`, or if it is not yet `inverted`, divided by it."""
+        """Find what is multiplied by `start` or, if it is not yet `inverted`, divided by it."""
         found: list[Scaling] = []
         work: list[tuple[bool, tuple[Node, ...], int]] = [(inverted, (start,), 0)]
         seen = {start}

@@ -211,7 +211,7 @@ class _Description:
         return f"{name}.part{numbers.setdefault(key, len(numbers) + 1)}"
 
     def _result_shape(self, op: tile.TileOp, copies: int) -> tuple[int, int] | None:
-        """The pieces of a result together have the shape of an operand that they cover."""
+        """Return the shape of all pieces together, which is that of an operand that they cover."""
         layout = tile.layout_of(op.results[0])
         if copies == 1:
             return self.flow.shape(op.results[0])

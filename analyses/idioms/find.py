@@ -60,7 +60,7 @@ def _row_idioms(kernel: Kernel, sole: SoleInputs) -> list[Idiom]:
 
 
 def find_idioms(kernel: Kernel, activations: Sequence[Activation] = ()) -> list[Idiom]:
-    """In source order. `activations` are looked for beside the built-in ones."""
+    """List idioms and near misses in source order. `activations` adds to the built-in ones."""
     sole = SoleInputs()
     rows = _row_idioms(kernel, sole)
     taken = {node for idiom in rows for node in idiom.nodes}

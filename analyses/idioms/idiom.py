@@ -51,6 +51,6 @@ def constants_in(nodes: Iterable[Node]) -> str:
 
 
 def types_in(nodes: Iterable[Node]) -> str:
-    """The float types that results are rounded to."""
+    """List the float types that results are rounded to."""
     types = {node.operator.result for node in nodes if node.kind is Kind.STEP}
     return ", ".join(sorted(filter(ptx.is_float, types)))

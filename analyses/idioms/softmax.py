@@ -47,7 +47,7 @@ class _Numerator:
 
 
 def _scale(values: Samples) -> float | None:
-    """That of the exponential that these are samples of, if they are."""
+    """Return s if the samples fit exp(s * x), else None."""
     usable = np.isfinite(values) & (values > 1e-4)
     if usable.sum() < 4:
         return None
@@ -83,7 +83,7 @@ class Softmaxes:
         self._exponentials: dict[tuple[int, ...], _Exponential | None] = {}
 
     def _exponential(self, term: Term) -> _Exponential | None:
-        """The lowest value of which a term is a positive, increasing function."""
+        """Find the earliest value of which a term is a positive, increasing function."""
         variables = [factor for factor in term if not factor.fixed]
         top, found = self.sole.common(variables), None
         for x in [top, *self.sole.chain(top)] if top else ():
@@ -156,7 +156,7 @@ class Softmaxes:
         )
 
     def _weighted_sums(self, total: Total, scalings: Sequence[Scaling]) -> Scaled:
-        """Scalings of P·V, as when the division is left until after that product."""
+        """Find the scalings of P·V, for a division that is left until after that product."""
         kernel, weights = self.kernel, {factor for term in total.terms for factor in term}
         summing = set(total.nodes())
         if not any(weight.escapes or not summing.issuperset(weight.users) for weight in weights):
@@ -177,7 +177,7 @@ class Softmaxes:
         return Scaled(found, Cover(fault=OTHER_ROW) if crossed else None)
 
     def _other_exponentials(self, total: Total, scalings: Sequence[Scaling]) -> Scaled:
-        """After an online sum they are taken again, less the final maximum; else it is a fault."""
+        """Find scaled exponentials that were not summed, which only an online sum may have."""
         terms = {
             s: t for s in scalings for t in map(term_of, factors(s.factor)) if is_exponential(t)
         }
@@ -230,7 +230,7 @@ class Softmaxes:
         return finished(idiom, cover)
 
     def undivided(self, taken: Collection[Node]) -> Iterator[tuple[Total, Idiom]]:
-        """Online softmaxes that leave the division to another kernel."""
+        """Yield the online softmaxes that leave the division to another kernel."""
         graph = self.kernel.graph
         for node in graph.live:
             carried = node.kind is Kind.LEAF and node.users and node not in self.kernel.places
