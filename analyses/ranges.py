@@ -11,12 +11,12 @@ Range = tuple[int, int]
 
 
 def align(offset: int, alignment: int) -> int:
-    """Rounded up."""
+    """Round up to a multiple of the alignment."""
     return -(-offset // alignment) * alignment
 
 
 def merged(starts: Vector, ends: Vector) -> tuple[Range, ...]:
-    """In order, with those that overlap or touch made one."""
+    """Sort ranges, and merge those that overlap or touch."""
     if not starts.size:
         return ()
     order = np.argsort(starts)
@@ -37,12 +37,12 @@ def ranges_where(flags: Mask) -> tuple[Range, ...]:
 
 
 def spell_numbers(ranges: Iterable[Range]) -> str:
-    """`1-12, 14`, with both ends."""
+    """Spell numbers as `1-12, 14`, with both ends of each range."""
     return ", ".join(str(a) if end == a + 1 else f"{a}-{end - 1}" for a, end in ranges)
 
 
 def spell_bytes(ranges: Sequence[Range], most: int = 2) -> str:
-    """`320..1344`, which leaves out its end. More than `most` are given as one."""
+    """Spell ranges as `320..1344`, without the end. More than `most` are given as one."""
     if len(ranges) <= most:
         return ", ".join(f"{start}..{end}" for start, end in ranges)
     starts, ends = zip(*ranges, strict=True)

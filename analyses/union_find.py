@@ -29,7 +29,7 @@ class UnionFind(Generic[_Key]):
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
-    """Items with equal keys, in order of first appearance."""
+    """Group the items with equal keys, in order of first appearance."""
     groups: dict[Hashable, list[_Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

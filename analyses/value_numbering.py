@@ -60,7 +60,8 @@ class ValueNumbering:
         if isinstance(op, ptx.MovOp) and (source := op.copied) is not None:
             same = (self._leaders.get(source, source),)
         else:
-            key = (op.form, self.leaders(op.operands), op.result_types, memory)
+            inputs, leader = op.inputs, self._leaders.get
+            key = (op.form, memory, *map(leader, inputs, inputs), *map(ptx.width, op.results))
             if (first := self._available.find(key, op.parent)) is None:
                 self._available.add(key, op.parent, op)
                 return None

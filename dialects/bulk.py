@@ -10,7 +10,7 @@ with what xDSL's own constructors do.
 import atexit
 import gc
 from abc import ABCMeta
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -24,7 +24,7 @@ _Op = TypeVar("_Op", bound=Operation)
 
 @contextmanager
 def collector_paused() -> Generator[None]:
-    """IR is all cycles and none is garbage yet: collecting while it grows doubles the time."""
+    """Pause the garbage collector, which doubles the time to build IR and finds nothing."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -36,8 +36,8 @@ def collector_paused() -> Generator[None]:
 
 def keep_until_exit() -> None:
     """
-    For command-line tools, whose IR lives as long as the process: spares the collector scanning
-    what exists now, and taking everything apart at the end.
+    Exempt all existing objects from garbage collection, also at exit. This is for command-line
+    tools, whose IR lives as long as the process.
     """
     gc.freeze()
     atexit.unregister(gc.freeze)
@@ -56,7 +56,7 @@ def create(
     result_types: Iterable[Attribute],
     properties: dict[str, Attribute],
 ) -> _Op:
-    """`cls.create` for an op without successors or regions, in half the time."""
+    """Do `cls.create` for an op without successors or regions, in half the time."""
     op = cls.__new__(cls)
     op._operands = SSAValues(operands)
     uses: list[Use] = []
@@ -76,7 +76,7 @@ def create(
 
 
 def fill(block: Block, ops: Iterable[Operation]) -> None:
-    """`block.add_ops` for an empty block and ops that are in none."""
+    """Do `block.add_ops` for an empty block and ops that are in no block."""
     previous = None
     for op in ops:
         op.parent, op._prev_op = block, previous
@@ -88,6 +88,16 @@ def fill(block: Block, ops: Iterable[Operation]) -> None:
     block._last_op = previous
 
 
+def operations(blocks: Iterable[Block]) -> Iterator[Operation]:
+    """Yield the ops of these blocks, as `block.ops` does but three times as fast."""
+    for block in blocks:
+        op = block._first_op
+        while op is not None:
+            following = op._next_op
+            yield op
+            op = following
+
+
 def set_arguments(block: Block, arguments: Iterable[BlockArgument]) -> None:
     """Give a block these arguments of its own. `insert_arg` and `erase_arg` are linear per call."""
     block._args = tuple(arguments)
@@ -96,17 +106,17 @@ def set_arguments(block: Block, arguments: Iterable[BlockArgument]) -> None:
 
 
 def set_valid_hint(value: SSAValue, hint: str) -> None:
-    """Sets a name hint that is known to be well formed and to have no `_N` suffix."""
+    """Set a name hint that is known to be well formed and to have no `_N` suffix."""
     value._name = hint
 
 
 def resume_at(parser: AttrParser, offset: int) -> None:
-    """Goes on after text that was read without the lexer."""
+    """Continue parsing after text that was read without the lexer."""
     parser._resume_from(offset)
 
 
 def printed_names(printer: Printer, values: Sequence[SSAValue]) -> list[str] | None:
-    """The names, without `%`, under which the values were printed, if all of them have been."""
+    """Return the names, without `%`, of values that have all been printed, or else None."""
     names = printer._ssa_values
     try:
         return [names[value] for value in values]

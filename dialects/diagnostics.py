@@ -37,7 +37,7 @@ class FatalPtxError(PtxError, SystemExit):
 
 @contextmanager
 def without_traceback() -> Generator[None]:
-    """Wraps what `xdsl-opt` calls: frontends, passes and targets."""
+    """Report errors as plain messages from the frontends, passes and targets of `xdsl-opt`."""
     try:
         yield
     except PtxError as error:
@@ -63,7 +63,7 @@ def set_source_file(op: Operation, name: str) -> None:
 
 
 def source_file(op: Operation) -> str | None:
-    """The file that `op` was lifted from, if that is known."""
+    """Return the file that `op` was lifted from, if that is known."""
     parent: Operation | None = op
     while parent is not None:
         if isinstance(parent.location, FileLineColLoc):

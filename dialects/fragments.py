@@ -1,4 +1,4 @@
-"""The shapes, types and register layouts of tensor-core multiplies (ISA 9.7.14, 9.7.15)."""
+"""The shapes, types and register layouts of tensor-core MMAs (ISA 9.7.14, 9.7.15)."""
 
 import re
 from dataclasses import dataclass, replace
@@ -84,14 +84,14 @@ def multiply_of(mnemonic: str) -> Multiply | None:
 
 
 def _quads(rows: int, columns: int, run: int, rows_first: bool = True) -> Layout:
-    """Eight rows of four lanes, each with `run` adjacent elements, repeated to fill the shape."""
+    """Return the layout that tiles a shape with 8x4 lanes, each of `run` adjacent elements."""
     down, across = Digit(rows // 8, ROW, 8), Digit(max(columns // (4 * run), 1), COLUMN, 4 * run)
     repeats = (down, across) if rows_first else (across, down)
     return Layout((Digit(4, COLUMN, run), Digit(8, ROW, 1)), (Digit(run, COLUMN, 1), *repeats))
 
 
 def _volta(multiply: Multiply, role: Role) -> Layout:
-    """`m8n8k4` on f16 is four products at once; lane bits 2 and 3 choose one, and repeat here."""
+    """Return a layout of `m8n8k4` on f16. Lane bits 2 and 3 choose one of its four products."""
     if role == "a":
         text = "4r1 4x 2r4 | 4c1" if multiply.a_major == "row" else "4c1 4x 2r4 | 4r1"
     elif role == "b":
@@ -106,8 +106,9 @@ def _volta(multiply: Multiply, role: Role) -> Layout:
 @cache
 def fragment(multiply: Multiply, role: Role) -> Layout:
     """
-    The layout of one operand; B is k x n. The ISA leaves wmma's layouts open: these were recorded
-    on sm_90, and other cards differ, so nothing may be moved between lanes on their word.
+    Return the layout of one operand; B is k x n. The ISA leaves wmma's layouts open. These were
+    recorded on sm_90 and other cards differ, so no rewrite may rely on them to move data between
+    lanes.
     """
     m, n, k = multiply.m, multiply.n, multiply.k
     if multiply.is_volta:

@@ -19,7 +19,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 ROW, COLUMN = 0, 1
@@ -38,7 +38,7 @@ class Digit(NamedTuple):
 
 
 def digits(text: str) -> tuple[Digit, ...]:
-    """From `4c2 8r1 2x`: 4 columns 2 apart, 8 rows 1 apart, 2 copies."""
+    """Parse `4c2 8r1 2x`: 4 columns 2 apart, 8 rows 1 apart, 2 copies."""
     found: list[Digit] = []
     for word in text.split():
         if not (match := re.fullmatch(r"([1-9]\d{0,3})(?:([rc])(\d+)|x)", word)):
@@ -59,11 +59,12 @@ def _merged(parts: Iterable[Digit]) -> tuple[Digit, ...]:
 
 
 def bits_of(parts: Sequence[Digit]) -> list[Digit]:
-    """Digits whose sizes are powers of two, a bit at a time."""
+    """Split digits whose sizes are powers of two into digits of size two."""
     return [Digit(2, d.axis, d.stride << n) for d in parts for n in range(d.size.bit_length() - 1)]
 
 
-def _offsets(parts: Sequence[Digit]) -> tuple[Coordinate, ...]:
+@lru_cache(maxsize=1 << 10)
+def _offsets(parts: tuple[Digit, ...]) -> tuple[Coordinate, ...]:
     offsets: list[Coordinate] = [(0, 0)]
     for size, axis, stride in parts:
         steps = range(size)
@@ -74,8 +75,18 @@ def _offsets(parts: Sequence[Digit]) -> tuple[Coordinate, ...]:
     return tuple(offsets)
 
 
+@lru_cache(maxsize=1 << 10)
+def _slots(parts: tuple[Digit, ...]) -> dict[Slot, int]:
+    copies = Counter[Coordinate]()
+    slots: dict[Slot, int] = {}
+    for number, offset in enumerate(_offsets(parts)):
+        slots[*offset, copies[offset]] = number
+        copies[offset] += 1
+    return slots
+
+
 def fit_digits(offsets: Sequence[Coordinate]) -> tuple[Digit, ...] | None:
-    """The digits that count through exactly these offsets, if there are any."""
+    """Return the digits that enumerate exactly these offsets, or None if there are none."""
     found: list[Digit] = []
     step = 1
     while step < len(offsets):
@@ -87,7 +98,9 @@ def fit_digits(offsets: Sequence[Coordinate]) -> tuple[Digit, ...] | None:
             size += 1
         found.append(Digit(size, COLUMN if column else ROW, row + column))
         step *= size
-    return tuple(found) if step == len(offsets) and _offsets(found) == tuple(offsets) else None
+    return (
+        tuple(found) if step == len(offsets) and _offsets(tuple(found)) == tuple(offsets) else None
+    )
 
 
 @dataclass(frozen=True)
@@ -121,12 +134,7 @@ class Layout:
     @cached_property
     def slots(self) -> dict[Slot, int]:
         """The number of the element at each offset. Copies of an element are counted apart."""
-        copies = Counter[Coordinate]()
-        slots: dict[Slot, int] = {}
-        for number, offset in enumerate(self.element_offsets):
-            slots[*offset, copies[offset]] = number
-            copies[offset] += 1
-        return slots
+        return _slots(self.elements)
 
     def matches(self, other: Layout) -> bool:
         """Whether each thread holds the same elements, in whatever order."""
@@ -149,15 +157,15 @@ class Layout:
         return last[ROW] + 1, last[COLUMN] + 1
 
     def coordinates(self) -> list[list[Coordinate]]:
-        """The row and column of each element of each thread."""
+        """Return the row and column of each element of each thread."""
         return [[(r + i, c + j) for i, j in self.element_offsets] for r, c in self.lane_offsets]
 
     def repeated(self, axis: int, times: int) -> Layout:
-        """`times` of this side by side; a thread holds them one after another."""
+        """Return `times` copies along an axis, which a thread holds one after another."""
         return Layout(self.lanes, (*self.elements, Digit(times, axis, self.shape[axis])))
 
     def transposed(self) -> Layout:
-        """The same registers, read as the transposed matrix."""
+        """Return the layout that reads the same registers as the transposed matrix."""
 
         def flip(parts: tuple[Digit, ...]) -> tuple[Digit, ...]:
             return tuple(Digit(size, 1 - axis, stride) for size, axis, stride in parts)

@@ -20,7 +20,10 @@ class Structure:
 
 
 def classify(cells: Collection[Cell], tile: Cell) -> Structure:
-    """`tile` is the m, n and k of one multiply. Every row, column and k-step must occur."""
+    """
+    Classify the sparsity of a grid of MMAs. `tile` is one MMA's m, n and k. Every row, column and
+    k-step must occur.
+    """
     extents = [len({cell[axis] for cell in cells}) for axis in range(3)]
     if len(cells) == extents[0] * extents[1] * extents[2]:
         return Structure()

@@ -15,6 +15,7 @@ from typing import TypeGuard
 from xdsl.ir import Operation
 
 from ...dialects import ptx
+from ...dialects.mnemonics import parse_mnemonic
 
 _MOST_INTERVALS = 1000
 
@@ -55,7 +56,7 @@ class Boundary(IntFlag):
 
 @cache
 def _classify(mnemonic: str, space: str | None, effects: ptx.Effect) -> Boundary:
-    opcode, *modifiers = mnemonic.split(".")
+    opcode, modifiers, *_ = parse_mnemonic(mnemonic)
     if ptx.Effect.EXIT in effects:
         return Boundary.CALL if effects == ptx.Effect.ANY else Boundary.EXIT
     if ptx.Effect.ORDER not in effects:
@@ -74,7 +75,7 @@ def _classify(mnemonic: str, space: str | None, effects: ptx.Effect) -> Boundary
 def boundary_of(op: Operation) -> Boundary:
     if not isinstance(op, ptx.InstructionOp):
         return Boundary.BRANCH if isinstance(op, ptx.TerminatorOp) else Boundary.NONE
-    if not (form := op.form).effects:
+    if (form := op.form).is_pure:
         return Boundary.NONE
     if isinstance(op, ptx.WgmmaOp) and op.multiply and op.guard is None:
         return Boundary.WGMMA_ISSUE
@@ -82,7 +83,7 @@ def boundary_of(op: Operation) -> Boundary:
 
 
 def is_boundary(op: Operation, kinds: Boundary) -> bool:
-    return bool(kind := boundary_of(op)) and kind in kinds
+    return (kind := boundary_of(op)) is not Boundary.NONE and kind in kinds
 
 
 def is_named_barrier(op: Operation) -> TypeGuard[ptx.InstructionOp]:

@@ -9,6 +9,7 @@ from functools import cached_property
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import ptx
+from ...dialects.bulk import operations
 from ...dialects.dominance import Dominators
 
 
@@ -19,7 +20,7 @@ def terminator(block: Block) -> ptx.TerminatorOp:
 
 
 def incoming(argument: BlockArgument) -> Iterator[tuple[Block, SSAValue]]:
-    """For each edge into the argument's block, where it comes from and the value that it passes."""
+    """Yield the source block and the passed value of each edge into the argument's block."""
     for use in argument.block.uses:
         branch = use.operation
         assert isinstance(branch, ptx.TerminatorOp) and branch.parent is not None
@@ -27,7 +28,7 @@ def incoming(argument: BlockArgument) -> Iterator[tuple[Block, SSAValue]]:
 
 
 def passed_to(branch: Operation, operand_index: int) -> BlockArgument | None:
-    """The block argument that this operand becomes, if the op is a branch that passes it."""
+    """Return the block argument that this operand becomes, if the op is a branch."""
     if isinstance(branch, ptx.TerminatorOp) and (index := operand_index - branch.selects) >= 0:
         for block in branch.successors:
             if index < len(block.args):
@@ -48,7 +49,7 @@ class Loop:
 
 
 class ControlFlow:
-    """Valid while no block or edge is added or removed."""
+    """The control-flow graph of a function. It is valid until a block or an edge changes."""
 
     def __init__(self, function: ptx.FuncOp):
         self.blocks = list(function.body.blocks)
@@ -61,11 +62,15 @@ class ControlFlow:
         """The reachable blocks in reverse post-order: definitions come before their uses."""
         return [self.blocks[number] for number in reversed(self._tree.postorder)]
 
+    def operations(self) -> Iterator[Operation]:
+        """Yield the ops of the reachable blocks, definitions before their uses."""
+        return operations(self.order)
+
     def reachable(self, block: Block) -> bool:
         return self._tree.reachable(self.index[block])
 
     def predecessors(self, block: Block) -> list[Block]:
-        """The reachable ones."""
+        """Return the reachable predecessors."""
         return [self.blocks[number] for number in self._tree.predecessors[self.index[block]]]
 
     def dominates(self, above: Block, below: Block) -> bool:
@@ -91,7 +96,7 @@ class ControlFlow:
             exits.append(endless)
 
     def controllers(self, block: Block) -> list[Block]:
-        """The blocks whose branches, not guarded exits, directly decide whether this one runs."""
+        """Return the blocks on whose branches this one is directly control dependent."""
         return [self.blocks[n] for n in sorted(self._reverse_tree.frontiers[self.index[block]])]
 
     @cached_property
@@ -122,5 +127,5 @@ class ControlFlow:
         return innermost
 
     def loop_of(self, block: Block) -> Loop | None:
-        """The innermost loop around a block."""
+        """Return the innermost loop around a block."""
         return self._innermost.get(block)

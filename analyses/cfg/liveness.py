@@ -1,4 +1,4 @@
-"""Which values are still needed where blocks begin and end."""
+"""Finds the values that are live where blocks begin and end."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,8 +10,8 @@ from .control_flow import ControlFlow
 
 class Liveness:
     """
-    Of the given values only, since the cost is the sum of their live ranges. What a branch passes
-    is used by the branch: it is live out only if it is needed again under its own name.
+    The liveness of the given values only, since the cost is the sum of their live ranges. A branch
+    uses what it passes, so such a value is live out only if it is used again itself.
     """
 
     def __init__(self, flow: ControlFlow, values: Iterable[SSAValue]):

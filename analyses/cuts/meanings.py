@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import ptx
 from ...dialects.fragments import Multiply, Role
-from ..gemm.chains import uncopied
+from ..gemm.chains import accumulator_source, uncopied
 from ..gemm.gemms import Gemm, Step, find_gemms
 from ..gemm.phases import Phase, find_phases
 from .interface import Fetch, Input, Interface, register_of, width_of
@@ -114,7 +114,7 @@ def _fragments(phase: Phase, steps: dict[ptx.MatrixOp, tuple[Gemm, Step]]) -> li
     for op in phase.multiplies:
         if not isinstance(op, ptx.MatrixOp) or op not in steps or op.multiply is None:
             continue
-        continued = found.pop(("d", _identity(op.c)), None)
+        continued = found.pop(("d", accumulator_source(op)), None)
         operands: list[tuple[Role, object, tuple[ptx.Operand, ...]]] = [
             ("a", _identity(op.a), op.a),
             ("b", _identity(op.b), op.b),
@@ -127,9 +127,7 @@ def _fragments(phase: Phase, steps: dict[ptx.MatrixOp, tuple[Gemm, Step]]) -> li
                 )
                 counts[role] += 1
         index, results = continued.index if continued else counts["c"] - 1, tuple(op.results)
-        found["d", results] = Fragment(
-            phase.index, "d", index, op, op.multiply, results, *steps[op]
-        )
+        found["d", op] = Fragment(phase.index, "d", index, op, op.multiply, results, *steps[op])
     return sorted(found.values(), key=lambda fragment: (fragment.role, fragment.index))
 
 

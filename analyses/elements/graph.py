@@ -234,8 +234,9 @@ class ElementGraph:
 
     def _define(self, value: SSAValue, nodes: Sequence[Node]) -> None:
         fields = [Field(n.bits if n.kind is Kind.CONSTANT else n, 0, n.width) for n in nodes]
-        self._fields[value] = bit_fields.joined(fields)
-        if bit_fields.number(self._fields[value]) is None:
+        constant = any([node.kind is Kind.CONSTANT for node in nodes])
+        self._fields[value] = bit_fields.joined(fields) if constant else tuple(fields)
+        if not constant or bit_fields.number(self._fields[value]) is None:
             self._data.add(value)
 
     def _visit(self, op: ptx.InstructionOp) -> bool:

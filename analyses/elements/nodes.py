@@ -9,6 +9,7 @@ from enum import Enum, auto
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import ptx
+from ...dialects.mnemonics import parse_mnemonic
 from ...dialects.tile.formula import Operator, decode, operator
 
 COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor", "fma", "mad")
@@ -49,6 +50,10 @@ class Node:
     users: list[Node] = field(default_factory=list["Node"])
     escapes: bool = False
     """Whether something that is not a node reads it."""
+    opcode: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.opcode = parse_mnemonic(self.mnemonic).opcode
 
     @property
     def op(self) -> Operation | None:
@@ -58,10 +63,6 @@ class Node:
     @property
     def operator(self) -> Operator:
         return operator(self.mnemonic)
-
-    @property
-    def opcode(self) -> str:
-        return self.mnemonic.partition(".")[0]
 
     @property
     def line(self) -> int:
@@ -119,7 +120,7 @@ def may_swap(mnemonic: str, width: int, args: Sequence[Node]) -> bool:
     Whether the first two operands can change places with no change of bits. f64 passes on the first
     NaN, and of two products ptxas fuses the first into a sum.
     """
-    opcode = mnemonic.partition(".")[0]
+    opcode = parse_mnemonic(mnemonic).opcode
     products = opcode == "add" and all(arg.opcode == "mul" for arg in args)
     return opcode in COMMUTATIVE and width < 64 and not products
 

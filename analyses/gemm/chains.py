@@ -1,4 +1,4 @@
-"""Chains: multiplies that continue one accumulator, and which of them read the same fragments."""
+"""Finds the chains of MMAs that continue one accumulator, and which MMAs share fragments."""
 
 from __future__ import annotations
 
@@ -14,15 +14,40 @@ from ..cfg.barriers import Boundary, is_boundary
 from ..cfg.control_flow import ControlFlow, Loop, incoming
 from ..value_numbering import ValueNumbering
 
+_NEAREST = 32
+"""How many of the MMAs that may have made a C are considered. Only the nearest continue a chain."""
+
 
 def uncopied(operand: ptx.Operand) -> ptx.Operand:
-    """The register or immediate that plain `mov`s have copied to this one."""
+    """Return the register or immediate that plain `mov`s have copied to this one."""
     while isinstance(operand, OpResult) and isinstance(op := operand.op, ptx.MovOp):
         if (source := op.copied) is None:
             constant = op.guard is None and isinstance(op.source, int | ptx.Float)
             return op.source if constant and len(op.results) == 1 else operand
         operand = source
     return operand
+
+
+def accumulator_source(op: ptx.MatrixOp) -> ptx.MatrixOp | None:
+    """Return the MMA whose results, or copies of them, are on every path this one's C."""
+    registers = tuple(map(uncopied, op.c))
+    if isinstance(first := registers[0], OpResult) and isinstance(first.op, ptx.MatrixOp):
+        return first.op if first.op.multiply and tuple(first.op.results) == registers else None
+    return None
+
+
+def continued(op: ptx.MatrixOp) -> ptx.MatrixOp | None:
+    """Return the MMA that this one continues, if nothing else needs the sum between the two."""
+    source = accumulator_source(op)
+    values = list[SSAValue](source.results if source else ())
+    for value in values:
+        for use in value.uses:
+            user = use.operation
+            if isinstance(user, ptx.MovOp) and user.copied and user.results[0].first_use:
+                values.append(user.results[0])
+            elif user is not op:
+                return None
+    return source
 
 
 def discards_accumulator(op: ptx.MatrixOp) -> bool:
@@ -32,31 +57,31 @@ def discards_accumulator(op: ptx.MatrixOp) -> bool:
 
 @dataclass(eq=False)
 class Link:
-    """One multiply."""
+    """One MMA, and its place in a chain."""
 
     op: ptx.MatrixOp
     multiply: Multiply
     position: int
-    """Among the function's multiplies, in an order in which results come before their uses."""
+    """Its number among the function's MMAs, in an order in which results come before their uses."""
     loop: Loop | None
     a: int
-    """Equal numbers are fragments that hold the same data."""
+    """The number of its A fragment. Fragments with equal numbers hold the same data."""
     b: int
     registers: dict[Role, tuple[ptx.Operand, ...]]
-    """Of A, B and C."""
-    generation: int
-    """The most multiplies that lie, one after another, behind its A or B."""
+    """The registers of A, B and C."""
+    depth: int
+    """The length of the longest dependency chain of MMAs that feeds its A or B."""
     previous: Link | None = None
-    """The multiply that made C, in the same trip of the same loop."""
-    seed: Link | None = None
-    """For the first of a chain, a multiply in or before another loop that made C."""
+    """The MMA that made C, in the same iteration of the same loop."""
+    starts_from: Link | None = None
+    """For the first of a chain, the last MMA of another chain whose result is its C."""
     carried: bool = False
-    """For the first of a chain, whether C is the chain's own result from the trip before."""
+    """For the first of a chain, whether C is the chain's own result from the last iteration."""
 
 
 @dataclass(frozen=True)
 class FragmentGrid:
-    """Some multiplies as cells of the grid of their distinct A and B fragments."""
+    """Some MMAs as cells of the grid of their distinct A and B fragments."""
 
     a_count: int
     b_count: int
@@ -83,7 +108,9 @@ class _Fragments:
 
     def visit(self, op: ptx.InstructionOp) -> None:
         form = op.form
-        if form.effects & (ptx.Effect.WRITE | ptx.Effect.ORDER):
+        if form.is_pure:
+            self._values.visit(op)
+        elif form.effects & (ptx.Effect.WRITE | ptx.Effect.ORDER):
             self._interval += is_boundary(op, Boundary.SHARED_UPDATE)
         elif op.results:
             refilled = ptx.Effect.READ in form.effects and form.space in ("shared", "local", None)
@@ -96,37 +123,35 @@ class Chains:
         self.links: dict[Operation, Link] = {}
         if not any(isinstance(op, ptx.MatrixOp) for op in function.operations()):
             return
-        fragments, generations = _Fragments(), dict[ptx.Operand, int]()
+        fragments, depths = _Fragments(), dict[ptx.Operand, int]()
 
-        def generation(operands: Iterable[ptx.Operand]) -> int:
-            return max([generations.get(operand, 0) for operand in operands], default=0)
+        def deepest(operands: Iterable[ptx.Operand]) -> int:
+            return max(filter(None, map(depths.get, operands)), default=0)
 
-        for block in self.flow.order:
-            for op in block.ops:
-                if isinstance(op, ptx.MatrixOp) and (multiply := op.multiply):
-                    registers: dict[Role, tuple[ptx.Operand, ...]]
-                    registers = {"a": op.a, "b": op.b, "c": op.c}
-                    a, b = (fragments.number(op, x, registers[x]) for x in ("a", "b"))
-                    loop = self.flow.loop_of(block)
-                    age = generation((*registers["a"], *registers["b"]))
-                    self.links[op] = Link(op, multiply, len(self.links), loop, a, b, registers, age)
-                    generations |= dict.fromkeys(op.results, max(age + 1, generation(op.operands)))
-                elif isinstance(op, ptx.InstructionOp):
-                    fragments.visit(op)
-                    if generations and (age := generation(op.operands)):
-                        generations |= dict.fromkeys(op.results, age)
+        for op in self.flow.operations():
+            if isinstance(op, ptx.MatrixOp) and (multiply := op.multiply):
+                registers: dict[Role, tuple[ptx.Operand, ...]] = {"a": op.a, "b": op.b, "c": op.c}
+                a, b = (fragments.number(op, x, registers[x]) for x in ("a", "b"))
+                loop = op.parent and self.flow.loop_of(op.parent)
+                depth = deepest((*registers["a"], *registers["b"]))
+                self.links[op] = Link(op, multiply, len(self.links), loop, a, b, registers, depth)
+                depths |= dict.fromkeys(op.results, max(depth + 1, deepest(op.inputs)))
+            elif isinstance(op, ptx.InstructionOp):
+                fragments.visit(op)
+                if depths and (depth := deepest(op.inputs)):
+                    for result in op.results:
+                        depths[result] = depth
         self._connect()
 
-    def _makers(self, register: ptx.Operand) -> dict[OpResult, bool]:
-        """The results of multiplies that may be in a register, and whether from an earlier trip."""
+    def _producers(self, register: ptx.Operand) -> dict[OpResult, bool]:
+        """Map the MMA results that may be in a register to whether a back edge lies between."""
         found: dict[OpResult, bool] = {}
         work, seen = [(register, False)], set[SSAValue]()
-        while work:
-            operand, earlier = work.pop()
+        for operand, earlier in work:
             value = uncopied(operand)
             if isinstance(value, OpResult) and value.op in self.links:
                 found[value] = earlier and found.get(value, True)
-            elif isinstance(value, BlockArgument) and value not in seen:
+            elif isinstance(value, BlockArgument) and value not in seen and len(found) < _NEAREST:
                 seen.add(value)
                 for block, passed in incoming(value):
                     if self.flow.reachable(block):
@@ -137,31 +162,33 @@ class Chains:
         for link in self.links.values():
             if discards_accumulator(link.op):
                 continue
-            makers = [self._makers(register) for register in link.registers["c"]]
-            for first, earlier in makers[0].items():
+            producers = [self._producers(register) for register in link.registers["c"]]
+            for first, earlier in producers[0].items():
                 source = self.links[first.op]
                 results = first.op.results
-                pairs = zip(results, makers, strict=False)
-                if len(results) != len(makers) or not all(r in maker for r, maker in pairs):
+                pairs = zip(results, producers, strict=False)
+                if len(results) != len(producers) or not all(r in some for r, some in pairs):
                     continue
                 alike = result_kind(source.multiply) == result_kind(link.multiply)
                 if source.loop is not link.loop or not alike:
-                    latest = link.seed.position if link.seed else -1
-                    link.seed = source if latest < source.position < link.position else link.seed
+                    latest = link.starts_from.position if link.starts_from else -1
+                    if latest < source.position < link.position:
+                        link.starts_from = source
                 elif earlier or source.position >= link.position:
                     link.carried = True
                 elif link.previous is None or link.previous.position < source.position:
                     link.previous = source
-            if link.seed and link.previous and link.seed.position > link.previous.position:
+            other, previous = link.starts_from, link.previous
+            if other and previous and other.position > previous.position:
                 link.previous = None  # A loop lies between them, though it may be skipped.
         # An accumulator that is continued twice is finished: it is the C of two other GEMMs.
         continued = Counter(link.previous for link in self.links.values())
         for link in self.links.values():
             if link.previous and continued[link.previous] > 1:
-                link.previous, link.seed = None, link.previous
+                link.previous, link.starts_from = None, link.previous
 
     def chains(self, links: Sequence[Link] | None = None) -> list[list[Link]]:
-        """Of all multiplies, or of some."""
+        """Return the chains that these MMAs form, by default those of the whole function."""
         ending_in: dict[Link | None, list[Link]] = {}
         chains: list[list[Link]] = []
         for link in self.links.values() if links is None else links:
@@ -173,7 +200,7 @@ class Chains:
         return chains
 
     def fragment_grid(self, multiplies: Sequence[Operation]) -> FragmentGrid:
-        """The reading of a phase by fragments. Multiplies of unknown shape are left out."""
+        """Arrange a phase's MMAs by their fragments. Those of unknown shape are left out."""
         links = [self.links[op] for op in multiplies if op in self.links]
         rows = {a: n for n, a in enumerate(dict.fromkeys(link.a for link in links))}
         columns = {b: n for n, b in enumerate(dict.fromkeys(link.b for link in links))}

@@ -10,11 +10,9 @@ from __future__ import annotations
 import heapq
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-
-from xdsl.ir import SSAValue
 
 from ...dialects import ptx
 from ...dialects.fragments import Multiply
@@ -26,6 +24,8 @@ from .chains import Chains, Link, result_kind
 from .phases import source_order
 
 Chain = list[Link]
+
+_NONE = frozenset[Hashable]()
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def find_gemms(function: ptx.FuncOp, chains: Chains | None = None) -> list[Gemm]
     gemms = _marked_gemms(chains) or _inferred_gemms(chains)
     owner = {step.op: gemm for gemm in gemms for step in gemm.steps}
     for gemm in gemms:
-        seed = chains.links[gemm.steps[0].op].seed
-        gemm.continues = seed and owner[seed.op]
+        start = chains.links[gemm.steps[0].op].starts_from
+        gemm.continues = start and owner[start.op]
     return gemms
 
 
@@ -127,8 +127,8 @@ def _components(chains: list[Chain]) -> list[list[Chain]]:
     for chain in chains:
         shape = chain[0].multiply
         # A product that is multiplied by the same weights again is not more rows of the first.
-        generation = max(link.generation for link in chain)
-        kind = (chain[0].loop, generation, shape.family, shape.m, shape.n, shape.d_type)
+        depth = max(link.depth for link in chain)
+        kind = (chain[0].loop, depth, shape.family, shape.m, shape.n, shape.d_type)
         sets.join(chain[0], *((kind, number) for link in chain for number in (link.a, link.b)))
     return grouped(chains, lambda chain: sets.find(chain[0]))
 
@@ -172,33 +172,34 @@ class _Consumers:
 
     def __init__(self, chains: Chains, components: list[list[Chain]]):
         number = {link: n for n, group in enumerate(components) for c in group for link in c}
-        self.consumers: dict[SSAValue, frozenset[Hashable]] = defaultdict(frozenset)
+        self.consumers: dict[ptx.Operand, frozenset[Hashable]] = defaultdict(frozenset)
         self.readers: dict[Hashable, list[int]] = defaultdict(list)
         """The positions of the MMAs that each consumer stands for."""
         consumers = self.consumers
-        for block in reversed(chains.flow.order):
-            for op in reversed(block.ops):
-                if isinstance(op, ptx.TerminatorOp):
-                    for successor, values in op.edges:
-                        for argument, value in zip(successor.args, values, strict=True):
-                            consumers[value] |= consumers[argument]
-                    continue
-                onward = frozenset[Hashable]().union(
-                    *[consumers[r] for r in op.results if r in consumers]
-                )
-                operands: Sequence[ptx.Operand] = op.operands
-                if link := chains.links.get(op):
-                    for role, fragment in ((x, link.registers[x]) for x in ("a", "b")):
-                        self.readers[role, number[link]].append(link.position)
-                        for value in fragment:
-                            if isinstance(value, SSAValue):
-                                consumers[value] |= {(role, number[link])}
-                    operands = link.registers["c"]
-                elif op.name in ("ptx.ex2", "ptx.tanh"):
-                    onward |= {op.name}
-                for value in operands if onward else ():
-                    if isinstance(value, SSAValue):
-                        consumers[value] |= onward
+
+        def add(values: Iterable[ptx.Operand], more: frozenset[Hashable]) -> None:
+            for value in values:
+                if (known := consumers.setdefault(value, more)) is not more:
+                    consumers[value] = known | more
+
+        for op in reversed(list(chains.flow.operations())):
+            if isinstance(op, ptx.TerminatorOp):
+                for successor, values in op.edges:
+                    for argument, value in zip(successor.args, values, strict=True):
+                        add([value], consumers[argument])
+                continue
+            onward = _NONE
+            for result in op.results:
+                if (more := consumers.get(result)) and more is not onward:
+                    onward = onward | more if onward else more
+            if link := chains.links.get(op):
+                for role in ("a", "b"):
+                    self.readers[role, number[link]].append(link.position)
+                    add(link.registers[role], frozenset([(role, number[link])]))
+            elif isinstance(op, ptx.Ex2Op | ptx.TanhOp):
+                onward |= {op.name}
+            if onward:
+                add(link.registers["c"] if link else op.operands, onward)
         for positions in self.readers.values():
             positions.sort()
 

@@ -59,7 +59,7 @@ def find_phases(function: ptx.FuncOp) -> list[Phase]:
 
 
 def source_order(op: Operation) -> tuple[int, int]:
-    """A sort key. The instructions of an inlined function share their call's statement number."""
+    """Return a sort key. Inlined instructions share their call's statement number."""
     line, statement = ptx.position(op)
     return statement, line
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 
 import numpy as np
 from xdsl.ir import Block, Operation
@@ -19,6 +20,9 @@ from .pointers import pointer_in
 from .thread_block import Shape, ThreadBlock
 from .uniformity import Uniformity
 from .values import Leaves, is_instruction, is_only_way_in
+
+_MOST_BETWEEN = 8
+"""Blocks in a branch that is skipped as a whole. Larger ones are followed edge by edge."""
 
 
 class Addresses:
@@ -43,6 +47,7 @@ class Addresses:
         self._values = LoopValues(self.leaves, self.flow, solves)
         self._uniformities: dict[tuple[int, bytes], Uniformity] = {}
         self._reachable: dict[Block, set[Block]] = {}
+        self._reaching = dict.fromkeys(self.flow.blocks[:1], self.block.everyone)
         self._conditions: dict[Block, tuple[Expression, ...]] = {}
 
     def value(self, operand: ptx.Operand) -> Expression:
@@ -84,6 +89,8 @@ class Addresses:
     def threads(self, place: Block | Operation) -> Mask:
         """Those that may reach a block, or may reach an op and pass its guard."""
         if isinstance(place, Block):
+            if place not in self._reaching and place in self.flow.index:
+                self._find_threads(place)
             return self._reaching.get(place, ~self.block.everyone)
         assert place.parent is not None
         threads = self.threads(place.parent)
@@ -206,23 +213,38 @@ class Addresses:
             above = below
         return self._conditions[block]
 
-    @cached_property
-    def _reaching(self) -> dict[Block, Mask]:
-        order, everyone = self.flow.order, self.block.everyone
-        reaching = {block: everyone if block is order[0] else ~everyone for block in order}
-        changed = True
+    def _ways_in(self, block: Block) -> list[tuple[Block, Expression]]:
+        """Return the edges into a block. Branches that all meet again there count as one edge."""
+        above = self.flow.dominator(block)
+        if above is not None and len(self.flow.predecessors(block)) > 1:
+            between = [above]
+            for inner in between:
+                onward = terminator(inner).successors
+                between += (x for x in onward if x is not block and x not in between)
+                if not onward or len(between) > _MOST_BETWEEN or self._values.exits_in(inner):
+                    break
+            else:
+                return [(above, ONE)]
+        sources = dict.fromkeys(self.flow.predecessors(block))
+        return [(x, c) for x in sources for to, c in self.edge_conditions(x) if to is block]
+
+    def _find_threads(self, wanted: Block) -> None:
+        """Solve for the threads that may reach this block and the blocks that decide that."""
+        reaching, ways, work = self._reaching, dict[Block, list[tuple[Block, Mask]]](), [wanted]
+        while work:
+            if (block := work.pop()) not in reaching:
+                reaching[block], ways[block] = ~self.block.everyone, []
+                for source, taken in self._ways_in(block):
+                    conditions = (taken, *self._conditions_within(terminator(source)))
+                    ways[block].append((source, reduce(and_, map(self.may_hold, conditions))))
+                    work.append(source)
+        order, changed = sorted(ways, key=self.flow.index.__getitem__), True
         while changed:
             changed = False
             for block in order:
-                leaving = reaching[block]
-                for condition in self._conditions_within(terminator(block)):
-                    leaving = leaving & self.may_hold(condition)
-                for successor, taken in self.edge_conditions(block):
-                    more = leaving & self.may_hold(taken) & ~reaching[successor]
-                    if more.any():
-                        reaching[successor] = reaching[successor] | more
-                        changed = True
-        return reaching
+                for source, passing in ways[block]:
+                    if (more := reaching[source] & passing & ~reaching[block]).any():
+                        reaching[block], changed = reaching[block] | more, True
 
 
 def _closure(starts: list[Block], neighbours: Callable[[Block], Iterable[Block]]) -> set[Block]:

@@ -9,8 +9,9 @@ they differ by a constant XOR, whatever the block's shape and however the compil
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -135,20 +136,26 @@ class Swizzles:
         return bits
 
 
+@lru_cache(maxsize=1 << 12)
+def _plain_width(form: ptx.Form) -> int:
+    if form.guard is not None or form.effects or form.result_count != 1 or len(form.types) != 1:
+        return 0
+    if form.modifiers[:-1] not in ((), ("lo",)) or not re.fullmatch(r"[bsu]\d+", form.types[0]):
+        return 0
+    return ptx.TYPE_BITS[form.types[0]] * all(len(ptx.items(arg)) == 1 for arg in form.args)
+
+
 def _is_plain(op: ptx.InstructionOp) -> bool:
     """Whether the op is unguarded integer arithmetic of one width, without saturation or carry."""
-    if op.guard is not None or op.effects or len(op.results) != 1 or len(op.types) != 1:
-        return False
-    if op.modifiers[:-1] not in ((), ("lo",)) or op.types[0][1:] != str(ptx.width(op.results[0])):
-        return False
-    return op.types[0][0] in "bsu" and all(len(ptx.items(arg)) == 1 for arg in op.args)
+    return (width := _plain_width(op.form)) > 0 and width == ptx.width(op.results[0])
 
 
 def summands(value: SSAValue) -> tuple[ptx.Operand, ...]:
     """Return the registers and integers that a plain `add` or `mov` sums to give this value."""
     op = value.owner
     if isinstance(op, ptx.AddOp | ptx.MovOp) and _is_plain(op):
-        return op.sources if all(isinstance(x, SSAValue | int) for x in op.sources) else ()
+        sources = op.sources
+        return sources if all(isinstance(x, int | SSAValue) for x in sources) else ()
     return ()
 
 

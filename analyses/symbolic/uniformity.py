@@ -233,10 +233,10 @@ class Uniformity:
     def _previous_ordered(self, op: Operation) -> ptx.InstructionOp | None:
         if op not in self._previous:
             assert op.parent is not None
-            last = None
+            last, ordered = None, ptx.Effect.ORDER | ptx.Effect.EXIT
             for other in op.parent.ops:
                 self._previous[other] = last
-                if is_instruction(other) and other.effects & (ptx.Effect.ORDER | ptx.Effect.EXIT):
+                if is_instruction(other) and not other.form.is_pure and other.effects & ordered:
                     last = other
         return self._previous[op]
 

@@ -56,7 +56,7 @@ class _NotYetKnown(ParametrizedAttribute, TypeAttribute):
 
 @contextmanager
 def checked_module_text(parser: Parser) -> Generator[None]:
-    """Around the parsing of a module: places the faults that xDSL would not, or would hang on."""
+    """Report, with their place, faults in a module's text that xDSL misses or hangs on."""
     text, start = parser.lexer.input.content, parser.pos
     following = text.find("ptx.module <", start)
     end = len(text) if following < 0 else text.rfind("\n", 0, following)
@@ -75,7 +75,7 @@ def checked_module_text(parser: Parser) -> Generator[None]:
 
 
 def lookup_value(parser: Parser, name: str) -> SSAValue:
-    """The value `%name`, which may be defined further down."""
+    """Return the value `%name`, which may be defined further down."""
     name, _, member = name.partition("#")
     index = int(member or 0)
     if (values := parser.ssa_values.get(name)) is not None:
@@ -153,7 +153,7 @@ def print_instruction(op: Operation, form: Form, printer: Printer) -> None:
 def _read_form(
     mnemonic: str, skeleton: str, types: str
 ) -> tuple[Form, tuple[int, ...], tuple[Attribute, ...]]:
-    """The form, the place in the text of each operand, and the result types."""
+    """Return the form, the place in the text of each operand, and the result types."""
     result_types: list[Attribute] = []
     for name in types.replace(",", " ").split():
         if name not in _TYPES:

@@ -1,4 +1,4 @@
-"""Making instructions."""
+"""Builds instructions."""
 
 from collections.abc import Sequence
 
@@ -36,8 +36,9 @@ class Builder:
         implicit: Sequence[SSAValue] = (),
     ) -> InstructionOp:
         """
-        `args` are as in PTX, with a type where a result goes, or `Tied(value, type)`. A guarded
-        instruction runs where `guard` equals `when`, and takes the `old` value of each result.
+        Add an instruction. `args` are as in PTX, with a type where a result goes, or `Tied(value,
+        type)`. A guarded instruction runs where `guard` equals `when`, and takes the `old` value of
+        each result.
         """
         operands: list[SSAValue] = []
         types: list[Attribute] = []
@@ -60,19 +61,19 @@ class Builder:
         return op
 
     def repeat(self, op: Operation, operands: Sequence[SSAValue]) -> Operation:
-        """The same op on other operands."""
+        """Add a copy of an op that has other operands."""
         copy = op.create(operands=operands, result_types=op.result_types, properties=op.properties)
         self.ops.append(copy)
         return copy
 
     def value(self, mnemonic: str, width: int, *sources: Operand) -> SSAValue:
-        """An instruction with one result of `width` bits."""
+        """Add an instruction with one result of `width` bits, and return that result."""
         return self.emit(mnemonic, REGISTER_TYPES[width], *sources).results[0]
 
     def values(
         self, mnemonic: str, width: int, count: int, *sources: Operand
     ) -> tuple[SSAValue, ...]:
-        """An instruction whose destination is a vector."""
+        """Add an instruction whose destination is a vector, and return its results."""
         return tuple(
             self.emit(mnemonic, Vector((REGISTER_TYPES[width],) * count), *sources).results
         )

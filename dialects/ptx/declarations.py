@@ -136,7 +136,7 @@ class DirectiveAttr(RecordAttr[Directive]):
 
 
 def hint_for(register: str) -> str:
-    """The name hint that remembers a register. xDSL drops a trailing `_N`, so that gets a `-`."""
+    """Return the name hint for a register. xDSL drops a trailing `_N`, so that gets a `-`."""
     name = register.removeprefix("%")
     if name[0].isdecimal():
         name = f"${name}"

@@ -1,10 +1,12 @@
-"""An instruction less its registers and its place: all that is shared between like instructions."""
+"""Forms: what like instructions share, which is all but their registers and position."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from operator import itemgetter
 
 from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
@@ -30,6 +32,7 @@ from .operands import (
     items,
     leaves,
     spell,
+    substitute,
 )
 from .table import Destination, Effect, Rule, is_volatile_register, op_name, rule_for
 
@@ -48,6 +51,13 @@ class Form:
     guard: bool | None = None
     """The value of the predicate for which the instruction runs; None if it has no guard."""
     implicit: int = 0
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.mnemonic, self.args, self.guard, self.implicit))
 
     @cached_property
     def opcode(self) -> str:
@@ -82,6 +92,30 @@ class Form:
         if any(isinstance(x, Special) and is_volatile_register(x.name) for x in self.leaves):
             return self.rule.effects | Effect.ORDER
         return self.rule.effects
+
+    @cached_property
+    def is_pure(self) -> bool:
+        """Whether it has no effects. Testing a `Flag` would be a call into Python."""
+        return not self.effects
+
+    @cached_property
+    def resolve(self) -> Callable[[tuple[Operand, ...]], tuple[Operand, ...]]:
+        """A function that puts an op's results and operands, given in that order, into `args`."""
+        results = self.result_count
+
+        def resolver(arg: Operand) -> Callable[[tuple[Operand, ...]], Operand]:
+            if isinstance(arg, In | Out):
+                return itemgetter(arg.index + results * isinstance(arg, In))
+            if not any(isinstance(leaf, In | Out) for leaf in leaves(arg)):
+                return lambda _: arg
+            if isinstance(arg, Vector):
+                members = list(map(resolver, arg.items))
+                return lambda values: Vector(tuple([get(values) for get in members]))
+            getters = {leaf: resolver(leaf) for leaf in leaves(arg)}
+            return lambda values: substitute(arg, lambda leaf: getters[leaf](values))
+
+        resolvers = list(map(resolver, self.args))
+        return lambda values: tuple([get(values) for get in resolvers])
 
     @cached_property
     def has_destination(self) -> bool:
@@ -187,12 +221,12 @@ def _is_writable(operand: Operand, rule: Rule) -> bool:
 def make_form(
     mnemonic: str, args: tuple[Operand, ...], guard: bool | None = None, implicit: int = 0
 ) -> Form:
-    """Equal forms are mostly one object, and so share what they have worked out."""
+    """Return a form from a cache, so that equal forms share their cached properties."""
     return Form(mnemonic, args, guard, implicit)
 
 
 def spell_in_dialect(leaf: Leaf | Tied) -> str | None:
-    """In the dialect `%` means an SSA value, so symbols take `@` and special registers nothing."""
+    """Spell a leaf in the dialect, where `%` means an SSA value and symbols take `@`."""
     match leaf:
         case In(index):
             return f"%{index}"
@@ -209,7 +243,7 @@ def spell_in_dialect(leaf: Leaf | Tied) -> str | None:
 
 
 def parse_in_dialect(text: str, call: bool) -> tuple[Operand, ...]:
-    """The inverse of `spell_in_dialect` for a list of operands."""
+    """Parse a list of operands as `spell_in_dialect` writes them."""
 
     def resolve(tokens: Tokens) -> Operand:
         name = tokens.advance() if is_name(tokens.token) else tokens.expected("a name")

@@ -77,7 +77,7 @@ def is_name(token: str) -> bool:
 
 
 def is_symbol(token: str) -> bool:
-    """A name that is not a constant."""
+    """Return whether this is a name and not a constant."""
     return is_name(token) and token != "WARP_SZ"
 
 
@@ -127,7 +127,7 @@ class Tokens:
         raise GrammarError(message, self.start)
 
     def name(self) -> str:
-        """As PTX spells them; `#` and `@` begin names only in the dialect."""
+        """Parse a name as PTX spells it; `#` and `@` begin names only in the dialect."""
         if not (is_name(self.token) or self.token == "_") or self.token[0] in "#@":
             self.expected("a name")
         return self.advance()
@@ -141,7 +141,7 @@ class Tokens:
         return result
 
     def separated(self, parse: Callable[[], _Item], closing: str) -> tuple[_Item, ...]:
-        """Items between commas, up to and including `closing`."""
+        """Parse items between commas, up to and including `closing`."""
         found: list[_Item] = []
         while not (self.token == closing and not found):
             found.append(self.nested(parse))
@@ -155,7 +155,7 @@ class Tokens:
         return self._whole(self.constant())
 
     def literal_integer(self) -> int:
-        """One number, where an operator after it would not be arithmetic."""
+        """Parse one number, in a place where an operator after it is not arithmetic."""
         return self._whole(self.literal())
 
     def _whole(self, value: int | Float) -> int:

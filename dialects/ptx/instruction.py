@@ -15,7 +15,7 @@ from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 from ..bulk import NoVirtualSubclasses
 from .assembly import parse_instruction, print_instruction
 from .form import Form, FormAttr
-from .operands import In, Leaf, Operand, Out, substitute
+from .operands import Operand
 from .position import invalid, position
 from .table import OPCODES, Effect
 from .types import CARRY, width
@@ -50,6 +50,7 @@ class InstructionOp(Operation, metaclass=NoVirtualSubclasses):
     """
 
     traits = traits_def(TableEffects())
+    __hash__ = object.__hash__  # By identity, as xDSL's, but without a call into Python.
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -86,6 +87,11 @@ class InstructionOp(Operation, metaclass=NoVirtualSubclasses):
         return self.form.effects
 
     @property
+    def inputs(self) -> tuple[SSAValue, ...]:
+        """`operands` as a tuple, which is much faster to read than xDSL's mutable view."""
+        return self._operands
+
+    @property
     def line(self) -> int:
         return position(self).line
 
@@ -93,32 +99,20 @@ class InstructionOp(Operation, metaclass=NoVirtualSubclasses):
     def statement(self) -> int:
         return position(self).statement
 
-    def _resolved(self, args: tuple[Operand, ...]) -> tuple[Operand, ...]:
-        # Indexing `SSAValues` is a call into Python.
-        operands, results = tuple(self._operands), tuple(self.results)
-
-        def resolve(leaf: Leaf) -> Operand:
-            if type(leaf) is In:
-                return operands[leaf.index]
-            return results[leaf.index] if type(leaf) is Out else leaf
-
-        return tuple([substitute(arg, resolve) for arg in args])
-
     @property
     def args(self) -> tuple[Operand, ...]:
         """The operands as PTX writes them, with SSA values for registers."""
-        return self._resolved(self.form.args)
+        return self.form.resolve(self.results + self._operands)
 
     @property
     def destination(self) -> Operand | None:
-        form = self.form
-        return self._resolved(form.args[:1])[0] if form.has_destination else None
+        return self.args[0] if self.form.has_destination else None
 
     @property
     def sources(self) -> tuple[Operand, ...]:
         """`args` less the destination."""
         form = self.form
-        return self._resolved(form.args[form.has_destination :])
+        return form.resolve(self.results + self._operands)[form.has_destination :]
 
     @property
     def guard(self) -> SSAValue | None:
@@ -133,7 +127,7 @@ class InstructionOp(Operation, metaclass=NoVirtualSubclasses):
         return self._operands[form.reads : form.guard_index]
 
     def old_value(self, result: int) -> SSAValue:
-        """What a tied or guarded result held before, and still holds where the guard fails."""
+        """Return what a tied or guarded result held before, and keeps where the guard fails."""
         return self._operands[self.form.ties[result]]
 
     def verify(self, verify_nested_ops: bool = True) -> None:

@@ -54,7 +54,7 @@ class Float:
         return struct.unpack("<f" if self.width == 32 else "<d", raw)[0]
 
     def bits_as(self, width: int) -> int:
-        """The bits that an instruction of this width sees."""
+        """Return the bits that an instruction of this width sees."""
         if width == self.width:
             return self.bits
         try:
@@ -164,7 +164,7 @@ _TREES = frozenset((Tied, Vector, Group, Pair, Address, Offset, Element, Not, Ne
 
 
 def substitute(operand: Operand, replace: Callable[[Leaf], Operand]) -> Operand:
-    """The same tree with each leaf replaced, from left to right."""
+    """Return the same tree with each leaf replaced, from left to right."""
     if type(operand) not in _TREES:
         return replace(operand)  # pyright: ignore[reportArgumentType]
     match operand:
@@ -193,12 +193,12 @@ def leaves(*operands: Operand) -> Iterator[Leaf]:
 
 
 def items(operand: Operand) -> tuple[Operand, ...]:
-    """The members of a vector, group or pair; anything else is its own only member."""
+    """Return the members of a vector, group or pair; anything else is its own only member."""
     return operand.items if isinstance(operand, (Vector, Group, Pair)) else (operand,)
 
 
 def spell(operand: Operand, name: Callable[[Leaf | Tied], str | None]) -> str:
-    """PTX syntax. `name` spells registers, and may overrule the spelling of other leaves."""
+    """Spell an operand in PTX. `name` spells registers, and may overrule other leaves."""
 
     def join(members: tuple[Operand, ...], separator: str = ", ") -> str:
         return separator.join([spell(member, name) for member in members])

@@ -46,7 +46,7 @@ NOWHERE = PositionAttr(Position())
 
 
 def at_statement(line: int, statement: int) -> PositionAttr:
-    """Every op has one of its own, so this skips the checks that `PositionAttr(...)` makes."""
+    """Make a position without the checks of `PositionAttr(...)`, since every op needs one."""
     attribute = object.__new__(PositionAttr)
     object.__setattr__(attribute, "data", Position(line, statement))
     return attribute
@@ -64,7 +64,7 @@ def position(op: Operation) -> Position:
 
 
 def parse_position(parser: Parser) -> PositionAttr:
-    """An optional `at line:statement`."""
+    """Parse an optional `at line:statement`."""
     return PositionAttr(_parse_pair(parser)) if parser.parse_optional_keyword("at") else NOWHERE
 
 
@@ -78,5 +78,5 @@ def error_at(op: Operation, message: str) -> PtxError:
 
 
 def invalid(op: Operation, message: str) -> PtxError:
-    """For verifiers: a `VerifyException` would print a traceback and the whole module."""
+    """Return a verifier's error. A `VerifyException` would print the whole module."""
     return FatalPtxError(f"invalid {op.name}: {message}", source_file(op), position(op).line)

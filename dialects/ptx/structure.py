@@ -18,7 +18,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
-from ..bulk import collector_paused
+from ..bulk import collector_paused, operations
 from ..diagnostics import parse_errors_without_traceback, source_file
 from ..dominance import Dominators
 from .assembly import checked_module_text
@@ -140,9 +140,8 @@ class FuncOp(IRDLOperation):
         return module
 
     def operations(self) -> Iterator[Operation]:
-        """The ops of all blocks in source order, without entering their regions."""
-        for block in self.body.blocks:
-            yield from block.ops
+        """Yield the ops of all blocks in source order, without entering their regions."""
+        return operations(self.body.blocks)
 
     def verify(self, verify_nested_ops: bool = True) -> None:
         # Before xDSL finds the same, and answers with a traceback.
@@ -166,7 +165,7 @@ class FuncOp(IRDLOperation):
         defined_in: dict[int, int] = {}
         for number in reversed(tree.postorder):
             defined_in.update(dict.fromkeys(map(id, blocks[number].args), number))
-            for op in blocks[number].ops:
+            for op in operations([blocks[number]]):
                 for operand in op.operands:
                     home = defined_in.get(id(operand), -1)
                     if home != number and (home < 0 or not tree.dominates(home, number)):
@@ -300,7 +299,7 @@ class UndefOp(IRDLOperation):
 
 
 def modules_in(root: Operation) -> list[ModuleOp]:
-    """The PTX modules at or under `root`."""
+    """Return the PTX modules at or under `root`."""
     if isinstance(root, ModuleOp):
         return [root]
     nested = (op for region in root.regions for block in region.blocks for op in block.ops)
@@ -308,7 +307,7 @@ def modules_in(root: Operation) -> list[ModuleOp]:
 
 
 def functions_in(root: Operation) -> list[FuncOp]:
-    """The kernels and functions with a body at or under `root`."""
+    """Return the kernels and functions with a body at or under `root`."""
     if isinstance(root, FuncOp):
         return [root]
     return [function for module in modules_in(root) for function in module.functions]

@@ -25,6 +25,9 @@ CARRY = CarryType()
 REGISTER_TYPES = {t.bitwidth: t for t in (i1, i8, i16, i32, i64, i128, IntegerType(256))}
 """PTX 9.0 stops at 128 bits."""
 
+_WIDTHS = {id(register_type): bits for bits, register_type in REGISTER_TYPES.items()}
+"""By identity: most values have these very types, and reading an attribute is slow."""
+
 
 def storage_bits(ptx_type: str) -> int:
     """Return a type's size, from its spelling if `TYPE_BITS` lacks it, or 0 if it is no type."""
@@ -44,4 +47,4 @@ def type_width(register_type: Attribute) -> int:
 
 
 def width(value: SSAValue) -> int:
-    return type_width(value.type)
+    return _WIDTHS.get(id(value.type)) or type_width(value.type)

@@ -10,6 +10,7 @@ from xdsl.irdl import IRDLOperation, opt_prop_def, prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from ..bulk import NoVirtualSubclasses
 from ..ptx import NOWHERE, Effect, PositionAttr
 from ..ptx.assembly import parse_value
 from ..ptx.position import invalid, parse_position, spell_position
@@ -19,7 +20,7 @@ from .types import is_block_tile, is_tile
 BOTH_LEVELS = ("warp", "block")
 
 
-class TileOp(IRDLOperation):
+class TileOp(IRDLOperation, metaclass=NoVirtualSubclasses):
     """`%r = tile.name(operands) <property>… : types at line:statement from <origin> {region}`"""
 
     at = prop_def(PositionAttr)

@@ -6,7 +6,7 @@ from ...dialects import ptx
 
 
 def fresh_args(op: ptx.InstructionOp) -> list[ptx.Operand]:
-    """The op's operands as `Builder.emit` takes them: with types in place of its results."""
+    """Return the op's operands as `Builder.emit` takes them, with types for its results."""
 
     def fresh(leaf: ptx.Operand) -> ptx.Operand:
         return leaf.type if isinstance(leaf, SSAValue) and leaf.owner is op else leaf

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, OpResult
 from xdsl.traits import Pure
 
 from ...dialects import ptx, tile
@@ -15,6 +15,8 @@ def _is_dead(op: Operation) -> bool:
         return not op.effects & ~ptx.Effect.READ
     if not isinstance(op, ptx.InstructionOp):
         return op.has_trait(Pure)
+    if op.form.is_pure:
+        return True
     # Lanes on another path may wait for a shuffle, but never for an aligned instruction.
     lanes = ptx.Effect.LANES if "aligned" in op.modifiers else ptx.Effect.NONE
     return not op.effects & ~(ptx.Effect.READ | lanes)
@@ -33,8 +35,8 @@ def erase_with_dead_inputs(ops: Iterable[Operation]) -> None:
         for op in work:
             for nested in op.walk() if op.regions else (op,):
                 for value in nested.operands:
-                    if isinstance(value.owner, Operation):
-                        inputs[value.owner] = None
+                    if type(value) is OpResult:
+                        inputs[value.op] = None
             op.detach()
             op.drop_all_references()
         assert not any(result.first_use for op in work for result in op.results)

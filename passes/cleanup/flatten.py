@@ -1,7 +1,7 @@
 """
 Turns short branches into guards and selects.
 
-A multiply can be moved only within its block, and arithmetic that is repeated on both sides of a
+An MMA can be moved only within its block, and arithmetic that is repeated on both sides of a
 bounds check can be shared only once it runs unconditionally.
 """
 

@@ -57,7 +57,7 @@ def _addressed(callee: ptx.FuncOp) -> set[str] | None:
     addressed: set[str] = set()
     for op in callee.operations():
         used = symbols_used(op) & (inputs | outputs)
-        if isinstance(op, ptx.AllocaOp | ptx.StacksaveOp) or op.name.partition(".")[0] != "ptx":
+        if isinstance(op, ptx.AllocaOp | ptx.StacksaveOp) or op.dialect_name() != "ptx":
             return None
         if isinstance(op, ptx.MemoryOp) and op.space == "param":
             if not is_direct_access(op) or (isinstance(op, ptx.StOp) and used & inputs):
@@ -265,7 +265,7 @@ class _Inliner:
 
 
 def _copy_to_local(build: ptx.Builder, source: str, name: str, formal: ptx.Variable) -> None:
-    """The address of a parameter is that of a copy in local memory (ISA 5.1.6.4)."""
+    """Copy a parameter to local memory, where its address points (ISA 5.1.6.4)."""
     build.ops.append(ptx.VarOp(dataclasses.replace(formal, name=name, space="local")))
     size = next(n for n in (4, 2, 1) if formal.size % n == formal.alignment % n == 0)
     for offset in range(0, formal.size, size):

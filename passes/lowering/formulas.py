@@ -32,7 +32,7 @@ def _operand(packer: Packer, pieces: Sequence[Piece], element: str) -> ptx.Opera
 
 
 def _instruction(packer: Packer, step: Step, members: Sequence[Arguments]) -> list[Piece]:
-    """One instruction for one element, or for two if the step is packed."""
+    """Emit one instruction for one element, or for two if the step is packed."""
     kind, builder = operator(step.mnemonic), packer.builder
     width = step.width * len(members)
     columns = list(zip(*members, strict=True))
@@ -68,7 +68,7 @@ def _sources(packer: Packer, kind: Operator, columns: list[Arguments]) -> list[p
 
 
 def _mate(piece: Piece) -> Piece:
-    """The other half of the pair that a piece is in."""
+    """Return the other half of the packed pair that a piece is in."""
     source, offset, width = piece
     return piece if isinstance(source, int) else Piece(source, offset ^ width, width)
 
@@ -88,7 +88,7 @@ def _pairs(calls: list[Arguments], by_register: bool) -> list[tuple[Arguments, A
 def evaluate(
     packer: Packer, formula: Formula, inputs: Sequence[Sequence[Piece]], reduction: bool = False
 ) -> list[Piece]:
-    """The formula's value for each list of inputs."""
+    """Emit a formula for each list of inputs, and return the results."""
     # Steps of equal depth do not depend on each other, and so can share instructions.
     depths: list[int] = []
     levels: dict[tuple[int, object], list[int]] = defaultdict(list)

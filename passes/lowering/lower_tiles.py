@@ -15,6 +15,7 @@ from ...dialects.bulk import collector_paused, set_arguments
 from ...dialects.diagnostics import without_traceback
 from ...dialects.fragments import Role, fragment
 from ...dialects.layout import Layout, Slot
+from ...dialects.mnemonics import parse_mnemonic
 from ...dialects.tile.origin import mark_mma, origin_of, sites_of
 from ...dialects.tile.products import descriptors_of
 from ..cleanup.contraction import bring_together
@@ -254,7 +255,7 @@ class _Lowering:
 
 
 def _data(access: tile.Access, members: tuple[ptx.Operand, ...]) -> ptx.Operand:
-    scalar = len(members) == 1 and access.instruction.startswith(("ld.", "st."))
+    scalar = len(members) == 1 and parse_mnemonic(access.instruction).opcode in ("ld", "st")
     return members[0] if scalar else ptx.Vector(members)
 
 

@@ -121,7 +121,7 @@ def bundle_arguments(function: ptx.FuncOp) -> bool:
 
 
 def merge_twin_arguments(function: ptx.FuncOp) -> None:
-    """nvcc carries a float round a loop twice if it is also used as bits. Keep one of the two."""
+    """Merge equal block arguments: nvcc carries a float twice if it is also used as bits."""
     for block in function.body.blocks:
         first: dict[object, BlockArgument] = {}
         for argument in block.args:

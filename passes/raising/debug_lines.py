@@ -1,4 +1,4 @@
-"""The `.loc` directives that raising leaves without an instruction."""
+"""Removes the `.loc` directives that raising leaves without an instruction."""
 
 from xdsl.ir import Operation
 
@@ -12,7 +12,7 @@ def _location(op: Operation | None) -> tuple[int | str, ...]:
 
 
 def drop_unused_locations(function: ptx.FuncOp) -> None:
-    """One that another follows says nothing, unless it is where a later one was inlined."""
+    """Erase each `.loc` that another follows, unless a later `inlined_at` refers to it."""
     inlined_at: set[tuple[int | str, ...]] = set()
     for op in reversed(list(function.operations())):
         if not (args := _location(op)):

@@ -1,4 +1,4 @@
-"""Families of nodes to `tile.map`, `tile.reduce` and `tile.transpose`, one step to an op."""
+"""Turns families of nodes into `tile.map`, `tile.reduce` and `tile.transpose` ops."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .shapes import fitted, grids, narrowed, unshaped, without_false_copies
 from .tiles import Demand, Tiles
 
 _DEEPEST = 40
-"""Of families that wait for their arguments; below that, they are raised from the bottom up."""
+"""How deeply families wait for their arguments. Deeper ones are raised from the bottom up."""
 
 
 class Families:
@@ -30,7 +30,7 @@ class Families:
         self.now = 0
         """The position of the instruction before which new ops go."""
         self.unissued = 1 << 62
-        """The position of the first multiply whose GEMM piece is still to come."""
+        """The position of the first MMA whose GEMM piece is still to come."""
         self.idiom: dict[Operation, Idiom] = {}
         self._depth = 0
 
@@ -57,7 +57,7 @@ class Families:
         members = [
             node
             for node in family.members
-            if plan.ready[node] < self.now and plan.latest_multiply[node] < self.unissued
+            if plan.ready[node] < self.now and plan.latest_mma[node] < self.unissued
         ]
         if members[0] in self.kernel.folds:
             made = self._reductions([self.kernel.folds[node] for node in members])
@@ -86,7 +86,7 @@ class Families:
         return grids(places[0].lanes, [(n, p.offset) for n, p in zip(nodes, places, strict=True)])
 
     def _arrange(self, members: list[Node], demand: Demand | None) -> Sequence[Demand]:
-        """By their own coordinates, or else those that they are wanted at, or their arguments'."""
+        """Lay nodes out by their own coordinates, else by the demand's or their arguments'."""
         if placed := self._placed(members):
             return placed
         if demand and len(set(members).intersection(demand[0])) == len(demand[0]):
@@ -99,7 +99,7 @@ class Families:
                 for pairs in grouped(zip(members, column, strict=True), lambda p: home[p[1]][0]):
                     layout = tile.layout_of(home[pairs[0][1]][0])
                     located = [(node, layout.element_offsets[home[arg][1]]) for node, arg in pairs]
-                    varying = self.tiles.variation.of_all(node for node, _ in pairs)
+                    varying = self.tiles.divergence.of_all(node for node, _ in pairs)
                     parts += grids(without_false_copies(layout, varying), located)
                 return parts
         return [(members, unshaped(len(members)))]
@@ -160,7 +160,7 @@ class Families:
         yield self.tiles.make(tile.TransposeOp, [source], result), nodes
 
     def _operands_of(self, fold: Fold) -> list[list[Node]]:
-        """Its inputs by tensor, the largest first, each in the order of its coordinates."""
+        """Group a reduction's inputs by tensor, largest first, each sorted by coordinates."""
         plan = self.plan
         groups = grouped(fold.inputs, plan.kind)
         for group in groups:
@@ -169,7 +169,7 @@ class Families:
         return sorted(groups, key=lambda group: (-len(group), plan.kind(group[0])))
 
     def _line_of(self, fold: Fold, terms: list[Node]) -> tuple[tuple[Digit, ...], int, int] | None:
-        """The lanes, the axis and the row or column, if a fold runs along a line of its tile."""
+        """Return the lanes, axis and row or column, if a reduction runs along one of its tile."""
         places = [self.plan.places.get(term) for term in terms]
         for axis in (COLUMN, ROW) if places and places[0] else ():
             lines = {place and (place.lanes, place.offset[1 - axis]) for place in places}
@@ -211,7 +211,7 @@ class Families:
     def _reduced(
         self, lines: Sequence[list[Node]], lanes: tuple[Digit, ...], axis: int, rows: list[int]
     ) -> SSAValue:
-        """One operand of a reduction, with `lines` as its rows or columns."""
+        """Return one operand of a reduction, with `lines` as its rows or columns."""
         nodes = [node for line in lines for node in line]
         places = [place for node in lines[0] if (place := self.plan.places.get(node))]
         along = [place.offset[axis] for place in places if place.lanes == lanes]

@@ -1,14 +1,14 @@
-"""Cutting logical GEMMs into the pieces that become ops."""
+"""Cuts logical GEMMs into the pieces that become ops."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from ...analyses.cfg.barriers import Boundary, is_boundary
-from ...analyses.gemm.chains import uncopied
+from ...analyses.gemm.chains import continued, uncopied
 from ...analyses.gemm.gemms import Gemm, Step
 from ...dialects import ptx
 from ...dialects.fragments import Role
@@ -17,10 +17,11 @@ from .plan import Plan
 Trailing = tuple[int | str, ...]
 
 _MOST_FRAGMENTS = 16
+"""A piece with more operand fragments ends at the next global load, to bound register pressure."""
 
 
 def trailing(plan: Plan, op: ptx.MatrixOp) -> tuple[Trailing, list[SSAValue]]:
-    """What follows the matrices, as `tile.Product` writes it, and its registers."""
+    """Return the operands after the matrices as `tile.Product` writes them, and their registers."""
     words: list[int | str] = []
     registers: list[SSAValue] = []
     for operand in op.extra if len(op.form.args) > 4 or isinstance(op, ptx.WgmmaOp) else ():
@@ -37,7 +38,7 @@ def trailing(plan: Plan, op: ptx.MatrixOp) -> tuple[Trailing, list[SSAValue]]:
 
 @dataclass(eq=False)
 class GemmPiece:
-    """It is issued where its last multiply was."""
+    """The MMAs of one logical GEMM that become one op, which stands where the last one stood."""
 
     gemm: Gemm
     start: int
@@ -46,24 +47,12 @@ class GemmPiece:
     fixed: dict[Hashable, Hashable] = field(default_factory=dict[Hashable, Hashable])
     """What all its steps must agree on."""
     trailing: dict[str, Trailing] = field(default_factory=dict[str, Trailing])
-    """That of each chain's `first` multiply, and of the `later` ones."""
+    """The trailing operands of each chain's `first` MMA, and of the `later` ones."""
 
     def is_whole(self, cells: int, depth: int) -> bool:
         """Whether it has finished its k-steps for every tile, or its tiles for every k-step."""
         ends = {step.k for step in self.last.values()}
         return len(ends) == 1 and (len(self.last) == cells or ends == {depth - 1})
-
-
-def _only_feeds(first: Operation, second: Operation) -> bool:
-    values: list[SSAValue] = list(first.results)
-    for value in values:
-        for use in value.uses:
-            user = use.operation
-            if isinstance(user, ptx.MovOp) and user.copied and user.results[0].first_use:
-                values.append(user.results[0])
-            elif user is not second:
-                return False
-    return True
 
 
 class _Cutter:
@@ -88,7 +77,7 @@ class _Cutter:
                 self._close_before(op.operands)
 
     def _close_large(self) -> None:
-        """All of a piece's operands are in registers at once, so it must not gather too many."""
+        """Close the large pieces, since all of a piece's operands are in registers at once."""
         self.open = {
             gemm: piece
             for gemm, piece in self.open.items()
@@ -96,7 +85,7 @@ class _Cutter:
         }
 
     def _close_before(self, operands: Iterable[ptx.Operand]) -> None:
-        """Closes the pieces whose results these operands may be computed from."""
+        """Close the pieces whose results these operands may be computed from."""
         plan = self.plan
         values = [value for value in operands if isinstance(value, SSAValue)]
         computed = (
@@ -118,12 +107,7 @@ class _Cutter:
         self._close_before((*registers["a"], *registers["b"], *extra))
         piece = self.open.get(gemm)
         before = piece and piece.last.get(cell)
-        continues = (
-            before is not None
-            and before.k < step.k
-            and tuple(map(uncopied, registers["c"])) == tuple(before.op.results)
-            and _only_feeds(before.op, op)
-        )
+        continues = before is not None and before.k < step.k and continued(op) is before.op
         facts: dict[Hashable, Hashable] = {
             "instruction": (op.mnemonic, len(registers["a"])),
             ("a", step.row, step.k): self._content(op, "a"),
@@ -154,5 +138,5 @@ class _Cutter:
 
 
 def cut_into_pieces(plan: Plan) -> list[GemmPiece]:
-    """A piece ends at a barrier, where a result is needed, or where another GEMM takes over."""
+    """Cut at barriers, where a result is needed, and where another GEMM takes over."""
     return _Cutter(plan).pieces

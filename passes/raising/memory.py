@@ -237,8 +237,10 @@ class Transfers:
         """Yield runs of one family's stores of raised values, with only arithmetic between them."""
         run: list[Transfer] = []
         for op in self.position:
-            effects = op.effects & ~ptx.Effect.LANES if isinstance(op, ptx.InstructionOp) else None
-            if not effects and not isinstance(op, ptx.TerminatorOp):
+            if isinstance(op, ptx.InstructionOp):
+                if op.form.is_pure or op.effects is ptx.Effect.LANES:
+                    continue
+            elif not isinstance(op, ptx.TerminatorOp):
                 continue
             store = self.of(op, ptx.Effect.WRITE)
             if store and not all(map(self.plan.from_tiles, store.data)):

@@ -1,4 +1,4 @@
-"""Which nodes become which tile op, and which instructions stay."""
+"""Decides which nodes become which tile op, and which instructions stay."""
 
 from __future__ import annotations
 
@@ -23,17 +23,20 @@ from ...dialects.layout import COLUMN, ROW, Digit
 
 @dataclass(eq=False)
 class Family:
-    """Nodes that are the same step on like arguments in one stretch: a map, reduce or transpose."""
+    """
+    An isomorphic group: nodes that apply one step to like arguments in one scheduling region. It
+    becomes a map, a reduction or a transpose.
+    """
 
     idiom: Idiom | None
     members: list[Node] = field(default_factory=list[Node])
-    """Those that are needed and not yet raised."""
+    """The members that are needed and not yet raised."""
     size: int = 0
     on_tiles: bool = False
 
 
 def free_lanes(joined: int, run: int = 1) -> tuple[tuple[Digit, ...], int]:
-    """Lanes for a matrix that only a reduction gives a shape to, and how many rows they hold."""
+    """Return lane digits for a matrix that only a reduction shapes, and their row count."""
     digits: list[Digit] = []
     strides = [1, run]
     for bit in range(5):
@@ -44,7 +47,7 @@ def free_lanes(joined: int, run: int = 1) -> tuple[tuple[Digit, ...], int]:
 
 
 def is_raisable(link: Link) -> bool:
-    """Whether this is a multiply that has the operands that its shape calls for."""
+    """Whether an MMA is unguarded and has the operands that its shape calls for."""
     op, multiply = link.op, link.multiply
     if op.guard:
         return False
@@ -73,8 +76,8 @@ class Plan:
         self.places = self._with_free_places()
         self.family: dict[Node, Family] = {}
         self.args: dict[Node, tuple[Node, ...]] = {}
-        """In an order that is the same throughout a family."""
-        self.latest_multiply: dict[Node, int] = {}
+        """Each node's arguments, in an order that is the same throughout its family."""
+        self.latest_mma: dict[Node, int] = {}
         self.ready: dict[Node, int] = {}
         """The position of the last instruction that a node needs and that stays where it is."""
         self._operand_nodes: dict[tuple[Operation, Role], list[Node] | None] = {}
@@ -89,7 +92,7 @@ class Plan:
                 self.family[node].members.append(node)
 
     def _with_free_places(self) -> Places:
-        """Where no GEMM gives coordinates, what is reduced together is a row."""
+        """Add coordinates where no GEMM gives any: what is reduced together is a row."""
         kernel, places = self.kernel, Places(self.kernel.places)
         wanted: list[tuple[Node, Place]] = []
         rows = Counter[Hashable]()
@@ -107,14 +110,14 @@ class Plan:
         return places
 
     def kind(self, node: Node) -> int:
-        """Equal for the members of a family, and for leaves of one tensor."""
+        """Return a number that is equal within a family, and for the leaves of one tensor."""
         return self._kinds[node]
 
     def _form_families(self) -> None:
         kernel = self.kernel
         stores_before: list[int] = [0]
         for op in kernel.position:
-            writes = isinstance(op, ptx.InstructionOp) and ptx.Effect.WRITE in op.effects
+            writes = isinstance(op, ptx.InstructionOp) and ptx.Effect.WRITE in op.form.effects
             stores_before.append(stores_before[-1] + writes)
         families: dict[int, Family] = {}
         for node in self.graph.live:
@@ -125,9 +128,9 @@ class Plan:
                 continue
             if not (computed or route) or node.fixed or node.is_penalty:
                 self.ready[node] = kernel.position.get(op, -1) if op else -1
-                self.latest_multiply[node] = self.ready[node] if op in self.multiplies else -1
+                self.latest_mma[node] = self.ready[node] if op in self.multiplies else -1
                 if node.value is not None and op in self.graph.understood:
-                    self.latest_multiply[node] = self.waits_for(self.graph.parts(node.value))
+                    self.latest_mma[node] = self.waits_for(self.graph.parts(node.value))
                 key = (kernel.sort(node), node.width, node.kind, op in self.multiplies)
                 self._kinds[node] = kernel.number(key)
                 continue
@@ -136,7 +139,7 @@ class Plan:
                 args[:2] = sorted(args[:2], key=lambda a: (a.kind is Kind.CONSTANT, self._kinds[a]))
             self.args[node] = tuple(args)
             self.ready[node] = max((self.ready[arg] for arg in args), default=-1)
-            self.latest_multiply[node] = self.waits_for(args)
+            self.latest_mma[node] = self.waits_for(args)
             kinds = [self._kinds[arg] for arg in args]
             step = _fold_key(fold, kinds) if fold else (node.mnemonic, node.width, route, *kinds)
             place, idiom = self.places.get(node), self._idiom.get(node)
@@ -177,8 +180,8 @@ class Plan:
         return tile.Route(op.mode or "", lane or 0, clamp or 0) if known else None
 
     def waits_for(self, nodes: Iterable[Node]) -> int:
-        """The position of the last multiply that these are computed from."""
-        return max((self.latest_multiply.get(node, -1) for node in nodes), default=-1)
+        """Return the position of the last MMA that these nodes are computed from."""
+        return max((self.latest_mma.get(node, -1) for node in nodes), default=-1)
 
     def _start(self, node: Node) -> int:
         block = self.kernel.block_of(node)
@@ -194,14 +197,14 @@ class Plan:
         return op not in self.kept and (op in self.graph.understood or op in self.multiplies)
 
     def from_tiles(self, value: SSAValue) -> list[Node] | None:
-        """A register's elements, if tiles will hold them all."""
+        """Return a register's elements if tiles will hold them all, or else None."""
         if value.owner not in self.graph.understood and value.owner not in self.multiplies:
             return None
         parts = self.graph.parts(value)
         return parts if all(map(self.is_in_tile, parts)) else None
 
     def operand_nodes(self, op: ptx.MatrixOp, role: Role) -> list[Node] | None:
-        """The elements of an operand in registers, unless they are too small to have nodes."""
+        """Return the elements of an MMA's operand, or None if it is raised as whole registers."""
         if (op, role) not in self._operand_nodes:
             link = self.multiplies[op]
             self._operand_nodes[op, role] = self._elements(

@@ -29,8 +29,8 @@ from .shapes import fitted
 
 class Rewrite:
     """
-    Instructions that stay keep their order. A GEMM stands where its last multiply stood, and all
-    other arithmetic just before what first needs it, or else at the end of its stretch.
+    Instructions that stay keep their order. A GEMM stands where its last MMA stood, and all other
+    arithmetic just before its first user, or else at the end of its scheduling region.
     """
 
     def __init__(self, plan: Plan):
@@ -54,10 +54,10 @@ class Rewrite:
         unissued = dict.fromkeys(pieces)
         runs = tiles.transfers.store_runs()
         stores: dict[Operation, list[Transfer]] = {store.op: run for run in runs for store in run}
-        in_stretch: dict[int, list[Node]] = defaultdict(list)
+        in_region: dict[int, list[Node]] = defaultdict(list)
         for node in plan.family:
             if node in plan.needed:
-                in_stretch[self.kernel.stretch_of(node)].append(node)
+                in_region[self.kernel.stretch_of(node)].append(node)
 
         for op, families.now in self.kernel.position.items():
             if op not in plan.kept and op not in issued_at:
@@ -74,7 +74,7 @@ class Rewrite:
                 self._store(stores[op])
             if is_boundary(op, Boundary.SCHEDULING):
                 # Users first, so that they can say in what layout they want their operands.
-                families.compute(in_stretch.pop(self.kernel.stretch[op], [])[::-1], None)
+                families.compute(in_region.pop(self.kernel.stretch[op], [])[::-1], None)
             if tiles.builder.ops:
                 assert op.parent is not None
                 op.parent.insert_ops_before(tiles.builder.ops, op)
@@ -104,7 +104,7 @@ class Rewrite:
             self._mark_unraised_mmas()
 
     def _mark_unraised_mmas(self) -> None:
-        """Phases cannot be told from adjacency once the statements between MMAs have moved."""
+        """Record the phases of the MMAs that stay, which adjacency no longer shows."""
         cells: dict[Operation, tuple[tile.Origin, Cell]] = {
             step.op: (origin, step.cell)
             for gemm, origin in self._origins.items()
@@ -200,7 +200,7 @@ class Rewrite:
         self.tiles.settle(value, nodes)
 
     def _read_as(self, value: SSAValue, element: str) -> SSAValue:
-        """Say so where an MMA reads the bits of one float type as another."""
+        """Insert a relayout if an MMA reads the bits of one float type as another."""
         if not tile.is_tile(value) or reads_as(tile.tile_of(value).element, element):
             return value
         element = element if ptx.TYPE_BITS[element] == tile.tile_of(value).bits else "b8"

@@ -1,4 +1,4 @@
-"""Finding or making the tile, or the register, that holds given elements."""
+"""Finds or builds the tile, or the register, that holds given elements."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from ...analyses.elements.nodes import Kind, Node
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW, Layout
 from ..lowering.pieces import Packer, Piece, pieces_of
+from .divergence import Divergence
 from .memory import Spot, Transfers
 from .plan import Plan
 from .shapes import narrowed, view_of
-from .variation import Variation
 
 Demand = tuple[Sequence[Node], Layout]
 """Elements, and where they are wanted."""
@@ -30,7 +30,7 @@ class Tiles:
         self.compute = compute
         """Raises what has not been raised of these nodes."""
         self.transfers = Transfers(plan)
-        self.variation = Variation(plan.kernel)
+        self.divergence = Divergence(plan.kernel)
         self.builder = ptx.Builder()
         self.home: dict[Node, tuple[SSAValue, int]] = {}
         self.loaded: dict[SSAValue, SSAValue] = {}
@@ -61,7 +61,7 @@ class Tiles:
         self.home.update((node, (value, n)) for n, node in enumerate(nodes) if node is not None)
 
     def _piece(self, node: Node, width: int) -> Piece:
-        """A node's bits, in a register of `width` bits if it comes from a tile."""
+        """Return a node's bits, in a register of `width` bits if it comes from a tile."""
         if node.kind is Kind.CONSTANT:
             return Piece(node.bits, 0, node.width)
         if not self.plan.is_in_tile(node):
@@ -78,7 +78,7 @@ class Tiles:
         return Piece(self._casts[source, width][index], offset, node.width)
 
     def register(self, value: SSAValue) -> SSAValue:
-        """What stands for a register once its instruction is gone."""
+        """Return the value that replaces a register whose instruction is raised."""
         parts = self.plan.from_tiles(value) if value.owner not in self.plan.kept else None
         if parts is None:
             return value
@@ -89,7 +89,7 @@ class Tiles:
         return self.packer.register([self._piece(node, node.width)])
 
     def of_nodes(self, nodes: Sequence[Node], layout: Layout, element: str) -> SSAValue:
-        """A tile with these nodes at the layout's offsets, in any order."""
+        """Return a tile with these nodes at the layout's offsets, in any register order."""
         key = (tuple(nodes), layout)
         if key not in self._made:
             self._made[key] = self._find(nodes, tile.Tile(element, layout))
@@ -120,7 +120,7 @@ class Tiles:
         return found
 
     def of_registers(self, registers: Sequence[ptx.Operand | None], wanted: tile.Tile) -> SSAValue:
-        """None stands for a register that nothing will read."""
+        """Return a tile of these registers. None stands for one that nothing will read."""
         key = (tuple(registers), wanted.layout)
         if key in self._made:
             return self._made[key]
@@ -143,13 +143,13 @@ class Tiles:
         return self._made["unread", width]
 
     def _unrepeated(self, nodes: Sequence[Node], layout: Layout) -> Demand | None:
-        """The same demand without the axis along which it repeats itself."""
+        """Return the demand without an axis along which it repeats, if there is such an axis."""
         at = dict(zip(layout.element_offsets, nodes, strict=True))
         for axis in (COLUMN, ROW):
             digits = tuple(digit for digit in layout.elements if digit.axis != axis)
             firsts = ((r, 0) if axis == COLUMN else (0, c) for r, c in layout.element_offsets)
             if digits != layout.elements and list(map(at.get, firsts)) == list(nodes):
-                varying = self.variation.of_all(set(nodes))
+                varying = self.divergence.of_all(set(nodes))
                 narrow = Layout(narrowed(layout.lanes, axis, ~varying), digits)
                 return [at[offset] for offset in narrow.element_offsets], narrow
         return None

@@ -1,4 +1,4 @@
-"""Between which lanes an element may differ."""
+"""Finds between which lanes an element may differ."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -14,8 +14,8 @@ ANY = -1
 _DEEPEST = 40
 
 
-class Variation:
-    """As a mask of the bits of the thread's number."""
+class Divergence:
+    """Maps a node to a mask of the bits of the thread number on which its value may depend."""
 
     def __init__(self, kernel: Kernel):
         self.kernel = kernel
@@ -23,13 +23,13 @@ class Variation:
 
     def of(self, node: Node, depth: int = 0) -> int:
         if node not in self._known:
-            self._known[node] = self._work_out(node, depth) if depth < _DEEPEST else ANY
+            self._known[node] = self._compute(node, depth) if depth < _DEEPEST else ANY
         return self._known[node]
 
     def of_all(self, nodes: Iterable[Node]) -> int:
         return reduce(int.__or__, map(self.of, nodes))
 
-    def _work_out(self, node: Node, depth: int) -> int:
+    def _compute(self, node: Node, depth: int) -> int:
         if node.kind is Kind.LEAF and isinstance(node.value, BlockArgument):
             return self._of_argument(node, node.value, depth)
         if node.kind is Kind.LEAF and node.value is not None:
@@ -41,7 +41,10 @@ class Variation:
         return mask & ~fold.lanes if fold else mask
 
     def _of_argument(self, node: Node, argument: BlockArgument, depth: int) -> int:
-        """A running maximum is as uniform as what goes into it; a branch may be any lane's own."""
+        """
+        Return a block argument's mask. A loop-carried value diverges only as its inputs do; after
+        any other join, each lane may have taken its own path.
+        """
         loop = self.kernel.flow.loop_of(argument.block)
         if loop is None or loop.header is not argument.block or depth > _DEEPEST // 2:
             return ANY
