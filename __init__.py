@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .tools.api import launch, lift
     from .tools.capture import capture
     from .tools.cut import cut
+    from .tools.decompile import decompile
     from .tools.launch_file import launch_file
     from .tools.list import list_kernels
     from .tools.optimise import optimise
@@ -48,6 +49,7 @@ __all__ = [
     "Texture",
     "capture",
     "cut",
+    "decompile",
     "emit",
     "launch",
     "launch_file",
@@ -76,6 +78,7 @@ _EXPORTS = {
     "tools.api": ("launch", "lift"),
     "tools.capture": ("capture",),
     "tools.cut": ("cut",),
+    "tools.decompile": ("decompile",),
     "tools.launch_file": ("launch_file",),
     "tools.list": ("list_kernels",),
     "tools.optimise": ("optimise",),

@@ -3,7 +3,9 @@
 import copy
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +64,10 @@ class Launch:
     """The buffers that are the contents of the module variables of the same names."""
     names: dict[Position, str] = field(default_factory=dict[Position, str])
     """The name of each argument and struct field."""
+    redraws: dict[str, Callable[[int], Array]] = field(
+        default_factory=dict[str, Callable[[int], Array]], repr=False, compare=False
+    )
+    """For each buffer with random data, its contents when a number is added to its seeds."""
 
     def instantiate(self) -> tuple[list[Argument], dict[str, Array]]:
         """Return fresh copies of `args` and `buffers`, for one run to update."""
@@ -105,6 +111,7 @@ def read_launch(path: str | Path, *, reseed: int = 0) -> Launch:
         _cluster(top),
         variables,
         reader.names,
+        {name: partial(_buffer, table) for name, table in reader.random.items()},
     )
 
 
@@ -126,6 +133,7 @@ class _ArgumentReader:
     buffers: dict[str, Array] = field(default_factory=dict[str, Array])
     outputs: set[str] = field(default_factory=set[str])
     files: set[Path] = field(default_factory=set[Path])
+    random: dict[str, Table] = field(default_factory=dict[str, Table])
 
     def read_storage(self, table: Table) -> str:
         """Read a buffer that is not itself an argument, and return its name."""
@@ -170,13 +178,22 @@ class _ArgumentReader:
         return fields
 
     def _buffer(self, table: Table, name: str) -> Array:
-        data = self.buffers[name] = _contents(table, self.reseed)[0]
-        for part in table.tables("parts"):
-            _overwrite(bytes_of(data), part, self.reseed)
-        self.files |= {_path(t).resolve() for t in (table, *table.tables("parts")) if "file" in t}
+        data = self.buffers[name] = _buffer(table, self.reseed)
+        sources = table, *table.tables("parts")
+        self.files |= {_path(source).resolve() for source in sources if "file" in source}
+        if any("random" in source for source in sources):
+            self.random[name] = table
         if table.get("output", bool, False):
             self.outputs.add(name)
         return data
+
+
+def _buffer(table: Table, reseed: int) -> Array:
+    with np.errstate(all="ignore"):
+        data = _contents(table, reseed)[0]
+        for part in table.tables("parts"):
+            _overwrite(bytes_of(data), part, reseed)
+    return data
 
 
 def _name(table: Table) -> str:

@@ -16,6 +16,7 @@ COMMANDS = {
     "launch-file": "write a launch file to fill in",
     "capture": "record the launches of a Python program on a card",
     "report": "describe a kernel's phases, GEMMs, epilogues and memory",
+    "decompile": "write what a launch computes as NumPy, Triton or MLIR",
     "check": "report likely bugs",
     "run": "run a kernel on the CPU or on a card",
     "compare": "say whether two kernels give the same bytes",

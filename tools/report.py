@@ -4,11 +4,11 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -17,7 +17,7 @@ from ..analyses.gemm.phases import is_multiply
 from ..analyses.limits import block_shape
 from ..analyses.symbolic.thread_block import Shape
 from ..backends.report.describe import describe
-from ..backends.report.descriptor import Kernel, Report
+from ..backends.report.descriptor import Kernel, Program, Report
 from ..backends.report.render import SUFFIXES, render
 from ..dialects import ptx, tile
 from ..dialects.bulk import collector_paused
@@ -28,11 +28,17 @@ from .cli import BAD_INPUT
 from .common import dimensions, load, read_text, write_atomically
 from .recognition import recognise_functions
 
+if TYPE_CHECKING:
+    from ..runtime.launch_file import Launch
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="FILE", help="PTX, .mlir, or a folder of PTX")
     parser.add_argument("--entry", help="only this kernel")
     parser.add_argument("--block", type=dimensions, metavar="X,Y,Z", help="the block's size")
+    parser.add_argument(
+        "--launch", metavar="FILE", help="a launch file (TOML): also say what the launch computes"
+    )
     parser.add_argument(
         "--format", choices=SUFFIXES, help="by default that of the output's suffix, or else text"
     )
@@ -46,14 +52,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def report(
-    source: str | ModuleOp, entry: str | None = None, block: int | Sequence[int] | None = None
+    source: str | ModuleOp,
+    entry: str | None = None,
+    block: int | Sequence[int] | None = None,
+    *,
+    launch: "Launch | str | Path | None" = None,
 ) -> dict[str, Any]:
-    """The JSON descriptor of PTX text or of a module, which stays unchanged, as Python data."""
+    """
+    The JSON descriptor of PTX text or of a module, which stays unchanged, as Python data. With a
+    launch, it describes that kernel, and the program that it computes.
+    """
     module = lift(source) if isinstance(source, str) else source
     shape = None if block is None else block_shape(block)
-    return json.loads(
-        render(Report(schema=1, kernels=describe_module(module, entry, shape)), "json")
-    )
+    if launch is None:
+        kernels = describe_module(module, entry, shape)
+    else:
+        kernels = _describe_launch(module, _agreed(launch, entry, shape))
+    return json.loads(render(Report(schema=1, kernels=kernels), "json"))
 
 
 def _chosen(module: ModuleOp, entry: str | None) -> list[ptx.FuncOp]:
@@ -78,16 +93,56 @@ def describe_module(
         )
 
 
+def _agreed(given: "Launch | str | Path", entry: str | None, block: Shape | None) -> "Launch":
+    """Return the launch, for the kernel that `entry` names if it does."""
+    from ..runtime.launch_file import Launch, read_launch
+
+    launch = given if isinstance(given, Launch) else read_launch(given)
+    if block not in (None, launch.block):
+        raise PtxError(f"the launch has a block of {launch.block}, not {block}")
+    return replace(launch, entry=entry or launch.entry)
+
+
+def _describe_launch(
+    module: ModuleOp, launch: "Launch", stage: Callable[[str], None] | None = None
+) -> tuple[Kernel, ...]:
+    """A launch that cannot be decompiled still gets the rest of its report."""
+    from ..backends.numpy import print_numpy
+    from ..backends.program.summary import summarise
+    from .decompile import checked_program
+
+    (kernel,) = describe_module(module, ptx.find_entry(module, launch.entry).symbol, launch.block)
+    try:
+        program, check = checked_program(module, launch, stage)
+    except PtxError as error:
+        cause = f"line {error.line}: {error.message}" if error.line else error.message
+        return (replace(kernel, program_error=cause),)
+    found, numpy = summarise(program), print_numpy(program, str(check))
+    described = Program(found.formula, found.gemms, found.idioms, found.buffers, numpy)
+    return (replace(kernel, program=described),)
+
+
 class _Described(NamedTuple):
     kernels: tuple[Kernel, ...]
     source: str | None
     """The PTX, if the page is to show it."""
 
 
-def _describe_file(entry: str | None, block: Shape | None, form: str, path: Path) -> _Described:
+def _describe_file(
+    entry: str | None, block: Shape | None, launch_file: str | None, form: str, path: Path
+) -> _Described:
+    launch = None if launch_file is None else _agreed(launch_file, entry, block)
+    entry = launch.entry if launch else entry
     source = read_text(path, entry) if form == "html" and path.suffix != ".mlir" else None
     module = load(path, entry, keep_tiles=True) if source is None else lift(source, str(path))
-    kernels = tuple(replace(k, file=str(path)) for k in describe_module(module, entry, block))
+    if launch is None:
+        kernels = describe_module(module, entry, block)
+    else:
+        from .run_options import stages
+
+        with stages("reading") as stage:
+            kernels = _describe_launch(module, launch, stage)
+    kernels = tuple(replace(kernel, file=str(path)) for kernel in kernels)
     if not kernels:
         print(f"{path}: note: there is no kernel or function to report", file=sys.stderr)
     return _Described(kernels, source if kernels else None)
@@ -106,7 +161,7 @@ def run(args: argparse.Namespace) -> int:
         )
         return text.encode(errors="replace").decode()  # A file's name need not be UTF-8.
 
-    batch = Batch(partial(_describe_file, args.entry, args.block, form), args.inputs)
+    batch = Batch(partial(_describe_file, args.entry, args.block, args.launch, form), args.inputs)
     if output is None and form in ("text", "markdown"):
         for number, (_, file) in enumerate(batch):
             write_atomically(None, "\n" * bool(number and file.kernels) + rendered(file))

@@ -3,8 +3,9 @@
 import argparse
 import re
 import sys
+import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
 from ..dialects.diagnostics import PtxError
@@ -82,16 +83,38 @@ class Progress:
         self.shown = False
 
     def __call__(self, done: int, total: int) -> None:
+        self.show(f"emulating: {done} of {total} blocks done")
+
+    def show(self, doing: str) -> None:
         now = time.monotonic()
         if now >= self.due:
             self.due, self.shown = now + (0.2 if self.terminal else 10), True
-            text = f"emulating: {done} of {total} blocks done, {now - self.started:.0f} s"
+            text = f"{doing}, {now - self.started:.0f} s"
             sys.stderr.write(f"\r{text}\x1b[K" if self.terminal else f"{text}\n")
             sys.stderr.flush()
 
     def close(self) -> None:
         if self.shown and self.terminal:
             sys.stderr.write("\r\x1b[K")
+
+
+@contextmanager
+def stages(first: str) -> Generator[Callable[[str], None]]:
+    """Show progress for work that cannot count its steps. Yield a function to name each stage."""
+    names, done, progress = [first], threading.Event(), Progress()
+
+    def tick() -> None:
+        while not done.wait(0.2):
+            progress.show(names[-1])
+
+    ticker = threading.Thread(target=tick, daemon=True)
+    ticker.start()
+    try:
+        yield names.append
+    finally:
+        done.set()
+        ticker.join()
+        progress.close()
 
 
 @contextmanager

@@ -121,7 +121,7 @@ def functions_ending_in(result: SSAValue) -> Iterator[Function]:
             ops.insert(0, op)
             frontier = frontier.difference(op.results).union(variables(op))
             if len(frontier) == 1:
-                yield Function(*frontier, tuple(ops))
+                yield Function(next(iter(frontier)), tuple(ops))
             if not any(x.owner.parent is op.parent for x in frontier):
                 return
         op = op.prev_op

@@ -1,6 +1,5 @@
 """The indices of a block program in its example launch, for some blocks and iterations."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -121,10 +120,7 @@ class Samples:
                     np.ravel_multi_index(np.broadcast_arrays(*place), shape), np.int64
                 )
                 sizes = shape_of(op.source)
-                strides = (math.prod(sizes[n + 1 :]) for n in range(len(sizes)))
-                return self.at(
-                    op.source, [flat // s % n for s, n in zip(strides, sizes, strict=True)]
-                )
+                return self.at(op.source, [np.asarray(x) for x in np.unravel_index(flat, sizes)])
             case tile.SplatOp():
                 return np.array(op.value.data.bits % (1 << 63))
             case _:

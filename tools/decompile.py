@@ -1,0 +1,119 @@
+"""`xdsl-ptx decompile`, and the Python call of the same name; see docs/decompile.md."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..backends.numpy import print_numpy
+from ..backends.program.summary import summarise
+from ..backends.triton import print_triton
+from ..dialects import ptx, tile
+from ..dialects.diagnostics import PtxError, set_source_file, source_file
+from ..passes.idioms import name_idioms
+from ..runtime.launch_file import Launch, read_launch
+from .common import load_kernel, lowered, write_atomically
+from .plugins import installed_activations
+from .program_check import Check, check_program, sample_blocks
+from .raising import raise_program
+from .run_options import stages
+
+__all__ = ["Decompiled", "block_program", "checked_program", "decompile", "sample_blocks"]
+
+Language: TypeAlias = Literal["numpy", "triton", "mlir"]
+
+
+@dataclass(frozen=True)
+class Decompiled:
+    """What `decompile` made. `str()` gives its text."""
+
+    text: str
+    formula: str
+    errors: dict[str, float]
+    """For each output, the program's relative error against the emulator on fresh data."""
+    module: ModuleOp
+    """Holds the block program, a `tile.program`."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class CheckedProgram(NamedTuple):
+    program: tile.ProgramOp
+    check: Check
+
+
+def checked_program(
+    module: ModuleOp, launch: Launch, stage: Callable[[str], None] | None = None
+) -> CheckedProgram:
+    """Raise a launch, name its idioms and check it. `stage` is told of each step as it starts."""
+    module, stage = lowered(module), stage or (lambda _: None)
+    kernel = ptx.find_entry(module, launch.entry)
+    stage("tracing")
+    program = raise_program(module, launch, kernel.symbol)
+    if file := source_file(kernel):
+        set_source_file(program, file)
+    stage("naming idioms")
+    name_idioms(program, installed_activations())
+    stage("checking")
+    return CheckedProgram(program, check_program(kernel, program, launch))
+
+
+def block_program(module: ModuleOp, launch: Launch) -> tile.ProgramOp:
+    """Return the checked program of a launch, or raise `PtxError` with the cause."""
+    return checked_program(module, launch).program
+
+
+def _printed(checked: CheckedProgram, launch: Launch, to: Language) -> Decompiled:
+    program, check = checked
+    if program.parent is not None:
+        program.detach()
+    module = ModuleOp([program])
+    if to == "numpy":
+        text = print_numpy(program, str(check))
+    elif to == "triton":
+        warps = 1 << (-(-math.prod(launch.block) // 32) - 1).bit_length()
+        text = print_triton(program, f"Its NumPy form was c{str(check)[1:]}", warps=warps)
+    else:
+        text = f"// {check}\n{module}\n"
+    return Decompiled(text, summarise(program).formula, check.errors, module)
+
+
+def decompile(module: ModuleOp, launch: Launch | str | Path, to: Language = "numpy") -> Decompiled:
+    """
+    Return what a launch computes, as a program for one thread block. It has been checked against
+    the emulator; a kernel that cannot be raised, or fails the check, is a `PtxError`.
+    """
+    if to not in get_args(Language):
+        raise PtxError(f"the language must be 'numpy', 'triton' or 'mlir', not '{to}'")
+    launch = launch if isinstance(launch, Launch) else read_launch(launch)
+    return _printed(checked_program(module, launch), launch, to)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", help="PTX, .mlir, or a library or other binary")
+    parser.add_argument("--launch", required=True, metavar="FILE", help="the launch file (TOML)")
+    parser.add_argument(
+        "--to", choices=get_args(Language), help="default: numpy, or mlir for an output so named"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+
+
+def run(args: argparse.Namespace) -> int:
+    output: str | None = args.output
+    to: Language = args.to or ("mlir" if Path(output or "").suffix == ".mlir" else "numpy")
+    with stages("reading") as stage:
+        launch = read_launch(args.launch)
+        inputs = {Path(args.file).resolve(), Path(args.launch).resolve(), *launch.files}
+        if output is not None and Path(output).resolve() in inputs:
+            raise PtxError("the program would overwrite this input", output)
+        checked = checked_program(load_kernel(args.file, launch.entry), launch, stage)
+        text = _printed(checked, launch, to).text
+    write_atomically(output, text)
+    print(checked.check, file=sys.stderr)
+    return 0
