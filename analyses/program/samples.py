@@ -114,13 +114,14 @@ class Samples:
             case tile.BroadcastOp():
                 return self.at(op.source, place)
             case tile.PermuteOp():
-                return self.at(op.source, [place[n] for n in np.argsort(op.permutation.data.axes)])
+                axes = op.permutation.data.axes
+                return self.at(op.source, [place[axes.index(n)] for n in range(len(axes))])
             case tile.ReshapeOp() if shape and shape_of(op.source):
                 flat = np.asarray(
                     np.ravel_multi_index(np.broadcast_arrays(*place), shape), np.int64
                 )
                 sizes = shape_of(op.source)
-                return self.at(op.source, [np.asarray(x) for x in np.unravel_index(flat, sizes)])
+                return self.at(op.source, np.unravel_index(flat, sizes))
             case tile.SplatOp():
                 return np.array(op.value.data.bits % (1 << 63))
             case _:
