@@ -61,7 +61,7 @@ class Dataflow:
         """The operands that each edge supplies."""
         family = {g.index: group[0].index for group in gemm_groups(kernel, fold) for g in group}
         self._merge(lambda node: family[node.numbers[0]] if node.kind == "gemm" else node)
-        while fold.enabled and self._merge(self._likeness()):
+        while fold.enabled and (self._merge(self._likeness()) or self._merge(self._parallels())):
             pass
         self._sources: dict[Node, list[Node]] = {node: [] for node in self.nodes}
         self._targets: dict[Node, list[Node]] = {node: [] for node in self.nodes}
@@ -80,14 +80,29 @@ class Dataflow:
     def targets(self, node: Node) -> list[Node]:
         return [end for end in self._targets[node] if (node, end) in self.edges]
 
+    def _label(self, node: Node) -> Hashable:
+        name = node.name if node.kind in ("idiom", "near_miss") else self._space(node)
+        return node if node.kind == "gemm" else (node.kind, name, *sorted(node.effects))
+
+    def _parallels(self) -> Callable[[Node], Hashable]:
+        """Find chains of like steps that run side by side, as in an unrolled epilogue."""
+        colours: dict[Node, Hashable] = {
+            node: node if node.kind in ("input", "output") else self._label(node)
+            for node in self.nodes
+        }
+        while True:
+            seen: dict[Node, set[Hashable]] = {node: {colours[node]} for node in self.nodes}
+            for (start, end), roles in self.edges.items():
+                seen[start].add(("to", colours[end], *sorted(roles)))
+                seen[end].add(("from", colours[start]))
+            groups = grouped(self.nodes, lambda node, seen=seen: frozenset(seen[node]))
+            if len(groups) == len(set(colours.values())):
+                return colours.__getitem__
+            colours = {node: group[0] for group in groups for node in group}
+
     def _likeness(self) -> Callable[[Node], Hashable]:
         """Nodes are alike if they do the same between the same neighbours."""
-
-        def label(node: Node) -> Hashable:
-            name = node.name if node.kind in ("idiom", "near_miss") else self._space(node)
-            return node if node.kind == "gemm" else (node.kind, name, *sorted(node.effects))
-
-        labels = {node: label(node) for node in self.nodes}
+        labels = {node: self._label(node) for node in self.nodes}
         neighbours: dict[Node, set[Hashable]] = defaultdict(set)
         for (start, end), roles in self.edges.items():
             if labels[start] != labels[end] or start.kind == "shared":
@@ -122,7 +137,7 @@ class Dataflow:
         elif node.kind == "shared":
             node.title, notes = f"shared {series(node.numbers, 'S')}", []
         elif node.kind in ("input", "output", "local"):
-            node.title = words.names(member.name for member in node.members)
+            node.title = words.names(self.kernel.known_as(member.name) for member in node.members)
             notes = [self._space(node).replace("global", "")]
         elif node.kind == "near_miss":
             node.title, notes = f"\u26a0 not {words.idiom(node.name)}", ["near miss", alike]

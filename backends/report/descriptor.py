@@ -3,7 +3,7 @@ The descriptor: all that a report says, as plain data. It is the JSON format, an
 generated from it. Adding a field keeps the version; anything else needs a new one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ...analyses.checks.finding import Finding
@@ -190,6 +190,11 @@ class Kernel:
     """Only with a launch."""
     program_error: str | None = None
     """Why the launch could not be decompiled."""
+    launch_names: dict[str, str] = field(default_factory=dict[str, str])
+    """With a launch, the name that it gives to each of `buffers`."""
+
+    def known_as(self, buffer: str) -> str:
+        return self.launch_names.get(buffer, buffer)
 
 
 @dataclass(frozen=True)

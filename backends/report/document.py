@@ -57,9 +57,12 @@ class Chapter:
     title: str
     summary: str
     """What the kernel computes."""
+    formula: list[str]
+    """Statements that complete the summary."""
     notes: list[str]
-    opening: list[Section]
-    """The sections that come before any figure."""
+    findings: list[Section]
+    launch: list[Section]
+    """What only a launch tells. The program comes last."""
     sections: list[Section]
     cut: str
     """The start of a command that cuts this kernel; empty if it cannot be cut."""
@@ -101,9 +104,10 @@ def as_text(chapters: Sequence[Chapter]) -> str:
     lines: list[str] = []
     for chapter in chapters:
         title = plain(chapter.title)
-        lines += [title, "=" * min(len(title), WIDTH), *_wrapped(plain(chapter.summary), WIDTH), ""]
+        lines += [title, "=" * min(len(title), WIDTH), *_wrapped(plain(chapter.summary), WIDTH)]
+        lines += [*(f"  {plain(statement)}" for statement in chapter.formula), ""]
         lines += [*(line for note in chapter.notes for line in _wrapped(plain(note), WIDTH)), ""]
-        for section in (*chapter.opening, *chapter.sections):
+        for section in (*chapter.findings, *chapter.launch, *chapter.sections):
             lines.append(section.title)
             for block in section.blocks:
                 if isinstance(block, Table):
@@ -124,21 +128,24 @@ def _escaped(text: Text) -> str:
     return _MARKUP.sub(r"\\\g<0>", plain(text))
 
 
+def _indented(code: Iterable[str]) -> str:
+    return "\n".join(f"    {plain(line)}".rstrip() for line in code)
+
+
 def as_markdown(chapters: Sequence[Chapter]) -> str:
     blocks: list[str] = []
     for chapter in chapters:
-        blocks += [
-            f"# {_escaped(chapter.title)}",
-            *map(_escaped, (chapter.summary, *chapter.notes)),
-        ]
-        for section in (*chapter.opening, *chapter.sections):
+        blocks += [f"# {_escaped(chapter.title)}", _escaped(chapter.summary)]
+        blocks += [_indented(chapter.formula)] if chapter.formula else []
+        blocks += map(_escaped, chapter.notes)
+        for section in (*chapter.findings, *chapter.launch, *chapter.sections):
             blocks.append(f"## {section.title}")
             for block in section.blocks:
                 if isinstance(block, Table):
                     rows = [block.columns, ["---"] * len(block.columns), *block.rows]
                     blocks.append("\n".join(f"| {' | '.join(map(_escaped, r))} |" for r in rows))
                 elif isinstance(block, Code):
-                    blocks.append("\n".join(f"    {plain(x)}" for x in block.text.splitlines()))
+                    blocks.append(_indented(block.text.splitlines()))
                 else:
                     blocks.append(_escaped(block))
     return "\n\n".join(blocks) + "\n"

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from ...analyses.idioms.results import Epilogue, Port
+from ...analyses.idioms.results import Epilogue, FoundIdiom, Port
 from ...analyses.union_find import grouped
 from . import words
 from .descriptor import Coverage, Kernel
@@ -15,9 +15,10 @@ _MOST_RANGES = 32
 _AXES = {0: "columns", 1: "rows"}
 
 
-def idiom_section(kernel: Kernel, fold: Folder) -> Section:
+def idiom_rows(idioms: Sequence[FoundIdiom], fold: Folder) -> list[list[Text]]:
+    """Return rows of a kind, its lines, its axis and its formula."""
     rows: list[list[Text]] = []
-    for group in fold.many(kernel.idioms, lambda idiom: replace(idiom, lines=(0, 0))):
+    for group in fold.many(idioms, lambda idiom: replace(idiom, lines=(0, 0))):
         idiom = group[0]
         name = idiom.kind + f" x{len(group)}" * (len(group) > 1)
         axis = "" if idiom.axis is None else _AXES[idiom.axis]
@@ -25,6 +26,11 @@ def idiom_section(kernel: Kernel, fold: Folder) -> Section:
         rows.append([name, words.lines_link(span(i.lines for i in group)), over, idiom.formula])
         if idiom.facts:
             rows.append(["", "", "", "; ".join(f"{f.name}: {f.value}" for f in idiom.facts)])
+    return rows
+
+
+def idiom_section(kernel: Kernel, fold: Folder) -> Section:
+    rows = idiom_rows(kernel.idioms, fold)
     for miss in kernel.near_misses:
         rows.append([f"not {miss.kind}", words.lines_link(miss.lines), "", miss.reason])
     table = Table(("kind", "lines", "along", "formula"), rows)

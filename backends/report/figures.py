@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ...analyses.memory.facts import Buffer
 from ...analyses.ranges import Range, spell_bytes
+from ...dialects.ptx.names import demangled
 from . import words
 from .descriptor import Kernel
 from .document import Link
@@ -100,10 +101,10 @@ def _extent(ranges: Sequence[Range]) -> Range:
     return min(start, 0), max(end, 1)
 
 
-def _weight_map(buffer: Buffer, rows: dict[str, list[Load]]) -> Map:
+def _weight_map(title: str, buffer: Buffer, rows: dict[str, list[Load]]) -> Map:
     used = [r for row in rows.values() for load in row for r in load.place.ranges]
     labels = [(name, number * _ROW + 10.0) for number, name in enumerate(("all", *rows))]
-    drawn = Map(buffer.name, *_extent([*buffer.ranges, *used]), len(labels) * _ROW, labels)
+    drawn = Map(title, *_extent([*buffer.ranges, *used]), len(labels) * _ROW, labels)
     whole = f"all warps and iterations: {spell_bytes(buffer.ranges)}"
     drawn.bars.append(Bars("other", buffer.lines, whole, drawn.spans(buffer.ranges), 1, _ROW - 4))
     for number, row in enumerate(rows.values(), 1):
@@ -128,7 +129,7 @@ def weight_maps(kernel: Kernel, fold: Folder) -> Iterator[Map]:
             if load.place.buffer == buffer.name:
                 rows.setdefault(names[load.phase.gemms[0]], []).append(load)
         if rows:
-            yield _weight_map(buffer, rows)
+            yield _weight_map(kernel.known_as(buffer.name), buffer, rows)
 
 
 def shared_maps(kernel: Kernel) -> Iterator[Map]:
@@ -140,7 +141,9 @@ def shared_maps(kernel: Kernel) -> Iterator[Map]:
         extent = _extent([*declared, *(r for _, region in regions for r in region.ranges)])
         events = sorted({line for _, region in regions for line in region.live})
         y = {line: number * _ROW + 4 for number, line in enumerate(events)}
-        drawn = Map(name, *extent, len(events) * _ROW - 4, [(f"L{n}", y[n] + 4) for n in events])
+        drawn = Map(
+            demangled(name), *extent, len(events) * _ROW - 4, [(f"L{n}", y[n] + 4) for n in events]
+        )
         for number, region in regions:
             top, height = y[region.live[0]], max(y[region.live[1]] - y[region.live[0]], 4)
             start, end = map(drawn.x, span(region.ranges))

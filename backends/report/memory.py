@@ -49,7 +49,8 @@ def _parameters(kernel: Kernel, fold: Folder) -> Table:
 
     def likeness(field: ParameterField) -> Hashable:
         whole = fields[field.parameter] == 1
-        return field.use, field.size if whole else (field.parameter, field.buffer)
+        name = kernel.launch_names.get(field.buffer or "")
+        return field.use, name, field.size if whole else (field.parameter, field.buffer)
 
     rows: list[list[Text]] = []
     for _, alike in groupby(kernel.parameters, likeness if fold.enabled else id):
@@ -60,10 +61,11 @@ def _parameters(kernel: Kernel, fold: Folder) -> Table:
                 spell_bytes([(first.offset, last.offset + last.size)]),
                 first.use.replace("_", " "),
                 lines_link(min(field.lines, default=0) for field in group),
+                words.names(kernel.launch_names.get(f.buffer or "", "") for f in group),
                 words.names(f.parameter.removeprefix(f"{kernel.name}_") for f in group),
             ]
         )
-    return Table(("bytes", "use", "loaded in", "parameter"), rows)
+    return Table(("bytes", "use", "loaded in", "in the launch", "parameter"), rows)
 
 
 def _use(buffer: Buffer) -> str:

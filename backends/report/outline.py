@@ -9,6 +9,7 @@ from .epilogues import epilogue_section, idiom_section
 from .folding import Folder
 from .memory import memory_sections
 from .multiplies import gemm_section, load_section, operand_section, phase_section
+from .program import headline, program_sections
 from .summary import summary
 
 _BLOCK_ORIGINS = {
@@ -37,14 +38,21 @@ def outline(kernel: Kernel, title: str, entry: str | None, fold: Folder, brief: 
             *memory_sections(kernel, fold),
         ]
     notes = [_identity(kernel)]
-    if kernel.kind == "entry":
+    launch = program_sections(kernel.program, fold, brief) if kernel.program else ()
+    if kernel.program_error:
+        notes.append(f"There is no program for this launch: {kernel.program_error}")
+    elif kernel.kind == "entry" and not kernel.program:
         notes.append(
             "With --launch FILE this report gives the formula and a NumPy program; "
             f"to start that file, run: {_command('launch-file', kernel, entry)}"
         )
-    opening = [_finding_section(kernel)]
-    opening, sections = ([s for s in part if s.blocks] for part in (opening, sections))
-    return Chapter(title, summary(kernel), notes, opening, sections, cut)
+    findings, launch, sections = (
+        [section for section in part if section.blocks]
+        for part in ([_finding_section(kernel)], launch, sections)
+    )
+    formula = headline(kernel.program)
+    sentence = "With this launch it computes:" if formula else summary(kernel)
+    return Chapter(title, sentence, formula, notes, findings, launch, sections, cut)
 
 
 def _command(name: str, kernel: Kernel, entry: str | None) -> str:

@@ -2,11 +2,8 @@
 
 import base64
 import hashlib
-import io
-import re
-import tokenize
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
@@ -19,10 +16,10 @@ from .descriptor import Kernel
 from .document import Chapter, Code, Link, Table, pieces, plain
 from .folding import Folder
 from .graph import graph
+from .listing import program_parts
 from .multiplies import cut_of
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_LINE_COMMENT = re.compile(r"\bline (\d+)$")
 
 
 @dataclass
@@ -46,17 +43,6 @@ class _Article:
         return f"#{self.id}/{lines[0]}-{lines[1]}{repeat}"
 
 
-def _statements(program: str) -> Iterator[tuple[str, int]]:
-    """Split Python into statements, each with the PTX line that its comment gives, or 0."""
-    lines, start, source = program.splitlines(keepends=True), 0, 0
-    for token in tokenize.generate_tokens(io.StringIO(program).readline):
-        if token.type == tokenize.COMMENT and (match := _LINE_COMMENT.search(token.string)):
-            source = int(match[1])
-        elif token.type == tokenize.NEWLINE or (token.type == tokenize.NL and token.line.isspace()):
-            yield "".join(lines[start : token.end[0]]), source
-            start, source = token.end[0], 0
-
-
 def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
@@ -69,7 +55,7 @@ def _environment() -> Environment:
     )
     filters = cast(dict[str, object], environment.filters)
     filters.update(demangled=demangled, pieces=pieces, plain=plain)
-    filters.update(shortened=words.shortened, statements=_statements)
+    filters.update(shortened=words.shortened, program_parts=program_parts)
     tests = cast(dict[str, object], environment.tests)
     tests.update({kind.__name__.lower(): kind.__instancecheck__ for kind in (Code, Link, Table)})
     return environment

@@ -1,5 +1,6 @@
 """The sentence with which a report opens: what the kernel computes, as far as the PTX tells."""
 
+from collections.abc import Iterable
 from itertools import groupby
 
 from ...analyses.dataflow import UNNAMED
@@ -12,6 +13,7 @@ from .folding import Folder, series
 _MOST_STEPS = 16
 _PHRASES = {
     "residual": "a residual", "column bias": "a bias", "row bias": "a bias",
+    "bias or residual": "a bias or residual",
     "dequantise": "dequantisation", "reduction": "a reduction", UNNAMED: "unnamed arithmetic",
 }  # fmt: skip
 
@@ -50,18 +52,23 @@ def _chains(flow: Dataflow) -> dict[Node, tuple[str, list[Node]]]:
     def behind(nodes: list[Node]) -> list[Node]:
         return flow.upstream(nodes, lambda node: node.kind in ("arithmetic", "shared"))
 
+    def of_kind(kind: str, nodes: Iterable[Node]) -> list[Node]:
+        return sorted({node for node in nodes if node.kind == kind}, key=lambda node: node.lines)
+
+    operands = {gemm: behind(flow.sources(gemm, "AB")) for gemm in of_kind("gemm", flow.nodes)}
     chains: dict[Node, tuple[str, list[Node]]] = {}
     taken: set[Node] = set()
-    for last in (node for node in flow.nodes if node.kind == "gemm"):
-        after = behind(flow.sources(last, "AB"))
-        for idiom in (node for node in after if node.kind == "idiom" and "norm" not in node.name):
-            before = behind(flow.sources(idiom))
-            gemms = [node for node in before if node.kind == "gemm"]
-            inside = [node for node in (*before, *after) if node.kind == "arithmetic"]
-            members = [*sorted({*gemms, *inside, idiom}, key=lambda node: node.lines), last]
-            if len(gemms) == 1 and last not in gemms and taken.isdisjoint(members):
-                chains[last] = "attention" if "softmax" in idiom.name else "an MLP", members
-                taken.update(members)
+    for idiom in (node for node in of_kind("idiom", flow.nodes) if "norm" not in node.name):
+        before = behind(flow.sources(idiom))
+        first, last = of_kind("gemm", before), [g for g in operands if idiom in operands[g]]
+        after = of_kind("arithmetic", (node for gemm in last for node in operands[gemm]))
+        members = [*first, *of_kind("arithmetic", before), idiom, *after, *last]
+        # Attention may take several loops, as when only the last tiles need a causal mask.
+        is_attention = "softmax" in idiom.name
+        fits = len(first) == len(last) > 0 if is_attention else len(first) == 1 == len(last)
+        if fits and set(first).isdisjoint(last) and taken.isdisjoint(members):
+            chains[last[-1]] = "attention" if is_attention else "an MLP", members
+            taken.update(members)
     return chains
 
 
@@ -85,8 +92,8 @@ def _steps(kernel: Kernel) -> list[str]:
     return [step for step, _ in groupby(steps)]
 
 
-def _buffers(verb: str, buffers: list[Buffer]) -> str:
-    names = [buffer.name for buffer in buffers if buffer.space != "local"]
+def _buffers(kernel: Kernel, verb: str, buffers: list[Buffer]) -> str:
+    names = [kernel.known_as(buffer.name) for buffer in buffers if buffer.space != "local"]
     return f"{verb} {words.names(names)}" if names else ""
 
 
@@ -97,7 +104,7 @@ def summary(kernel: Kernel) -> str:
     if kernel.mma and not kernel.gemms:
         steps.insert(0, "tensor-core multiplies whose shape is not known")
     computes = f"Computes {words.joined(steps)}." if steps else "Has no GEMM and no known idiom."
-    reads = _buffers("reads", [buffer for buffer in kernel.buffers if buffer.read])
-    writes = _buffers("writes", [buffer for buffer in kernel.buffers if buffer.written])
+    reads = _buffers(kernel, "reads", [buffer for buffer in kernel.buffers if buffer.read])
+    writes = _buffers(kernel, "writes", [buffer for buffer in kernel.buffers if buffer.written])
     memory = words.clauses(reads, writes, separator="; it ")
     return f"{computes} It {memory}." if memory else computes

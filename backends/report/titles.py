@@ -36,6 +36,12 @@ def _differences(tokens: list[str], others: Sequence[list[str]]) -> str:
     return "".join("".join(token for token, _ in run) if keep else "…" for keep, run in runs)
 
 
+def _first_argument(text: str) -> str:
+    """Return a template's arguments if they are few, or else the first: `Kernel` says little."""
+    match = re.match(r"\w+(?:(<[^<>]{1,40}>)|(<\w+))", text)
+    return match[1] or f"{match[2]}…>" if match else ""
+
+
 def distinct_titles(symbols: Sequence[str]) -> dict[str, str]:
     """Return for each symbol its plain name, with as much of its signature as sets it apart."""
     titles: dict[str, str] = {}
@@ -47,7 +53,7 @@ def distinct_titles(symbols: Sequence[str]) -> dict[str, str]:
         for n, symbol in enumerate(group):
             near = tokens[max(n - _MOST_COMPARED // 2, 0) :][: _MOST_COMPARED + 1]
             if len(group) == 1:
-                titles[symbol] = short_name(symbol)
+                titles[symbol] = short_name(symbol) + _first_argument(texts[n])
             else:
                 titles[symbol] = (
                     texts[n] if len(texts[n]) <= _SHORT else _differences(tokens[n], near)

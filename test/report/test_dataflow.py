@@ -1,8 +1,10 @@
 """The dataflow graph, and the sentence that is made from it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from xdsl_ptx.analyses import dataflow
 from xdsl_ptx.backends.report.dataflow import Dataflow
 from xdsl_ptx.backends.report.folding import Folder
 from xdsl_ptx.backends.report.summary import summary
@@ -70,3 +72,27 @@ def test_nothing_bypasses_an_attention_kernels_softmax(name):
 )
 def test_the_summary_names_no_more_than_is_known(name, steps):
     assert summary(described(name)).startswith(f"Computes {steps}. It reads param_0")
+
+
+def with_graph(kernel, nodes, pairs):
+    """`nodes` are pairs of a kind and a name or number, and `pairs` spell edges by index."""
+    made = [
+        dataflow.Node(kind, *(("", x) if isinstance(x, int) else (x, None)), (line, line), ())
+        for line, (kind, x) in enumerate(nodes, 1)
+    ]
+    joins = [dataflow.Edge(int(edge[0]), int(edge[1]), tuple(edge[2:])) for edge in pairs.split()]
+    return replace(kernel, dataflow=dataflow.Dataflow(tuple(made), tuple(joins)))
+
+
+def test_chains_fold_only_between_the_same_ends(enc4):
+    chains = [("shared", 1), ("idiom", "relu"), ("shared", 2), ("idiom", "relu")]
+    nodes = [("gemm", 1), *chains, ("output", "y"), ("output", "z")]
+    same = with_graph(enc4.kernels[0], nodes[:-1], "01 12 25 03 34 45")
+    assert edges(same) == {("G1", "shared S1-2"), ("shared S1-2", "ReLU"), ("ReLU", "y")}
+    assert len(Dataflow(with_graph(same, nodes, "01 12 25 03 34 46"), Folder()).nodes) == 7
+
+
+def test_attention_in_two_loops_is_one_step(enc4):
+    nodes = [("gemm", 1), ("idiom", "online_softmax"), ("gemm", 4), ("gemm", 3), ("gemm", 5)]
+    kernel = with_graph(enc4.kernels[0], nodes, "01 12a 31 14a 24c")
+    assert summary(kernel).startswith("Computes attention (G1, G3, online softmax, G4, G5).")

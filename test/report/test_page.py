@@ -11,6 +11,7 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
+from xdsl_ptx.backends.report.descriptor import Report
 from xdsl_ptx.backends.report.render import render
 from xdsl_ptx.tools.cli import main
 
@@ -172,6 +173,26 @@ def test_the_first_screen_says_what_is_computed_and_keys_its_colours(browser, pa
         (x) => getComputedStyle(x).getPropertyValue("--hue"))"""
     used, keyed = (set(browser.execute_script(hues, x)) for x in (".box, .mark", ".key li"))
     assert len(used) > 2 and used <= keyed
+
+
+def test_the_program_and_its_ptx_lead_to_each_other(browser, launched, tmp_path):
+    sources = {launched.file: Path(launched.file).read_text()}
+    page = render(Report(schema=1, kernels=(launched,)), "html", sources=sources)
+    (tmp_path / "page.html").write_text(page, "utf-8")
+    browser.get((tmp_path / "page.html").as_uri())
+    assert in_sight(browser, ".formula") and in_sight(browser, "#k0-program > .program")
+    script = "return [...document.querySelectorAll('.program')].map((x) => x.textContent)"
+    assert "\n\n".join(browser.execute_script(script)) == launched.program.numpy
+    assert {"q", "k", "v"} <= set(texts(browser, ".graph .input .name"))
+
+    statement = click(browser, ".statement", -1)
+    line = statement.text.rpartition("line ")[2].split()[0]
+    assert texts(browser, "aside output") == [f"line {line}"]
+    click(browser, "#k0-writes a")
+    assert not in_sight(browser, "#k0-program > .program")
+    next(x for x in find(browser, ".origin")[::-1] if line in x.get_attribute("title")).click()
+    assert in_sight(browser, ".statement[aria-current]")
+    assert statement.get_attribute("aria-current") == "true"
 
 
 def test_attention_is_drawn_in_order(browser, visit):
