@@ -18,6 +18,7 @@ from ..analyses.limits import block_shape
 from ..analyses.symbolic.thread_block import Shape
 from ..backends.report.describe import describe
 from ..backends.report.descriptor import Kernel, Program, Report
+from ..backends.report.program import launch_names
 from ..backends.report.render import SUFFIXES, render
 from ..dialects import ptx, tile
 from ..dialects.bulk import collector_paused
@@ -112,6 +113,7 @@ def _describe_launch(
     from .decompile import checked_program
 
     (kernel,) = describe_module(module, ptx.find_entry(module, launch.entry).symbol, launch.block)
+    kernel = replace(kernel, launch_names=launch_names(kernel, launch.names))
     try:
         program, check = checked_program(module, launch, stage)
     except PtxError as error:
