@@ -7,9 +7,9 @@ bounds check can be shared only once it runs unconditionally.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
@@ -24,6 +24,11 @@ ArmFilter: TypeAlias = Callable[[SSAValue, Sequence[ptx.InstructionOp]], bool]
 
 def _is_short(condition: SSAValue, arm: Sequence[ptx.InstructionOp]) -> bool:
     return len(arm) <= 24
+
+
+class _Filter(NamedTuple):
+    accepts: ArmFilter
+    guardable: Collection[str] = ()
 
 
 @dataclass
@@ -41,14 +46,21 @@ def has_arm(function: ptx.FuncOp, accepts: ArmFilter) -> bool:
         if isinstance(branch := terminator(block), ptx.CondBraOp):
             edges = list(branch.edges)
             edges += (e for to, _ in branch.edges if _is_empty(to) for e in terminator(to).edges)
-            arms = (_arm(edge, branch.operands[0], accepts).block for edge in edges)
+            arms = (_arm(edge, branch.operands[0], _Filter(accepts)).block for edge in edges)
             if any(arm and not _is_empty(arm) for arm in arms):
                 return True
     return False
 
 
-def flatten_branches(function: ptx.FuncOp, accepts: ArmFilter = _is_short) -> None:
-    """Flatten each branch whose arms `accepts` takes, and join blocks that follow one another."""
+def flatten_branches(
+    function: ptx.FuncOp, accepts: ArmFilter = _is_short, guardable: Collection[str] = ()
+) -> None:
+    """
+    Flatten each branch whose arms `accepts` takes, and join blocks that follow one another.
+
+    Of instructions with effects, only plain loads and stores and the opcodes in `guardable` may
+    stand in such an arm.
+    """
     flow = ControlFlow(function)
     if len(flow.order) < len(flow.blocks):
         return
@@ -59,12 +71,13 @@ def flatten_branches(function: ptx.FuncOp, accepts: ArmFilter = _is_short) -> No
     )
     for block in flow.order:
         _skip_empty_successors(block, keep_labels)
+    takes = _Filter(accepts, guardable)
     # Each sweep takes one level of nesting.
     changed = True
     while changed:
         changed = False
         for block in flow.order:
-            while block.parent and (absorb_successor(block) or _absorb_arms(block, accepts)):
+            while block.parent and (absorb_successor(block) or _absorb_arms(block, takes)):
                 changed = True
     if not keep_labels:
         for op in list(function.operations()):
@@ -88,32 +101,33 @@ def _skip_empty_successors(block: Block, keep_labels: bool) -> None:
             block.parent.erase_block(successor)
 
 
-def _can_run_anyway(op: Operation) -> bool:
+def _can_run_anyway(op: Operation, guardable: Collection[str]) -> bool:
     if not isinstance(op, ptx.InstructionOp):
         pragma = isinstance(op, ptx.DirectiveOp) and op.directive.data.name == "pragma"
         return not pragma
     if isinstance(op, ptx.LdOp | ptx.StOp):
         return ptx.Effect.ORDER not in op.effects
-    return not op.effects
+    return not op.effects or op.opcode in guardable
 
 
-def _arm(edge: ptx.Edge, condition: SSAValue, accepts: ArmFilter) -> _Arm:
+def _arm(edge: ptx.Edge, condition: SSAValue, takes: _Filter) -> _Arm:
     block, values = edge
     jump = terminator(block)
     if block.has_one_use() and not values and len(jump.successors) == 1 and not jump.selects:
         body = list(block.ops)[:-1]
         instructions = [op for op in body if isinstance(op, ptx.InstructionOp)]
-        if all(map(_can_run_anyway, body)) and accepts(condition, instructions):
+        movable = all(_can_run_anyway(op, takes.guardable) for op in body)
+        if movable and takes.accepts(condition, instructions):
             return _Arm(block, jump.successors[0], list(jump.operands))
     return _Arm(None, block, list(values))
 
 
-def _absorb_arms(block: Block, accepts: ArmFilter) -> bool:
+def _absorb_arms(block: Block, takes: _Filter) -> bool:
     branch = terminator(block)
     if not isinstance(branch, ptx.CondBraOp):
         return False
     condition, edges = branch.operands[0], branch.edges[:: 1 if branch.taken_when else -1]
-    true, false = (_arm(edge, condition, accepts) for edge in edges)
+    true, false = (_arm(edge, condition, takes) for edge in edges)
     if true.join is not false.join or ptx.CARRY in true.join.arg_types:
         return False
     build = ptx.Builder(ptx.position(branch))

@@ -1,0 +1,1 @@
+"""Raises the trace of a block to a block program."""
