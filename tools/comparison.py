@@ -82,7 +82,11 @@ def compare(
 ) -> Comparison:
     """Run two modules in the ptx dialect on the same arguments."""
     runner = Runner(device) if isinstance(device, str) else device
-    a, b = runner.run(first, launch), runner.run(second, launch)
+    comparison = compare_outcomes(runner.run(first, launch), runner.run(second, launch), launch)
+    return diagnosed(comparison, first, second, launch, runner)
+
+
+def compare_outcomes(a: Outcome, b: Outcome, launch: Launch) -> Comparison:
     outputs = [
         _Output(name, before, a.buffers[name], b.buffers[name])
         for name, before in launch.buffers.items()
@@ -100,7 +104,13 @@ def compare(
     if not outputs:
         warnings.append("the kernels change no buffer, so the comparison is vacuous")
     times = (median(a.milliseconds), median(b.milliseconds)) if a.milliseconds else None
-    comparison = Comparison(buffers, warnings, milliseconds=times, coverage=a.coverage)
+    return Comparison(buffers, warnings, milliseconds=times, coverage=a.coverage)
+
+
+def diagnosed(
+    comparison: Comparison, first: Operation, second: Operation, launch: Launch, runner: Runner
+) -> Comparison:
+    """Add the first phase that differs, if any output does."""
     if comparison.identical:
         return comparison
     phase, diagnosis = _diagnose(first, second, launch, runner)

@@ -14,16 +14,18 @@ from ..backends.triton import print_triton
 from ..dialects import ptx, tile
 from ..dialects.diagnostics import PtxError
 from ..frontends.ptx import lift
-from ..passes.refit import plan
+from ..passes.refit import plan, refusals
 from ..passes.refit.assumptions import Assumer, NoRebuild
-from ..passes.refit.fit import Body, TooLarge, fit
+from ..passes.refit.fit import Body, TooLarge, fit, register_limit
 from ..passes.refit.guard import Field, Guard
 from ..passes.refit.limits import find_limits
 from ..passes.refit.plan import Prepared, Variant
-from ..passes.refit.specialise import hoist_assumptions
+from ..passes.refit.specialise import hoist_assumptions, without_assumptions
 from ..runtime.arguments import Argument, Pointer
 from ..runtime.launch_file import Launch
 from .triton_compiler import Compiled, compile_triton
+
+_MOST_SPILLED_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ def _arguments(kernel: ptx.FuncOp, launch: Launch) -> Iterator[tuple[str, Argume
             yield name, argument, Field(*place, 8 * argument.itemsize, argument.dtype.kind == "i")
         elif isinstance(argument, np.ndarray | Pointer):
             yield name, argument, Field(*place, 64)
+
+
+def _low_bits(value: Argument) -> int:
+    """Return a number, or a pointer's offset from the aligned start of its buffer."""
+    if isinstance(value, np.generic):
+        return int(np.asarray(value))
+    return value.offset if isinstance(value, Pointer) else 0
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -76,49 +85,57 @@ class Rebuilder:
 
     def check(self, force: bool) -> None:
         if self.exact:
-            plan.check_exact(self.pinned.program)
+            refusals.check_exact(self.pinned.program)
         if not force:
             assumer = Assumer(self.pinned.program, self.numbers, self.launch.grid)
-            plan.check_program_pays(assumer, self.threads, self.exact)
+            refusals.check_program_pays(assumer, self.exact)
 
-    def _prepare(self, variant: Variant) -> Prepared:
-        return plan.prepare(self.pinned, self.numbers, self.launch.grid, variant)
+    def _prepared(self, variants: Sequence[Variant]) -> Iterator[Prepared]:
+        """Yield the distinct programs that come of some variants."""
+        seen: set[Variant] = set()
+        for variant in variants:
+            found = plan.prepare(self.pinned, self.numbers, self.launch.grid, variant, self.warps)
+            hopeless = variant.resident > 1 and not plan.accumulators_fit(found, 32 * self.warps)
+            if not hopeless and found.variant not in seen:
+                seen.add(found.variant)
+                yield found
 
-    def _source(self, prepared: Prepared) -> str:
-        return print_triton(prepared.program, exact=self.exact, warps=self.warps)
+    def _compile(self, prepared: Prepared) -> Compiled:
+        program, variant = without_assumptions(prepared.program), prepared.variant
+        source = print_triton(program, exact=self.exact, warps=self.warps)
+        registers = register_limit(self.threads, variant.resident)
+        return compile_triton(source, num_stages=variant.stages, maxnreg=registers)
 
     def by_rule(self, force: bool) -> Rebuilt:
-        """Build the variant that the rules choose, with as many of its stages as fit."""
-        wanted = plan.usual_variant(self.pinned.program, 32 * self.warps)
-        prepared = self._prepare(wanted)
-        source, refusal = self._source(prepared), NoRebuild()
-        for variant in plan.fallbacks(wanted, prepared.variant):
-            compiled = compile_triton(source, num_stages=variant.stages)
+        """Build the first of the preferred variants that fits an SM."""
+        refusal = NoRebuild()
+        for prepared in self._prepared(plan.preferred_variants(self.pinned.program)):
+            compiled = self._compile(prepared)
             try:
-                return self._fit(prepared, compiled, str(variant), judged=not force)
+                tolerated = force and prepared.variant.resident == 1
+                if compiled.spilled_bytes > _MOST_SPILLED_BYTES and not tolerated:
+                    raise TooLarge(f"each thread would spill {compiled.spilled_bytes} bytes")
+                return self._fit(prepared, compiled, str(prepared.variant), judged=not force)
             except TooLarge as error:
                 refusal = error
         raise refusal
 
     def all_variants(self) -> list[Rebuilt]:
         """Build the variants that are worth timing, as far as they can be built."""
-        usual = plan.usual_variant(self.pinned.program, 32 * self.warps)
-        prepared = {x.variant: x for x in map(self._prepare, plan.neighbours(usual))}
+        programs = list(self._prepared(plan.timed_variants(self.pinned.program)))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            jobs = {
-                variant: pool.submit(compile_triton, self._source(x), num_stages=variant.stages)
-                for variant, x in prepared.items()
-            }
-        found: list[Rebuilt] = []
+            jobs = [pool.submit(self._compile, prepared) for prepared in programs]
+        found: dict[str, Rebuilt] = {}
         reasons: list[Exception] = []
-        for variant, job in jobs.items():
+        for prepared, job in zip(programs, jobs, strict=True):
             try:
-                found.append(self._fit(prepared[variant], job.result(), str(variant)))
+                rebuilt = self._fit(prepared, job.result(), str(prepared.variant))
+                found.setdefault(rebuilt.description, rebuilt)
             except (NoRebuild, PtxError) as error:
                 reasons.append(error)
         if not found:
             raise reasons[0]
-        return found
+        return [*found.values()]
 
     def from_file(self, path: Path) -> Rebuilt:
         """Build a user's Triton. It is not the original, which therefore cannot stand in for it."""
@@ -145,6 +162,9 @@ class Rebuilder:
         by_divisor: dict[int, list[str]] = {}
         for name, divisor in compiled.divisors.items():
             if name in compiled.types:
+                value = self.values[name]
+                if _low_bits(value) % divisor:
+                    raise NoRebuild(f"'{name}' is not a multiple of {divisor} in this launch")
                 guard.require_multiple(guard.argument(name), divisor)
                 by_divisor.setdefault(divisor, []).append(name)
         tested += [f"{_listed(names)}: multiples of {n}" for n, names in by_divisor.items()]
@@ -172,7 +192,7 @@ class Rebuilder:
     ) -> Rebuilt:
         function = ptx.find_entry(lift(compiled.ptx, "<triton>"))
         if judged:
-            plan.check_body_pays(self.kernel, function, compiled.spilled_bytes)
+            refusals.check_body_pays(self.kernel, function)
         guard, tested = self._guard(prepared, compiled)
         if keep_original:
             tested.append("the block needs no mask that no block of this launch needs")
@@ -181,7 +201,15 @@ class Rebuilder:
         )
         module, launch = self.module.clone(), self.launch
         kernel = ptx.find_entry(module, self.kernel.symbol)
-        fit(kernel, body, guard, launch.block, launch.shared_bytes, keep_original=keep_original)
+        resident = fit(
+            kernel,
+            body,
+            guard,
+            launch.block,
+            launch.shared_bytes,
+            keep_original=keep_original,
+            least_resident=prepared.variant.resident,
+        )
         otherwise = "runs the original" if keep_original else "traps"
         tested.append(f"the block is {','.join(map(str, launch.block))}, with enough shared memory")
         assumptions = (
@@ -190,7 +218,9 @@ class Rebuilder:
             f"what each block tests when it starts, or else it {otherwise}:"
             + "".join(f"\n  {x}" for x in tested),
         )
-        return Rebuilt(module, f"{description}, {compiled.registers} registers", assumptions)
+        blocks = f"{resident} blocks" if resident > 1 else "one block"
+        description += f"; {compiled.registers} registers, {blocks} to an SM"
+        return Rebuilt(module, description, assumptions)
 
 
 def _serves_as(value: Argument, spelled: str) -> bool:

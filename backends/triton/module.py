@@ -1,11 +1,13 @@
 """Puts a printed Triton kernel together with its header, helpers and entry points."""
 
+import ast
 import math
 from collections.abc import Mapping
 
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Operation, SSAValue
 
+from ...analyses.program.indices import constant_index
 from ...analyses.program.ranges import Range, Ranges
 from ...dialects import tile
 from ...dialects.ptx.position import error_at
@@ -68,6 +70,31 @@ def _warps(program: tile.ProgramOp) -> int:
     return 8 if max(by_body.values(), default=0) > _ACCUMULATORS else 4
 
 
+def _aligns_accesses(value: SSAValue) -> bool:
+    """Return whether an index reaches a tile, a view or a loop other than through a quotient."""
+    for use in value.uses:
+        if isinstance(op := use.operation, tile.StridedViewOp):
+            # A size only matters along an axis whose elements are adjacent.
+            axis = use.index - 2
+            if not 0 <= axis < len(op.sizes) or constant_index(op.strides[axis]) == 1:
+                return True
+        elif not isinstance(op, tile.IndexOp):
+            if not isinstance(op, tile.AssumeOp):
+                return True
+        elif _is_term(op.formula.data.tree(), f"x{use.index}") and _aligns_accesses(op.result):
+            return True
+    return False
+
+
+def _is_term(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.RShift):
+        # Half of a size may still be a stride.
+        small = isinstance(node.right, ast.Constant) and node.right.value in (1, 2, 4, 8)
+        return small and _is_term(node.left, name)
+    named = isinstance(node, ast.Name) and node.id == name
+    return named or any(_is_term(part, name) for part in ast.iter_child_nodes(node))
+
+
 def _divisors(
     program: tile.ProgramOp, names: Mapping[str, str], assumed: Assumptions
 ) -> dict[str, int]:
@@ -79,7 +106,8 @@ def _divisors(
         known = [n for n, divided in assumed.multiples.items() if name in divided]
         if isinstance(arg.type, tile.BufferType):
             found[name] = ALIGNMENT
-        elif isinstance(arg.type, IndexType) and (numbers := examples.get(name) or known):
+        elif isinstance(arg.type, IndexType) and _aligns_accesses(arg):
+            numbers = examples.get(name) or known or [1]
             found[name] = max(math.gcd(number, ALIGNMENT) for number in numbers)
     return {name: divisor for name, divisor in found.items() if divisor > 1}
 

@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 from xdsl.dialects.builtin import i1
 from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...analyses.program.indices import Integers, constant_index, evaluate
 from ...analyses.program.ranges import Ranges
@@ -29,7 +30,9 @@ class Assumer:
         self.program, self.grid = program, grid
         self.formulas = Formulas(Ranges())
         arguments = program.arguments
-        self._example = {arguments[x]: np.array(n, np.int64) for x, n in numbers.items()}
+        self._example: dict[SSAValue, Integers] = {
+            arguments[x]: np.array(n, np.int64) for x, n in numbers.items()
+        }
         count = math.prod(grid)
         blocks = np.linspace(0, count - 1, min(count, _MOST_BLOCKS)).round().astype(np.int64)
         self._blocks = np.unravel_index(blocks, grid, order="F")
@@ -61,15 +64,16 @@ class Assumer:
             return False
         if self.is_assumed(condition):
             return True
-        body = self.program.body.block
-        body.add_op(end := tile.AssumeOp.create())
-        test = self.formulas.build(condition, i1, end)
-        body.erase_op(end)
-        if (outcomes := self.example(test)) is None or not outcomes.all():
-            assert isinstance(test.owner, tile.IndexOp)
-            body.erase_op(test.owner)
+        body, values = self.program.body.block, self.formulas.values
+        owners = {values[name].owner for name in names_in(condition)}
+        last = next((op for op in reversed(list(body.ops)) if op in owners), None)
+        place = InsertPoint.after(last) if last else InsertPoint.at_start(body)
+        test = self.formulas.op(condition, i1)
+        Rewriter.insert_op(test, place)
+        if (outcomes := self.example(test.result)) is None or not outcomes.all():
+            Rewriter.erase_op(test)
             return False
-        body.add_op(tile.AssumeOp.of([test], []))
+        Rewriter.insert_op(tile.AssumeOp.of([test.result], []), InsertPoint.after(test))
         self._assumed.add(ast.unparse(self.formulas.simplified(condition)))
         return True
 

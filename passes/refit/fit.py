@@ -26,7 +26,7 @@ _RESERVED_SHARED_BYTES = 1024
 
 
 class TooLarge(NoRebuild):
-    """A variant with fewer stages may still fit."""
+    """A variant that needs less of an SM may still fit."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,11 @@ def static_bytes(kernel: ptx.FuncOp, needed: int, dynamic: int) -> int:
     if dynamic and own + dynamic <= MAX_STATIC_SHARED_BYTES < size + dynamic:
         return max(size, MAX_STATIC_SHARED_BYTES + _SWIZZLE_ALIGNMENT)
     return size
+
+
+def register_limit(threads: int, resident: int) -> int:
+    """Return the registers of a thread with which an SM holds so many blocks."""
+    return min(_SM_REGISTERS // (align(threads, 128) * resident) // 8 * 8, 255)
 
 
 def resident_blocks(threads: int, registers: int, shared_bytes: int) -> int:
@@ -137,7 +142,7 @@ def _number_threads(body: ptx.FuncOp, thread: SSAValue) -> None:
 
 def _limit_registers(kernel: ptx.FuncOp, threads: int, resident: int) -> None:
     """Keep the original body, which may want more registers, from costing the new one a block."""
-    limit = min(_SM_REGISTERS // (align(threads, 128) * resident) // 8 * 8, 255)
+    limit = register_limit(threads, resident)
     signature = kernel.signature.data
     kept = [x for x in signature.directives if x[0] not in ("maxnreg", "minnctapersm")]
     kernel.signature = ptx.SignatureAttr(replace(signature, directives=(*kept, ("maxnreg", limit))))
@@ -151,17 +156,19 @@ def fit(
     dynamic_bytes: int,
     *,
     keep_original: bool = True,
-) -> None:
+    least_resident: int = 1,
+) -> int:
     """
     Run `body` in the blocks that pass the guard. The others run the kernel's own body, or trap if
-    that is not kept. Both bodies use the same shared memory.
+    that is not kept. Both bodies use the same shared memory. Return how many blocks an SM holds.
     """
     threads, builder = math.prod(block), guard.builder
     if not keep_original:
         blocks.erase_blocks(list(kernel.body.blocks))
         kernel.body.add_block(Block([ptx.Builder().emit("trap"), ptx.EndOp.to()]))
     static = static_bytes(kernel, body.shared_bytes, dynamic_bytes)
-    if not (resident := resident_blocks(threads, body.registers, static + dynamic_bytes)):
+    resident = resident_blocks(threads, body.registers, static + dynamic_bytes)
+    if resident < least_resident:
         raise TooLarge("the rebuilt body needs more shared memory or registers than an SM has")
     prefix = free_prefix(kernel, "rebuilt")
     arena = _shared_memory(kernel, prefix, static, body.shared_bytes, guard)
@@ -198,3 +205,4 @@ def fit(
     )
     kernel.body.insert_block_before([Block([*builder.ops, choice]), start, *inlined], original)
     _limit_registers(kernel, threads, resident)
+    return resident

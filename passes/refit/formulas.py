@@ -9,6 +9,7 @@ from itertools import product
 
 from xdsl.dialects import scf
 from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...analyses.program.indices import constant_index
 from ...analyses.program.ranges import Range, Ranges, formula_range, result_shape
@@ -142,11 +143,14 @@ class Formulas:
         renamed, operands = self._numbered(tree)
         return formula_range(renamed, [self.ranges[x] for x in operands], shape)
 
-    def build(self, tree: ast.expr, result_type: Attribute, before: Operation) -> SSAValue:
+    def op(self, tree: ast.expr, result_type: Attribute) -> tile.IndexOp:
         renamed, operands = self._numbered(self.simplified(tree))
-        op = tile.IndexOp.of(operands, [result_type], tile.IndexFormula.parse(ast.unparse(renamed)))
-        assert before.parent is not None
-        before.parent.insert_op_before(op, before)
+        return tile.IndexOp.of(
+            operands, [result_type], tile.IndexFormula.parse(ast.unparse(renamed))
+        )
+
+    def build(self, tree: ast.expr, result_type: Attribute, before: Operation) -> SSAValue:
+        Rewriter.insert_op(op := self.op(tree, result_type), InsertPoint.before(before))
         return op.result
 
     def in_loop(self, tree: ast.expr) -> bool:

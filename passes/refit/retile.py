@@ -107,7 +107,7 @@ def _resize(axes: Mapping[SSAValue, int], numerator: int, denominator: int) -> d
     return {**indices}
 
 
-def _only_accumulates(loop: scf.ForOp) -> bool:
+def only_accumulates(loop: scf.ForOp) -> bool:
     """Return whether each value that a loop carries is the accumulator of one product."""
     body = loop.body.block
     assert body.last_op is not None
@@ -130,7 +130,7 @@ def deepen(loop: scf.ForOp, factor: int, assumer: Assumer) -> bool:
     """
     body, formulas = loop.body.block, assumer.formulas
     depths = [(op.a, len(shape_of(op.a)) - 1) for op in body.ops if isinstance(op, tile.GemmOp)]
-    axes = _axis_class(assumer.program, depths) if _only_accumulates(loop) else None
+    axes = _axis_class(assumer.program, depths) if only_accumulates(loop) else None
     if axes is None or any(value.owner.parent is not body for value in axes):
         return False
     counter = formulas.name(body.args[0])
@@ -152,22 +152,22 @@ def deepen(loop: scf.ForOp, factor: int, assumer: Assumer) -> bool:
     return True
 
 
-def split_rows(assumer: Assumer, parts: int) -> bool:
+def split(assumer: Assumer, parts: int, axis: int) -> bool:
     """
-    Compute the rows of all products in several parts, one after another, so that fewer accumulators
-    are live at once. Return whether the rows are independent enough for that.
+    Compute the rows (axis -2) or columns (-1) of all products in several parts, one after another,
+    so that fewer accumulators are live at once. Return whether they are independent enough.
     """
     program, formulas = assumer.program, assumer.formulas
     ops = list(program.walk())
     products = [op for op in ops if isinstance(op, tile.GemmOp)]
-    axes = _axis_class(program, [(op.result, len(shape_of(op.a)) - 2) for op in products])
+    axes = _axis_class(program, [(op.result, len(shape_of(op.a)) + axis) for op in products])
     stores = [op for op in ops if isinstance(op, tile.ScatterOp)]
     read = {op.buffer for op in ops if isinstance(op, tile.GatherOp)}
     if (
         not axes
-        or any(op.b in axes for op in products)
+        or any(op.a in axes and op.b in axes for op in products)
         or any(op.tile not in axes or op.buffer in read for op in stores)
-        or any(shape_of(value)[axis] % (2 * parts) for value, axis in axes.items())
+        or any(shape_of(value)[own] % (2 * parts) for value, own in axes.items())
     ):
         return False
     top, body = program.body.block, Block(arg_types=[IndexType()])
@@ -181,10 +181,9 @@ def split_rows(assumer: Assumer, parts: int) -> bool:
     top.add_ops([*bounds, scf.ForOp(bounds[0], bounds[1], bounds[2], [], Region(body))])
     body.args[0].name_hint = "part"
     part = formulas.name(body.args[0])
-    for op, axis in _resize(axes, 1, parts).items():
+    for op, own in _resize(axes, 1, parts).items():
         assert isinstance(op, tile.IndexOp)
-        _substitute(
-            op, formulas, {f"i{axis}": parse(f"{shape_of(op.result)[axis]} * {part} + i{axis}")}
-        )
+        start = f"{shape_of(op.result)[own]} * {part}"
+        _substitute(op, formulas, {f"i{own}": parse(f"{start} + i{own}")})
     remove_unused(program)
     return True

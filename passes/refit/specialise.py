@@ -33,9 +33,23 @@ def remove_unused(program: tile.ProgramOp) -> None:
             Rewriter.erase_op(op)
 
 
-def inline_groups(program: tile.ProgramOp) -> None:
+def without_assumptions(program: tile.ProgramOp) -> tile.ProgramOp:
+    """Return a copy for a compiler, which need not see what is tested before its code runs."""
+    copy = program.clone()
+    for op in list(copy.walk()):
+        if isinstance(op, tile.AssumeOp):
+            Rewriter.erase_op(op)
+    remove_unused(copy)
+    return copy
+
+
+def flatten(program: tile.ProgramOp) -> None:
+    """Dissolve the groups, and ask for the block's place at the start, where assumptions can."""
     for op in list(program.walk(region_first=True)):
-        if isinstance(op, tile.GroupOp) and (end := op.body.block.last_op):
+        if isinstance(op, tile.BlockIdOp | tile.GridSizeOp):
+            op.detach()
+            Rewriter.insert_op(op, InsertPoint.at_start(program.body.block))
+        elif isinstance(op, tile.GroupOp) and (end := op.body.block.last_op):
             yielded = list(end.operands)
             Rewriter.erase_op(end)
             Rewriter.inline_block(op.body.block, InsertPoint.before(op))

@@ -97,3 +97,9 @@ def test_mlp(kernel, activation, tolerance):
     x, w1, b1, w2, b2 = (buffers[name].astype(np.float32) for name in ("x", "w1", "b1", "w2", "b2"))
     hidden = activation(x @ w1.T + b1).astype(buffers["x"].dtype).astype(np.float32)
     assert relative_error(buffers["y"], hidden @ w2.T + b2) < tolerance
+
+
+def test_linear():
+    found = run("linear")
+    x, w = (found[name].astype(np.float64) for name in "xw")
+    assert relative_error(found["y"], np.maximum(x @ w.T + found["bias"], 0)) < 1e-3

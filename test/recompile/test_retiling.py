@@ -1,0 +1,129 @@
+"""Specialising and retiling a block program change neither its results nor its safety."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from xdsl_ptx.backends.numpy import print_numpy
+from xdsl_ptx.dialects import tile
+from xdsl_ptx.dialects.tile.shapes import shape_of
+from xdsl_ptx.passes.refit import plan
+from xdsl_ptx.passes.refit.assumptions import NoRebuild
+from xdsl_ptx.passes.refit.limits import find_limits
+from xdsl_ptx.passes.refit.plan import Variant
+from xdsl_ptx.passes.refit.specialise import without_assumptions
+
+INPUTS = Path(__file__).parents[1] / "filecheck" / "program" / "Inputs"
+
+
+def whole_numbers(*shape, dtype=np.float16):
+    """Sums of their products are exact in any order."""
+    return np.random.default_rng(shape).integers(-2, 3, shape).astype(dtype)
+
+
+def linear(m, n, k):
+    arrays = {"x": whole_numbers(m, k), "w": whole_numbers(n, k), "y": np.zeros((m, n), np.float16)}
+    args = arrays | {"bias": whole_numbers(n, dtype=np.float32), "m": m, "n": n, "k": k}
+    return args, (-(-m // 32) * -(-n // 16), 1, 1)
+
+
+def attention(length):
+    q, k, v = whole_numbers(3, 2, length, 16)
+    outputs = {"out": np.zeros_like(q), "lse": np.zeros((2, length), np.float32)}
+    return {"q": q, "k": k, "v": v, "length": length, "scale": 0.25} | outputs, (length // 32, 2, 1)
+
+
+def int4(n=16):
+    arrays = {"x": whole_numbers(16, 64), "w": whole_numbers(n, 32, dtype=np.uint8)}
+    arrays |= {"scales": whole_numbers(2, n), "y": np.zeros((16, n), np.float32)}
+    return arrays, (2 if n == 16 else 1, 1, 1)
+
+
+def numbers_of(args):
+    return {name: value for name, value in args.items() if isinstance(value, int)}
+
+
+def results(program, args, grid):
+    names, args = {}, copy.deepcopy(args)
+    exec(print_numpy(program), names)
+    names["run"](args, grid)
+    return {name: np.asarray(value).tobytes() for name, value in args.items()}
+
+
+def masks(program):
+    return sum(op.mask is not None for op in program.walk() if isinstance(op, tile.GatherOp))
+
+
+def products(program):
+    return {shape_of(op.a) for op in program.walk() if isinstance(op, tile.GemmOp)}
+
+
+@pytest.fixture
+def prepare(parse_program):
+    def prepare(name, args, grid, variant, changes=()):
+        text = (INPUTS / f"{name}.mlir").read_text()
+        for old in changes:
+            text = text.replace(old, changes[old])
+        program, numbers = parse_program(text), numbers_of(args)
+        prepared = plan.prepare(plan.pin(program, numbers), numbers, grid, variant, warps=1)
+        assert results(prepared.program, args, grid) == results(program, args, grid)
+        return prepared
+
+    return prepare
+
+
+@pytest.mark.parametrize(
+    "sizes, left, depth",
+    [((64, 32, 64), 0, 4), ((64, 32, 48), 0, 1), ((70, 32, 64), 1, 4), ((64, 32, 56), 2, 4)],
+)
+def test_a_loop_is_deepened_and_keeps_only_the_masks_that_it_needs(prepare, sizes, left, depth):
+    prepared = prepare("linear", *linear(*sizes), Variant(depth=4))
+    assert masks(prepared.program) == left
+    assert prepared.variant.depth == depth
+    assert products(prepared.program) == {(32, 16 * depth)}
+
+
+@pytest.mark.parametrize("sizes", [(70, 32, 64), (64, 40, 64), (64, 32, 56), (64, 32, 48)])
+def test_what_was_dropped_is_assumed(prepare, sizes):
+    program = prepare("linear", *linear(64, 32, 64), Variant(depth=2)).program
+    results(program, *linear(96, 48, 96))
+    with pytest.raises(AssertionError):
+        results(program, *linear(*sizes))
+
+
+def test_rows_take_turns_but_a_softmax_is_not_deepened(prepare):
+    prepared = prepare("attention", *attention(96), Variant(depth=2, parts=2))
+    assert prepared.variant == Variant(parts=2, stages=4)
+    assert products(prepared.program) == {(16, 16)}
+
+
+def test_a_scale_for_each_iteration_prevents_deepening(prepare):
+    assert prepare("int4", *int4(), Variant(depth=2)).variant.depth == 1
+
+
+def test_a_computed_operand_is_moved_to_the_left(prepare):
+    wider = {"8x16x": "64x16x", "8x1x": "64x1x", "8x32x": "64x32x", "32x8x": "32x64x"}
+    wider |= {"16x8x": "16x64x", "(8 * x1": "(64 * x1", "16 * x0 + 8 * x1": "64 * x0"}
+    wider |= {
+        "16 * i0 + 8 * x0": "64 * i0",
+        "[16, 32], [2, 16], [16, 16]": "[64, 32], [2, 64], [16, 64]",
+    }
+    prepared = prepare("int4", *int4(64), Variant(transposed=True), wider)
+    assert products(prepared.program) == {(64, 32)}
+    assert not prepare("linear", *linear(64, 32, 64), Variant(transposed=True)).variant.transposed
+
+
+def test_a_compiler_sees_no_argument_that_only_assumptions_use(prepare):
+    program = prepare("linear", *linear(64, 32, 64), Variant()).program
+    assert program.arguments["m"].first_use
+    assert not without_assumptions(program).arguments["m"].first_use
+
+
+def test_limits_keep_offsets_within_32_bits(parse_program):
+    program = parse_program((INPUTS / "linear.mlir").read_text())
+    limits = find_limits(program, program, {"m": 4096, "n": 1024, "k": 2048}, (8192, 1, 1))
+    m, n, k = (limits.arguments[name].high for name in "mnk")
+    assert 2**29 <= max(m * k, m * n, n * k) <= 2**31
+    with pytest.raises(NoRebuild, match="32 bits"):
+        find_limits(program, program, {"m": 2**20, "n": 16, "k": 4096}, (2**15, 1, 1))
