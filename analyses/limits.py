@@ -12,6 +12,7 @@ MAX_THREADS = 1024
 MAX_CLUSTER_BLOCKS = 16
 MAX_SHARED_BYTES = 227 << 10
 MAX_STATIC_SHARED_BYTES = 48 << 10
+TENSOR_MAP_BYTES = 128
 
 Dimensions: TypeAlias = int | Sequence[int]
 """One to three sizes, as a user gives them."""
@@ -30,7 +31,7 @@ def block_shape(sizes: Dimensions) -> tuple[int, int, int]:
 
 
 def cluster_shape(sizes: Dimensions) -> tuple[int, int, int]:
-    shape = _three("cluster", sizes, (MAX_CLUSTER_BLOCKS,) * 3)
+    shape = _three("cluster", sizes, (MAX_CLUSTER_BLOCKS, MAX_CLUSTER_BLOCKS, MAX_CLUSTER_BLOCKS))
     if math.prod(shape) > MAX_CLUSTER_BLOCKS:
         raise PtxError(f"a cluster has 1 to {MAX_CLUSTER_BLOCKS} blocks, not {math.prod(shape)}")
     return shape

@@ -10,6 +10,12 @@ Range = tuple[int, int]
 """From a first number up to, but without, an end."""
 
 
+def line_span(lines: Iterable[int]) -> tuple[int, int]:
+    """Return the first and the last of these lines. 0 stands for one that is not known."""
+    known = [line for line in lines if line] or [0]
+    return min(known), max(known)
+
+
 def align(offset: int, alignment: int) -> int:
     """Round up to a multiple of the alignment."""
     return -(-offset // alignment) * alignment

@@ -1,9 +1,18 @@
 """The line of CUDA or Triton source that each line of PTX came from, by `.loc` and `.file`."""
 
+from xdsl.ir import Operation
+
 from ..dialects import ptx
 
 _Place = tuple[int | str, ...]
 """A file's number, a line and a column."""
+
+
+def debug_location(op: Operation | None) -> _Place:
+    """Return the operands of a `.loc` directive, or nothing for any other op."""
+    if isinstance(op, ptx.DirectiveOp) and op.directive.data.name == "loc":
+        return op.directive.data.args
+    return ()
 
 
 def source_lines(function: ptx.FuncOp) -> dict[int, str]:
@@ -29,9 +38,9 @@ def source_lines(function: ptx.FuncOp) -> dict[int, str]:
         if not isinstance(op, ptx.DirectiveOp):
             if current and (line := ptx.position(op).line):
                 found.setdefault(line, current)
-        elif (note := op.directive.data).name == "loc" and len(note.args) > 1:
-            place, call = note.args[:3], note.args[-3:]
-            outermost[place] = outermost.get(call, call) if "inlined_at" in note.args else place
-            ends = dict.fromkeys(filter(None, map(spell, (place, outermost[place]))))
+        elif len(args := debug_location(op)) > 1:
+            place, call = args[:3], args[-3:]
+            outermost[place] = outermost.get(call, call) if "inlined_at" in args else place
+            ends = dict.fromkeys(text for end in (place, outermost[place]) if (text := spell(end)))
             current = ", inlined at ".join(ends)
     return found

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..analyses.parameters.fields import TENSOR_MAP_BYTES, Field, KernelParameters
+from ..analyses.limits import TENSOR_MAP_BYTES
+from ..analyses.parameters.fields import Field, KernelParameters
 from ..dialects.diagnostics import PtxError
 from ..dialects.records import Plain
 from ..runtime.arguments import DTYPES, Argument, Pointer, TensorMap

@@ -21,11 +21,11 @@ from ..gemm.chains import uncopied
 from ..memory.accesses import Access, accesses_of, may_overlap
 from ..memory.descriptors import descriptor_operands
 from ..symbolic.addresses import Addresses
+from ..symbolic.thread_block import WARPGROUP
 from .finding import Finding
 
 _ISSUED, _DONE, _MOST_GROUPS = -1, -2, 8
 """A multiply's state is one of the first two, or the number of groups committed after its own."""
-_WARPGROUP = 128
 
 _Step = Callable[[int, Operation], int]
 """Gives the state after an op from the state before it."""
@@ -285,7 +285,7 @@ class WgmmaChecks:
 
     def _partial_warpgroup(self, op: ptx.WgmmaOp) -> Iterator[Finding]:
         block, threads = self.addresses.block, self.addresses.threads(op)
-        warpgroups = np.split(threads, range(_WARPGROUP, len(threads), _WARPGROUP))
+        warpgroups = np.split(threads, range(WARPGROUP, len(threads), WARPGROUP))
         if block.is_certain and any(x.any() and not x.all() for x in warpgroups):
             who = block.describe(threads)
             message = f"wgmma.{op.modifiers[0]} is run by {who}, not by whole warpgroups"

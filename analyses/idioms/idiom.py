@@ -7,6 +7,7 @@ import numpy as np
 
 from ...dialects import ptx, tile
 from ..elements.nodes import Kind, Node, in_order
+from ..ranges import line_span
 from .functions import number
 
 AT_RUN_TIME = "known at run time"
@@ -32,8 +33,7 @@ class Idiom:
 
     @property
     def lines(self) -> tuple[int, int]:
-        lines = [line for node in self.nodes if (line := node.line)] or [0]
-        return min(lines), max(lines)
+        return line_span(node.line for node in self.nodes)
 
     def meaning(self, lines: tuple[int, int]) -> tile.Meaning:
         """Return what the ops that this idiom becomes are to say of it."""

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from ...dialects import ptx, tile
 from ...dialects.layout import ROW
-from ...dialects.tile.formula import Step, operator
+from ...dialects.tile.formula import COMPARISONS, Step, operator
 from ..symbolic.formulas import grouped
 
 _INFIX = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^", "shl": "<<",
-    "shr": ">>", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "lo": "<",
-    "ls": "<=", "hi": ">", "hs": ">=",
+    "shr": ">>", **COMPARISONS,
 }  # fmt: skip
 _TEMPLATES = {"selp": "{2} ? {0} : {1}", "neg": "-{0}", "rcp": "1 / {0}"}
 _CALLS = {"ex2": "exp2", "lg2": "log2", "nan": "unordered", "num": "ordered"}

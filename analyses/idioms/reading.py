@@ -8,14 +8,14 @@ from xdsl.ir import Operation
 
 from ...dialects import ptx, tile
 from ..elements.graph import is_floating
+from ..ranges import line_span
 from .epilogues import read_epilogues
 from .results import Fact, FoundIdiom, Lines, NearMiss, Reading
 from .tile_flow import ARITHMETIC, line_range, tile_ops
 
 
 def _lines(op: Operation) -> Lines:
-    lines = [line for inner in op.walk() for line in line_range(inner) if line] or [0]
-    return min(lines), max(lines)
+    return line_span(line for inner in op.walk() for line in line_range(inner))
 
 
 def _meanings(function: ptx.FuncOp) -> list[tuple[Lines, tile.Meaning]]:

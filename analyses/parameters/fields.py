@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import ptx
 from ...dialects.mnemonics import TYPE_BITS
+from ..limits import TENSOR_MAP_BYTES
 from ..memory.accesses import Access, accesses_of
 from ..memory.kernel import KernelMemory
 from ..symbolic.expressions import Opaque, Parameter, Register, Symbol, Term, Trip, total
@@ -18,7 +19,6 @@ from .data_types import BIT_FIELDS, DataTypes, agreed_type, pointee_type
 from .pointers import Pointers, declared_types, final_uses
 from .words import loaded_words
 
-TENSOR_MAP_BYTES = 128
 _MOST_NAMED, _LONGEST_NAME = 3, 180
 
 Kind = Literal["number", "pointer", "texture", "surface", "tensor_map", "unknown", "unused"]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ...dialects.ptx import is_float
-from ...dialects.tile.formula import Step, operator
+from ...dialects.tile.formula import COMPARISONS, Step, operator
 from .terms import (
     ONE,
     ZERO,
@@ -24,10 +24,6 @@ from .terms import (
     subtract,
 )  # fmt: skip
 
-COMPARISONS = {
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "lo": "<", "ls": "<=",
-    "hi": ">", "hs": ">=",
-}  # fmt: skip
 _SYMBOLS = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 _ROUNDINGS = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _EXPF_MAGIC = 12582913

@@ -14,7 +14,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,10 @@ Bounds: TypeAlias = tuple[Bound, Bound]
 _serials = itertools.count()
 
 
+@overload
+def wrapped(number: int, bits: int, signed: bool = True) -> int: ...
+@overload
+def wrapped(number: Number, bits: int, signed: bool = True) -> Number: ...
 def wrapped(number: Number, bits: int, signed: bool = True) -> Number:
     """The low bits of a number. All 64 of them are always signed, as NumPy holds them."""
     if bits >= 64 and not isinstance(number, int):

@@ -17,6 +17,7 @@ from .expressions import Mask, Number, Vector
 
 Shape = tuple[int, int, int]
 WARP = 32
+WARPGROUP = 4 * WARP
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from ...dialects.ptx import TYPE_BITS, is_float
 from ...dialects.tile.formula import decode, spell_constant
 from ..program.code import Code, Precedence, call, literal
-from ..program.steps import Unprintable
+from ..program.steps import Unprintable, is_integer, whole_constant
 from .helpers import DTYPES
 
 
@@ -25,17 +25,9 @@ def dtype_name(element: str) -> str:
     return name
 
 
-def is_integer(element: str) -> bool:
-    return element != "pred" and not is_float(element)
-
-
 def constant(bits: int, element: str) -> Code:
-    if element == "pred":
-        return literal(str(bool(bits)), element, bits)
     if not is_float(element):
-        number = int(decode(bits, element))
-        hexadecimal = element[0] != "s" and (number > 4096 or number in (0xF0, 0xFF, 0xFFF))
-        return literal(f"0x{number:X}" if hexadecimal else str(number), element, bits)
+        return whole_constant(bits, element)
     if TYPE_BITS[element] > 8:
         number, text = decode(bits, element), spell_constant(bits, element)
     else:

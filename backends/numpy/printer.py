@@ -21,9 +21,9 @@ from ..program.code import Code, Precedence, binary, call, integer, tuple_of, un
 from ..program.indices import IndexWriter
 from ..program.names import buffer_name, suggest
 from ..program.printer import LONGEST_INLINED, variable_for
-from ..program.steps import Unprintable
+from ..program.steps import Unprintable, is_integer
 from ..program.tiles import Functions, TilePrinter
-from .elements import cast, constant, dtype_name, is_integer, reinterpreted, strong
+from .elements import cast, constant, dtype_name, reinterpreted, strong
 from .helpers import DTYPES, HELPERS
 from .shapes import reshaped, shaped, subscripted, taken, transposed
 from .steps import repeats_operands, write_step

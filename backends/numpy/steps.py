@@ -14,22 +14,24 @@ import ml_dtypes
 import numpy as np
 
 from ...dialects.ptx import TYPE_BITS, is_float
-from ...dialects.tile.formula import Operator, Step, operator
+from ...dialects.tile.formula import COMPARISONS, Operator, Step, operator
 from ..program.code import Code, binary, call, integer, unary
-from ..program.steps import Unprintable, operand_types, result_type
-from .elements import cast, constant, dtype_name, is_integer, reinterpreted, strong
+from ..program.steps import (
+    OPPOSITES,
+    SYMBOLS,
+    UNTYPED,
+    Unprintable,
+    is_integer,
+    operand_types,
+    result_type,
+)
+from .elements import cast, constant, dtype_name, reinterpreted, strong
 from .helpers import DTYPES
 
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _FUNCTIONS = {
     "sqrt": "np.sqrt", "ex2": "np.exp2", "lg2": "np.log2", "sin": "np.sin", "cos": "np.cos",
     "tanh": "np.tanh", "abs": "np.abs",
 }  # fmt: skip
-_COMPARISONS = {
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "lo": "<", "ls": "<=",
-    "hi": ">", "hs": ">=",
-}  # fmt: skip
-_OPPOSITES = {"ltu": ">=", "leu": ">", "gtu": "<=", "geu": "<"}
 _WHOLE = {"rni": "np.rint", "rzi": "np.trunc", "rmi": "np.floor", "rpi": "np.ceil"}
 _DIRECTIONS = {"rz": "0", "rm": "-np.inf", "rp": "np.inf"}
 _CLASSES = {"finite": "np.isfinite", "infinite": "np.isinf", "notanumber": "np.isnan"}
@@ -37,9 +39,8 @@ _LOG2_E, _LN_2 = "1.442695", "0.6931472"
 _KNOWN = {
     *("rn", "rna", "approx", "full", "ftz", "sat", "satfinite", "relu", "NaN", "fma", "lo", "hi"),
     *("wide", "and", "or", "xor", "num", "nan", "equ", "neu", "number", "shiftamt", "l", "r"),
-    *("wrap", "clamp", *_COMPARISONS, *_OPPOSITES, *_WHOLE, *_DIRECTIONS, *_CLASSES),
+    *("wrap", "clamp", *COMPARISONS, *OPPOSITES, *_WHOLE, *_DIRECTIONS, *_CLASSES),
 }
-_UNTYPED = ("b8", "b16", "b32", "b64")
 _BIT_OPCODES = ("and", "or", "xor", "not", "shl", "bits", "lop3")
 
 
@@ -121,7 +122,7 @@ class _Writer:
             case "sub", [a, b] if a.bits == 0:
                 return unary("-", b)
             case "add" | "sub" | "div", [a, b]:
-                return binary(a, _SYMBOLS[opcode], b, element)
+                return binary(a, SYMBOLS[opcode], b, element)
             case "fma" | "mad", [a, b, c]:
                 if c.precedence > _product(a, b, element).precedence and c.text[0] != "-":
                     for x, y in (a, b), (b, a):
@@ -198,12 +199,12 @@ class _Writer:
         elif floating and name in ("ne", "equ"):
             result = binary(binary(a, "<", b), "|", binary(a, ">", b), "pred")
             result = result if name == "ne" else unary("~", result)
-        elif name in _OPPOSITES:
-            result = unary("~", binary(a, _OPPOSITES[name], b, "pred"))
+        elif name in OPPOSITES:
+            result = unary("~", binary(a, OPPOSITES[name], b, "pred"))
         else:
-            result = binary(a, _COMPARISONS[name.removesuffix("u")], b, "pred")
+            result = binary(a, COMPARISONS[name.removesuffix("u")], b, "pred")
         for other in others:
-            result = binary(result, _SYMBOLS[self.has("and", "or", "xor")], other, "pred")
+            result = binary(result, SYMBOLS[self.has("and", "or", "xor")], other, "pred")
         if self.kind.opcode == "setp":
             return result
         to = self.kind.result
@@ -275,10 +276,10 @@ class _Writer:
         width = TYPE_BITS[element]
         match opcode, args:
             case "add" | "sub", [a, b] if self.has("sat"):
-                wide = binary(cast(a, "s64"), _SYMBOLS[opcode], b, "s64")
+                wide = binary(cast(a, "s64"), SYMBOLS[opcode], b, "s64")
                 return cast(self.saturated(wide, element), element)
             case "add" | "sub" | "and" | "or" | "xor", [a, b]:
-                return binary(a, _SYMBOLS[opcode], b, element)
+                return binary(a, SYMBOLS[opcode], b, element)
             case "mul" | "mad", _:
                 return self.multiplication()
             case "div", [a, b] if element[0] == "s":
@@ -365,7 +366,7 @@ _WRITERS: dict[str, Callable[[_Writer], Code]] = {
 def write_step(step: Step, args: Sequence[Code], fused: bool = False) -> Code:
     """Return the expression of a step. Its element type may differ from the step's in name."""
     kind, types = operator(step.mnemonic), operand_types(step)
-    if kind.opcode in ("selp", "mov", *_BIT_OPCODES) and types[0] in _UNTYPED:
+    if kind.opcode in ("selp", "mov", *_BIT_OPCODES) and types[0] in UNTYPED:
         # An untyped step keeps the type that its operands have, which saves converting them.
         moves = kind.opcode in ("selp", "mov")
         held = next((a.element for a in args[:2] if a.bits is None and a.element != "index"), "")

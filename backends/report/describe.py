@@ -17,6 +17,7 @@ from ...analyses.memory.descriptors import descriptor_operands
 from ...analyses.memory.facts import MemoryFacts
 from ...analyses.memory.kernel import KernelMemory
 from ...analyses.memory.regions import SharedMemory
+from ...analyses.ranges import line_span
 from ...dialects import ptx
 from ...dialects.diagnostics import source_file
 from ...dialects.fragments import Role, fragment
@@ -103,8 +104,7 @@ def describe(
 
 
 def _lines(ops: Sequence[Operation]) -> Span:
-    lines = [line for op in ops if (line := ptx.position(op).line)] or [0]
-    return min(lines), max(lines)
+    return line_span(ptx.position(op).line for op in ops)
 
 
 def _cut(cuts: Statements | None, numbers: Iterable[int]) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...dialects.ptx import TYPE_BITS, is_float
 from ...dialects.tile.formula import decode, spell_constant
 from ..program.code import Code, call, literal
-from ..program.steps import Unprintable
+from ..program.steps import Unprintable, is_integer, whole_constant
 
 _FLOATS = {
     "f16": "float16", "bf16": "bfloat16", "f32": "float32", "tf32": "float32", "f64": "float64",
@@ -34,17 +34,9 @@ def signature_type(element: str) -> str:
     return name
 
 
-def is_integer(element: str) -> bool:
-    return element != "pred" and not is_float(element)
-
-
 def constant(bits: int, element: str) -> Code:
-    if element == "pred":
-        return literal(str(bool(bits)), element, bits)
     if not is_float(element):
-        number = int(decode(bits, element))
-        hexadecimal = element[0] != "s" and (number > 4096 or number in (0xF0, 0xFF, 0xFFF))
-        return literal(f"0x{number:X}" if hexadecimal else str(number), element, bits)
+        return whole_constant(bits, element)
     if not bits:
         return literal("0.0", element, bits)
     number = decode(bits, element) if TYPE_BITS[element] > 8 else math.nan

@@ -10,23 +10,26 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ...dialects.ptx import TYPE_BITS, is_float
-from ...dialects.tile.formula import Operator, Step, encode, operator
+from ...dialects.tile.formula import COMPARISONS, Operator, Step, encode, operator
 from ..program.code import Code, Precedence, binary, call, integer, unary
 from ..program.header import folded
 from ..program.names import identifier
-from ..program.steps import Unprintable, operand_types, result_type
-from .elements import cast, constant, dtype, is_integer, reinterpreted, strong
+from ..program.steps import (
+    OPPOSITES,
+    SYMBOLS,
+    UNTYPED,
+    Unprintable,
+    is_integer,
+    operand_types,
+    result_type,
+)
+from .elements import cast, constant, dtype, reinterpreted, strong
 
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _FUNCTIONS = {
     "sqrt": "tl.sqrt", "rsqrt": "tl.rsqrt", "ex2": "tl.exp2", "lg2": "tl.log2", "sin": "tl.sin",
     "cos": "tl.cos",
 }  # fmt: skip
-_COMPARISONS = {
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "lo": "<", "ls": "<=",
-    "hi": ">", "hs": ">=", "neu": "!=",
-}  # fmt: skip
-_OPPOSITES = {"ltu": ">=", "leu": ">", "gtu": "<=", "geu": "<"}
+_COMPARISONS = {**COMPARISONS, "neu": "!="}
 _PLAIN_APPROXIMATIONS = {
     "ex2.approx.ftz.f32",
     "div.full.f32",
@@ -36,13 +39,12 @@ _PLAIN_APPROXIMATIONS = {
 """What Triton's own functions compile to."""
 _PLAIN_MODIFIERS = {
     *("rn", "fma", "NaN", "lo", "wide", "and", "or", "xor", "num", "nan", "equ"),
-    *(*_COMPARISONS, *_OPPOSITES),
+    *(*_COMPARISONS, *OPPOSITES),
 }
 _PLAIN_OPCODES = {
     *("add", "sub", "mul", "fma", "mad", "neg", "abs", "min", "max", "and", "or", "xor", "not"),
     *("cvt", "widen", "setp", "set", "selp", "slct", "mov", "bits", "cnot"),
 }
-_UNTYPED = ("b8", "b16", "b32", "b64")
 _LOG2_E = encode(1.4426950408889634, "f32")
 
 
@@ -107,7 +109,7 @@ class _Writer:
         working = "f64" if element == "f64" else "f32"
         match opcode, self.args:
             case "add" | "sub" | "mul", [a, b]:
-                return binary(a, _SYMBOLS[opcode], b, element)
+                return binary(a, SYMBOLS[opcode], b, element)
             case "div", [a, b]:
                 return binary(a, "/", b, working)
             case "fma" | "mad", _:
@@ -169,12 +171,12 @@ class _Writer:
         elif is_float(self.kind.source) and name in ("ne", "equ"):
             result = binary(binary(a, "<", b), "|", binary(a, ">", b), "pred")
             result = result if name == "ne" else unary("~", result)
-        elif name in _OPPOSITES:
-            result = unary("~", binary(a, _OPPOSITES[name], b, "pred"))
+        elif name in OPPOSITES:
+            result = unary("~", binary(a, OPPOSITES[name], b, "pred"))
         else:
             result = binary(a, _COMPARISONS[name], b, "pred")
         for other in others:
-            result = binary(result, _SYMBOLS[self.has("and", "or", "xor")], other, "pred")
+            result = binary(result, SYMBOLS[self.has("and", "or", "xor")], other, "pred")
         if self.kind.opcode == "setp":
             return result
         truth = cast(result, self.kind.result)
@@ -226,7 +228,7 @@ class _Writer:
             return None
         match opcode, self.args:
             case "add" | "sub" | "and" | "or" | "xor", [a, b]:
-                return binary(a, _SYMBOLS[opcode], b, element)
+                return binary(a, SYMBOLS[opcode], b, element)
             case "mul" | "mad", _:
                 return self.multiplication()
             case "div" | "rem", [a, b]:
@@ -324,7 +326,7 @@ def write_step(step: Step, args: Sequence[Code], functions: dict[str, str]) -> C
     kind, types = operator(step.mnemonic), operand_types(step)
     if kind.packed:
         raise Unprintable(f"'{step.mnemonic}' works on more than one element")
-    if kind.opcode in ("selp", "mov", "and", "or", "xor", "not") and types[0] in _UNTYPED:
+    if kind.opcode in ("selp", "mov", "and", "or", "xor", "not") and types[0] in UNTYPED:
         # An untyped step keeps the type that its operands have, which saves converting them.
         held = next((a.element for a in args[:2] if a.bits is None and a.element != "index"), "")
         moves = kind.opcode in ("selp", "mov")

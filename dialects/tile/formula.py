@@ -39,6 +39,12 @@ _FORMATS = {"f16": "<e", "bf16": "<f", "f32": "<f", "tf32": "<f", "f64": "<d"}
 AS_FMA = {"add": (1, 0x3F80, (0, 2)), "sub": (1, 0xBF80, (2, 0)), "mul": (2, 0x8000, (0, 1))}
 """For a bf16 step that an `fma` does: the constant's place and bits, and its arguments' places."""
 
+COMPARISONS = {
+    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "lo": "<", "ls": "<=",
+    "hi": ">", "hs": ">=",
+}  # fmt: skip
+"""The usual symbol for each ordered test of `setp`."""
+
 
 def decode(bits: int, element: str) -> float:
     """The number that these bits are in an element type."""

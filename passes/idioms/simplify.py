@@ -16,6 +16,7 @@ from ...analyses.program.indices import constant_indices
 from ...dialects import tile
 from ...dialects.tile.formula import Constant, Formula, Input, Step, Term
 from ...dialects.tile.shapes import shape_of
+from ..cleanup.groups import inline_group
 
 
 def _map(
@@ -41,12 +42,7 @@ class InlineIdiom(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: tile.GroupOp, rewriter: PatternRewriter) -> None:
-        last = op.body.block.last_op
-        assert last is not None
-        values = list(last.operands)
-        rewriter.erase(last)
-        rewriter.inline_block(op.body.block, InsertPoint.before(op))
-        rewriter.replace(op, [], values)
+        inline_group(op, rewriter)
 
 
 class SplitMap(RewritePattern):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import groupby
 
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...analyses.cfg.control_flow import passed_to
 from ...analyses.idioms.tile_flow import ARITHMETIC, line_range
@@ -158,16 +157,6 @@ def _wrap(ops: Sequence[Operation], kind: type[tile.GroupOp], *data: object) -> 
     for uses, result in zip(outer_uses.values(), group.results, strict=True):
         for use in uses:
             use.operation.operands[use.index] = result
-
-
-def unwrap(group: tile.GroupOp) -> None:
-    """Replace a group by the ops in it."""
-    end = group.body.block.last_op
-    assert end is not None
-    values = list(end.operands)
-    Rewriter.erase_op(end)
-    Rewriter.inline_block(group.body.block, InsertPoint.before(group))
-    Rewriter.replace_op(group, [], values)
 
 
 def name_epilogues(function: ptx.FuncOp, staged: Mapping[ptx.Position, int]) -> None:

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from ...analyses.cfg.barriers import Boundary, number_intervals
 from ...analyses.gemm.chains import uncopied
 from ...analyses.symbolic.addresses import Addresses
+from ...analyses.symbolic.expressions import wrapped
 from ...analyses.symbolic.swizzles import Addend, Swizzles, summands
 from ...analyses.symbolic.thread_block import ANY_BLOCK
 from ...analyses.symbolic.values import block_of
@@ -143,7 +144,7 @@ class Transfers:
         value_of = self._addresses.value
         distance = 0 if value is start else (value_of(value) - value_of(start)).integer
         assert distance is not None
-        return _wrapped(distance, ptx.width(value))
+        return wrapped(distance, ptx.width(value))
 
     def _earliest(self, transfer: Transfer) -> SSAValue:
         """Find the first register like the base: compilers repeat it with another constant."""
@@ -178,7 +179,7 @@ class Transfers:
                 return None
             masks = [a.mask ^ b.mask for a, b in zip(addends, start, strict=True)]
             changed.update(number for number, mask in enumerate(masks) if mask)
-            offset = _wrapped(total - constant, ptx.width(first.base))
+            offset = wrapped(total - constant, ptx.width(first.base))
             places.append((max(masks, default=0), offset))
         runs = [(mask, tuple(x[1] for x in run)) for mask, run in groupby(places, lambda x: x[0])]
         offsets = runs[0][1]
@@ -261,10 +262,6 @@ class Transfers:
         yield run[:plain]
 
 
-def _wrapped(number: int, width: int) -> int:
-    return (number + (1 << width - 1)) % (1 << width) - (1 << width - 1)
-
-
 def _without_constant(address: SSAValue) -> tuple[SSAValue, int]:
     """Strip the constants that were added last, so that those additions can go."""
     offset = 0
@@ -273,4 +270,4 @@ def _without_constant(address: SSAValue) -> tuple[SSAValue, int]:
         if len(registers) != 1 or not isinstance(registers[0], SSAValue):
             break
         address, offset = registers[0], offset + sum(x for x in parts if isinstance(x, int))
-    return address, _wrapped(offset, ptx.width(address))
+    return address, wrapped(offset, ptx.width(address))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
 from xdsl.ir import Operation, SSAValue
@@ -16,8 +16,9 @@ from ...analyses.idioms.idiom import Idiom
 from ...analyses.idioms.tile_flow import ARITHMETIC, line_range, tile_ops
 from ...analyses.symbolic.thread_block import Shape
 from ...dialects import ptx, tile
+from ..cleanup.groups import inline_group
 from ..lowering.lower_tiles import lower_function
-from .grouping import name_idioms, runs, unwrap
+from .grouping import name_idioms, runs
 
 
 def checksum(function: ptx.FuncOp) -> int:
@@ -41,7 +42,7 @@ def seal(function: ptx.FuncOp, raised: int, kernel: Kernel) -> None:
 
 
 @contextmanager
-def _lowered_copy(function: ptx.FuncOp) -> Iterator[ptx.FuncOp]:
+def _lowered_copy(function: ptx.FuncOp) -> Generator[ptx.FuncOp]:
     """In the copy, an instruction that comes from tile op n has the statement number -1 - n."""
     assert function.parent is not None
     function.parent.insert_op_after(copy := function.clone(), function)
@@ -68,7 +69,7 @@ def check_names(
     for op in tile_ops(function):
         op.attributes.pop(tile.NEAR_MISS, None)
         if isinstance(op, tile.IdiomOp) and op.meaning.data.kind in known:
-            unwrap(op)
+            inline_group(op)
     ops = tile_ops(function)
 
     def maker(instruction: Operation | None) -> Operation | None:

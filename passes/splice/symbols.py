@@ -5,6 +5,7 @@ import re
 
 from xdsl.ir import Operation
 
+from ...analyses.source_lines import debug_location
 from ...dialects import ptx
 from ...dialects.diagnostics import set_source_file, source_file
 from ..cleanup.blocks import erase
@@ -55,7 +56,7 @@ def _private_copy(op: Operation) -> Operation:
     elif isinstance(copy, ptx.FuncOp):
         copy.signature = ptx.SignatureAttr(dataclasses.replace(copy.signature.data, linkage=""))
         for inner in list(copy.operations()):
-            if isinstance(inner, ptx.DirectiveOp) and inner.directive.data.name == "loc":
+            if debug_location(inner):
                 erase(inner)
     return copy
 

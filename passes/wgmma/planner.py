@@ -9,6 +9,7 @@ import numpy as np
 
 from ...analyses.gemm.chains import Chains
 from ...analyses.symbolic.addresses import Addresses
+from ...analyses.symbolic.thread_block import WARPGROUP
 from ...dialects import ptx
 from ...dialects.fragments import FP8
 from . import profit
@@ -22,7 +23,7 @@ from .scheduling import SchedulingRegion, find_regions
 from .sources import FragmentSlice, Sources
 from .staging import FRAGMENT_BYTES, Stager, Tile
 from .target import SM90
-from .threads import WARPGROUP, ThreadGroups
+from .threads import ThreadGroups
 from .transposition import can_transpose
 
 _Slices = dict[ptx.MmaOp, FragmentSlice]

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, OpResult
 
 from ...analyses.cfg.barriers import Boundary, is_boundary
 from ...analyses.gemm.chains import Chains
+from ...analyses.source_lines import debug_location
 from ...dialects import ptx
 from ..cleanup.common_values import is_repeatable
 from .dependences import Dependences, is_read_only
@@ -76,12 +77,8 @@ def find_regions(block: Block, memory: Dependences, chains: Chains) -> Iterator[
             if any(isinstance(member, ptx.MmaOp) for member in ops):
                 yield SchedulingRegion(block, ops, op, memory, chains)
             ops = []
-        elif isinstance(op, ptx.InstructionOp | ptx.UndefOp) or (ops and _is_debug_location(op)):
+        elif isinstance(op, ptx.InstructionOp | ptx.UndefOp) or (ops and debug_location(op)):
             ops.append(op)
-
-
-def _is_debug_location(op: Operation) -> bool:
-    return isinstance(op, ptx.DirectiveOp) and op.directive.data.name == "loc"
 
 
 def _is_boundary(op: Operation) -> bool:

@@ -17,8 +17,6 @@ from ..cleanup.building import select
 PerThread = NDArray[np.int64]
 """One number for each thread of a group, as `[warp, lane]`."""
 
-WARPGROUP = 128
-
 
 @dataclass(frozen=True)
 class ThreadGroups:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...analyses.ranges import align
+from ...analyses.symbolic.expressions import wrapped
 from .floats import Array
 from .machine import Execution
 from .threads import Fault
@@ -40,10 +41,6 @@ class _Reader:
         while length < len(rest) and rest[:length].all():
             length *= 16
         return rest[:length].tobytes().partition(b"\0")[0].decode(errors="replace")
-
-
-def _signed(value: int, bits: int) -> int:
-    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
 
 
 def _integer(value: int, flags: str, precision: int | None, kind: str) -> tuple[str, str]:
@@ -83,7 +80,7 @@ def _formatted(reader: _Reader, template: str) -> tuple[str, int]:
         return reader.next(size)
 
     def number(field: str) -> int:
-        given = _signed(take(4), 32) if field == "*" else int(field or 0)
+        given = wrapped(take(4), 32) if field == "*" else int(field or 0)
         return max(min(given, _MAX_WIDTH), -_MAX_WIDTH)
 
     def convert(match: re.Match[str]) -> str:
@@ -102,7 +99,7 @@ def _formatted(reader: _Reader, template: str) -> tuple[str, int]:
         elif kind in "diouxX":
             bits = _INTEGER_BITS.get(length, 64)
             value = take(max(bits // 8, 4)) % (1 << bits)
-            value = _signed(value, bits) if kind in "di" else value
+            value = wrapped(value, bits) if kind in "di" else value
             (prefix, text), zeros = _integer(value, flags, places, kind), places is None
         else:
             prefix, text = _float(take(8), flags, places, kind)
