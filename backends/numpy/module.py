@@ -13,6 +13,7 @@ from ..program.tiles import Functions
 from .elements import dtype_name
 from .helpers import DTYPES, HELPERS
 from .printer import RESERVED, WITHOUT_FUNCTION, NumpyPrinter
+from .repeats import rolled
 
 _RUN = '''\
 def run(args, grid):
@@ -84,7 +85,9 @@ def _definitions(program: tile.ProgramOp, assumed: Assumptions) -> list[str]:
     printer = NumpyPrinter(functions, assumed.ops)
     printer.grid = [printer.names.fresh(f"block_{axis}") for axis in "xyz"]
     _unpack(printer, program, assumed)
+    arguments = set(printer.names.taken)
     printer.block(program.body.block)
+    printer.statements = rolled(printer.statements, arguments)
     head = ['@np.errstate(all="ignore")', f"def block(args, grid, {', '.join(printer.grid)}):"]
     own = ["\n".join([*head, *(printer.lines or ["    pass"])]), _RUN, *functions.sources()]
     needed = used_names(own) & HELPERS.keys()

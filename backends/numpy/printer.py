@@ -30,7 +30,7 @@ from .steps import repeats_operands, write_step
 
 RESERVED = frozenset({
     *DTYPES, *HELPERS, "np", "ml_dtypes", "math", "itemgetter", "args", "grid", "block", "run",
-    "range", "min", "max", "int", "sum", "object", "FIXED",
+    "range", "zip", "min", "max", "int", "sum", "object", "FIXED",
 })  # fmt: skip
 
 WITHOUT_FUNCTION = tile.BiasOp | tile.MaskOp | tile.FunctionOp

@@ -72,9 +72,9 @@ def taken(code: Code, axis: int, indices: Sequence[int]) -> Code | None:
         return source and source.then(f".repeat({digits[0][0]}, axis={axis})", shape)
     if len(digits) <= 1:
         step, end = digits[0][1] if digits else 1, indices[-1] + 1
-        stop = "" if indices[-1] + step >= length else end
-        item = f"{first or ''}:{stop}{f':{step}' * (step > 1)}"
-        return code if item == ":" else subscripted(code, axis, item, len(indices))
+        stop = "" if indices[-1] + step >= length and (step > 1 or not first) else end
+        item = f"{first}:{stop}{f':{step}' * (step > 1)}"
+        return code if item == "0:" else subscripted(code, axis, item, len(indices))
     # The source's axis splits into the digits, and into the gaps between them, which are fixed.
     split: list[tuple[int, int | None]] = []
     span = 1

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IntegerAttr, i1
@@ -18,6 +19,21 @@ from .names import Names, suggest
 
 LONGEST_INLINED = 56
 """An expression with more characters gets a name, even if it has one use."""
+
+
+class Line(NamedTuple):
+    """A simple statement, or the head of a compound one."""
+
+    depth: int
+    text: str
+    comment: str = ""
+
+    def laid_out(self) -> list[str]:
+        indent = "    " * self.depth
+        *lines, last = folded(indent + self.text)
+        if self.comment and len(last) + len(self.comment) + 4 > WIDTH:
+            return [f"{indent}# {self.comment}", *lines, last]
+        return [*lines, f"{last}  # {self.comment}" if self.comment else last]
 
 
 def enclosing_block(op: Operation) -> Block | None:
@@ -42,7 +58,7 @@ class ProgramPrinter(ABC):
 
     def __init__(self, reserved: Iterable[str]):
         self.names = Names(reserved)
-        self.lines: list[str] = []
+        self.statements: list[Line] = []
         self.depth = 1
         self._codes: dict[SSAValue, Code] = {}
         self._uses_left: dict[SSAValue, int] = {}
@@ -51,6 +67,10 @@ class ProgramPrinter(ABC):
         """For each value that a loop yields, the variable that carries it."""
         self._scaled_counters: set[IndexOp] = set()
         """The multiples of a counter that their loop counts directly."""
+
+    @property
+    def lines(self) -> list[str]:
+        return [text for line in self.statements for text in line.laid_out()]
 
     @abstractmethod
     def operation(self, op: Operation) -> None:
@@ -71,12 +91,7 @@ class ProgramPrinter(ABC):
         """Add a statement, with a comment that gives the op's line in the PTX."""
         line = position(op).line if op else 0
         comment = ", ".join(filter(None, (note, f"line {line}" if line else "")))
-        lines = folded("    " * self.depth + statement)
-        if comment and len(lines[-1]) + len(comment) + 4 > WIDTH:
-            lines.insert(0, f"{'    ' * self.depth}# {comment}")
-        elif comment:
-            lines[-1] += f"  # {comment}"
-        self.lines += lines
+        self.statements.append(Line(self.depth, statement, comment))
 
     def bind(self, value: SSAValue, code: Code) -> None:
         self._codes[value] = code
@@ -183,10 +198,10 @@ class ProgramPrinter(ABC):
     @contextmanager
     def indented(self) -> Generator[None]:
         """Print a nested body. The names that it takes are free again afterwards."""
-        taken, start = set(self.names.taken), len(self.lines)
+        taken, start = set(self.names.taken), len(self.statements)
         self.depth += 1
         yield
-        if len(self.lines) == start:
+        if len(self.statements) == start:
             self.emit("pass")
         self.depth -= 1
         self.names.taken = taken | self.names.reserved
@@ -225,7 +240,7 @@ class ProgramPrinter(ABC):
                 bounds = [*(_times(end, scaled[1]) for end in bounds[:2]), integer(scaled[1])]
             name = self.names.fresh(*_counter_names(counter, bounds))
             shown = bounds[1:2] if [b.bits for b in bounds[::2]] == [0, 1] else bounds
-            self.lines.append(f"{'    ' * (self.depth - 1)}for {name} in {self.range_call(shown)}:")
+            self.statements.append(Line(self.depth - 1, f"for {name} in {self.range_call(shown)}:"))
             self.bind(counter, Code(name))
             if scaled:
                 self._scaled_counters.add(scaled[0])

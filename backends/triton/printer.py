@@ -164,15 +164,14 @@ class TritonPrinter(TilePrinter):
             yield
             # Triton merges the variables that both branches define, so their names must differ.
             inside = set(self.names.taken)
-        self.names.taken |= inside if self.lines and self._in_branch else set[str]()
+        self.names.taken |= inside if self.statements and self._in_branch else set[str]()
         self._lines = lines
 
     @property
     def _in_branch(self) -> bool:
         """Whether the body that has just ended was the first branch of a condition."""
-        indent = "    " * self.depth
-        opening = next(x for x in self.lines[::-1] if not x.startswith(f"{indent} "))
-        return opening.startswith(f"{indent}if ")
+        opening = next(x for x in self.statements[::-1] if x.depth <= self.depth)
+        return opening.text.startswith("if ")
 
     def tile_operation(self, op: Operation) -> None:
         if op in self.conflicting:
