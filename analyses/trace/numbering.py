@@ -38,6 +38,13 @@ def commutes(mnemonic: str) -> bool:
     return operator(mnemonic).opcode in _COMMUTATIVE
 
 
+def step_number(mnemonic: str, args: list[Array]) -> Array:
+    """Return the numbers of a step's results, given those of its arguments."""
+    if commutes(mnemonic):
+        args = [np.minimum(*args[:2]), np.maximum(*args[:2]), *args[2:]]
+    return mix(zlib.crc32(mnemonic.encode()), *args)
+
+
 class Numbering:
     """Call `number` on each node in order. A subclass may know more about some nodes."""
 
@@ -79,10 +86,7 @@ class Numbering:
     def number(self, node: Node) -> None:
         args, name = self.elements.args[node.time], zlib.crc32(node.name.encode())
         if node.kind is Kind.STEP:
-            numbers = [self.of(arg) for arg in args]
-            if commutes(node.name):
-                numbers[:2] = np.minimum(*numbers[:2]), np.maximum(*numbers[:2])
-            found = mix(name, *numbers)
+            found = step_number(node.name, [self.of(arg) for arg in args])
         elif node.kind is Kind.LOAD:
             base, offsets = self.place(node)
             found = mix(name, base) + offsets.astype(np.uint64)

@@ -122,6 +122,8 @@ class Reduction:
     """
     seeds: int = 0
     """In a block program, 1 if the last operand starts each fold of the first stage."""
+    swaps: int = 0
+    """In a block program, 1 if each fold of the first stage takes its second product first."""
 
 
 @irdl_attr_definition

@@ -1,0 +1,79 @@
+"""Builds tiles of indices, arguments, and steps on each element."""
+
+import math
+
+import numpy as np
+
+from ...analyses.trace.elements import HOLE
+from ...analyses.trace.graph import Array, Kind
+from ...dialects.ptx import TYPE_BITS, is_float
+from .builder import Builder, Request
+from .choices import refuse
+from .cones import INDEX, step_types
+from .polynomials import ONE
+from .reads import read
+from .values import Value, indexed, mapped
+
+
+def index_tile(builder: Builder, request: Request) -> Value | None:
+    if builder.cones.labels(request.references).max() != INDEX:
+        return None
+    element, general = request.element, builder.generaliser(request.scope, request.shape)
+    if element == "pred":
+        mask = builder.indices.polys(request.references, element)
+        formula = math.prod(general.conditions(mask, request.known), start=ONE)
+    else:
+        element = f"s{TYPE_BITS[element]}"
+        formula = general.formula(builder.indices.polys(request.references, element), request.known)
+    return indexed(formula, element, request.shape)
+
+
+def under(builder: Builder, references: Array, predicates: Array) -> Array:
+    """Simplify elements that only matter where the predicates hold."""
+    cones, keys = builder.cones, builder.indices.of(predicates)
+    selects = builder.elements.label_set(lambda _, name: name.startswith("selp"))
+    while True:
+        same = selects[cones.labels(references)]
+        same &= builder.indices.of(cones.arg(references, 2)) == keys
+        if not same.any():
+            return references
+        references = np.where(same, cones.arg(references, 0), references)
+
+
+def _filled_read(builder: Builder, request: Request, args: list[Array]) -> Value | None:
+    """Build a select between a load, where its own mask holds, and one constant."""
+    (loaded, other, predicates), known, indices = args, request.known, builder.indices
+    labels, fill = builder.cones.labels(loaded)[known], int(other[known][0])
+    if not builder.cones.loads[labels[0]] or (labels != labels[0]).any():
+        return None
+    masks = builder.elements.arg(loaded, 1)
+    if (
+        fill >= 0
+        or (other[known] != fill).any()
+        or (indices.of(masks) != indices.of(predicates)).any()
+    ):
+        return None
+    inner = Request(loaded, request.keys, request.element, request.scope, request.source)
+    return read(builder, inner, ~fill)
+
+
+def step(builder: Builder, request: Request) -> Value:
+    label = builder.cones.main_label(request.references)
+    kind, name = builder.elements.kinds[label]
+    if kind is Kind.INPUT:
+        element = builder.setting.scalars[name].element
+        assert is_float(element)
+        return Value(element, (), name=name)
+    if kind is not Kind.STEP:
+        cause = f"an output depends on {name} that nothing has written"
+        op = request.source or builder.elements.trace.stores[0].op
+        refuse(op, cause if kind is Kind.UNWRITTEN else name)
+    args = builder.cones.arguments(np.where(request.known, request.references, HOLE), label)
+    builder.settle(request)
+    if name.startswith("selp"):
+        args[0] = under(builder, args[0], args[2])
+        if made := _filled_read(builder, request, args):
+            return made
+    types = step_types(name, len(args))
+    operands = [builder.request(x, t, request.scope) for x, t in zip(args, types, strict=True)]
+    return mapped(name, operands, request.element, request.shape)

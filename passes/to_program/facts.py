@@ -1,0 +1,136 @@
+"""What follows from the conditions that are known to hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from .polynomials import (
+    ONE,
+    ZERO,
+    Atom,
+    Poly,
+    Terms,
+    conjuncts,
+    divided,
+    negated,
+    number,
+    rebuilt,
+    remainder,
+    with_remainders,
+)
+
+
+def _cases(p: Poly) -> tuple[bool, list[Poly]]:
+    """Split `p >= 0` at a minimum or maximum. Return whether all cases must hold, and the cases."""
+    for monomial, factor in p.terms:
+        if len(monomial) == 1 and (atom := monomial[0]).op in ("min", "max"):
+            rest = p - atom.poly * factor
+            return (atom.op == "min") == (factor > 0), [rest + arg * factor for arg in atom.args]
+    return True, []
+
+
+def normal_form(p: Poly) -> Poly:
+    """Return the simplest polynomial that is negative exactly when this one is."""
+    if p.divisor > 1:
+        p = divided(p, number(p.divisor))
+    for monomial, factor in p.terms:
+        if len(monomial) == 1 and abs(factor) == 1 and monomial[0].op == "div":
+            x, d = monomial[0].args
+            if not d.terms:
+                rest = (p - monomial[0].poly * factor) * d
+                return normal_form(rest + x if factor > 0 else rest + d - 1 - x)
+    return p
+
+
+class Facts:
+    def __init__(self, conditions: Iterable[Poly] = (), before: Facts | None = None):
+        self._atoms: set[Atom] = set(before._atoms if before else ())
+        self._least: dict[Terms, int] = dict(before._least if before else {})
+        """Lower bounds, for polynomials in normal form without their constant."""
+        self._decided: dict[Atom, bool | None] = {}
+        self._lower: dict[Terms, float] = {}
+        for atom in (atom for p in conditions if p.terms for atom in conjuncts(p)):
+            self._atoms.add(atom)
+            if atom.op in ("ge", "eq"):
+                self._add(atom.args[0])
+            if atom.op == "eq":
+                self._add(-atom.args[0])
+
+    def _add(self, p: Poly) -> None:
+        p = normal_form(p)
+        self._least[p.terms] = max(-p.constant, self._least.get(p.terms, -p.constant))
+        every, cases = _cases(p)
+        for case in cases if every else ():
+            self._add(case)
+
+    def is_non_negative(self, p: Poly) -> bool:
+        if p.bounds[0] >= 0 or not p.terms:
+            return p.bounds[0] >= 0
+        p = normal_form(p)
+        if p.terms not in self._lower:
+            bare = Poly(p.terms)
+            bounds = (
+                least + (bare - Poly(known)).bounds[0] for known, least in self._least.items()
+            )
+            self._lower[p.terms] = max(bare.bounds[0], max(bounds, default=-math.inf))
+        if self._lower[p.terms] + p.constant >= 0:
+            return True
+        every, cases = _cases(p)
+        return bool(cases) and (all if every else any)(map(self.is_non_negative, cases))
+
+    def decide(self, condition: Poly) -> bool | None:
+        """Return whether a condition holds, or None if that does not follow."""
+        if not condition.terms:
+            return bool(condition.constant)
+        verdicts = [self.decide_atom(atom) for atom in conjuncts(condition)]
+        return False if False in verdicts else None if None in verdicts else True
+
+    def decide_atom(self, atom: Atom) -> bool | None:
+        if atom not in self._decided:
+            self._decided[atom] = self._decide(atom)
+        return self._decided[atom]
+
+    def _decide(self, atom: Atom) -> bool | None:
+        if atom in self._atoms or negated(atom.poly).atom in self._atoms:
+            return atom in self._atoms
+        if atom.op == "data":
+            return None
+        p, holds = atom.args[0], self.is_non_negative
+        if atom.op == "not":
+            return None if (verdict := self.decide(p)) is None else not verdict
+        if holds(-p - 1) or (atom.op == "eq" and holds(p - 1)):
+            return False
+        return True if holds(p) and (atom.op == "ge" or holds(-p)) else None
+
+    def tidy(self, p: Poly) -> Poly:
+        """Fold what the facts and the ranges of the leaves decide."""
+        return _with_ceilings(with_remainders(p.mapped(self._tidy_atom)))
+
+    def _tidy_atom(self, atom: Atom) -> Poly:
+        if not atom.args:
+            return atom.poly
+        args = [self.tidy(arg) for arg in atom.args]
+        a, b, holds = args[0], args[-1], self.is_non_negative
+        if atom.op in ("min", "max") and (holds(a - b) or holds(b - a)):
+            return a if holds(a - b) == (atom.op == "max") else b
+        if atom.op in ("div", "mod"):
+            if holds(a) and holds(b - a - 1):
+                return ZERO if atom.op == "div" else a
+            if atom.op == "mod" and (inner := a.atom) and inner.op == "mod":
+                outer = inner.args[1]
+                if not b.terms and not outer.terms and outer.constant % b.constant == 0:
+                    return remainder(inner.args[0], b)
+        found = rebuilt(atom, args)
+        if atom.is_condition and (verdict := self.decide(found)) is not None:
+            return ONE if verdict else ZERO
+        return found
+
+
+def _with_ceilings(p: Poly) -> Poly:
+    """Write `(x - 1) // d + 1` as `(x + d - 1) // d`."""
+    if (atom := Poly(p.terms).atom) and atom.op == "div" and not atom.args[1].terms:
+        x, d = atom.args
+        if x.constant < 0 < p.constant:
+            return divided(x + d * p.constant, d)
+    return p

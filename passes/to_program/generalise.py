@@ -1,0 +1,204 @@
+"""
+Turns the polynomials of a tile's elements into one formula in its coordinates.
+
+Terms of the same shape are matched across the elements. Their factors and constants become arrays
+of numbers, for which a closed form is fitted.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from ...analyses.trace.elements import HOLE
+from ...analyses.trace.graph import Array
+from .closed_forms import Fitter, axes_of
+from .indices import Polys
+from .loops import Scope, counts
+from .paths import Paths, strongest
+from .polynomials import (
+    ONE,
+    Atom,
+    Monomial,
+    Poly,
+    at_least_zero,
+    conjuncts,
+    negated,
+    number,
+    rebuilt,
+)
+
+_VECTOR_LENGTHS = (2, 4, 8, 16, 32, 64)
+
+
+@lru_cache(1 << 16)
+def _shape(atom: Atom) -> Hashable:
+    """Return what the atoms of a tile's elements have in common."""
+    if not atom.args:
+        return ("data", atom.label[0]) if atom.op == "data" else atom.serial
+    by = atom.args[-1].constant if atom.op in ("div", "mod") and not atom.args[-1].terms else None
+    inner = (frozenset((_shapes(m), factor > 0) for m, factor in arg.terms) for arg in atom.args)
+    return atom.op, by, atom.label, *inner
+
+
+def _ordered(monomial: Monomial) -> list[Atom]:
+    return sorted(monomial, key=lambda atom: (hash(_shape(atom)), _constants(atom)))
+
+
+def _shapes(monomial: Monomial) -> Hashable:
+    return tuple(sorted(hash(_shape(atom)) for atom in monomial))
+
+
+def _constants(atom: Atom) -> list[int]:
+    found: list[int] = []
+    for arg in atom.args:
+        found += [arg.constant, *(n for inner in arg.atoms() for n in _constants(inner))]
+    return found
+
+
+def _slots(terms: Sequence[tuple[Monomial, int]]) -> dict[Hashable, tuple[Monomial, int]]:
+    """Name each term by its shape, and terms of one shape by their order."""
+    alike: dict[Hashable, list[tuple[Monomial, int]]] = defaultdict(list)
+    for term in terms:
+        alike[_shapes(term[0])].append(term)
+    return {
+        (shape, n): term
+        for shape, group in alike.items()
+        for n, term in enumerate(sorted(group, key=lambda t: (t[1], [*map(_constants, t[0])])))
+    }
+
+
+class Generaliser:
+    """
+    For arrays with an axis for each loop of `scope`, and then those of `shape`. `operand` is asked
+    for the atom that stands for an array of references to data.
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        scope: Scope,
+        shape: Sequence[int],
+        operand: Callable[[Array, str, Scope], Poly],
+    ):
+        self.paths, self.indices, self.scope = paths, paths.indices, scope
+        self.axes = axes_of(scope, shape)
+        self.fit = Fitter(self.axes, self.indices.choices)
+        self.facts = paths.anywhere_in(scope)
+        self._operand = operand
+
+    def formula(self, polys: Polys, known: Array) -> Poly:
+        return self.facts.tidy(self._poly(polys, known))
+
+    def with_operands(self, p: Poly) -> Poly:
+        """Return a polynomial that is the same in all elements, with operands for its data."""
+        operands: dict[Atom, Poly] = {}
+        for atom in p.leaves:
+            if atom.op == "exit":
+                self.indices.choices.freeze(atom.label)
+            if atom.op == "data":
+                reference, element = self.indices.data[atom]
+                operands[atom] = self._operand(np.array(reference), element, ())
+        return p.substituted(operands) if operands else p
+
+    def _poly(self, polys: Polys, known: Array) -> Poly:
+        numbers, which = np.unique(np.where(known, polys.terms, 0), return_inverse=True)
+        cases = [_slots(self.indices.terms[n]) for n in numbers.tolist()]
+        which, found = which.reshape(known.shape), self.fit.numbers(polys.constants, known)
+        for slot in dict.fromkeys(slot for case in cases for slot in case):
+            terms = [case.get(slot, ((), 0)) for case in cases]
+            factors = np.array([factor for _, factor in terms])[which]
+            monomials = [_ordered(monomial) for monomial, _ in terms]
+            columns = (
+                [monomial[place] if monomial else None for monomial in monomials]
+                for place in range(max(map(len, monomials)))
+            )
+            atoms = (self._atom(column, which, known & (factors != 0)) for column in columns)
+            found += math.prod(atoms, start=self.fit.numbers(factors, known))
+        return found
+
+    def _atom(self, atoms: Sequence[Atom | None], which: Array, known: Array) -> Poly:
+        """Generalise `atoms[which]`, which have one shape."""
+        first = next(atom for atom in atoms if atom)
+        filled = [atom or first for atom in atoms]
+        if all(atom is first for atom in filled):
+            return self.with_operands(first.poly)
+        if first.op == "data":
+            references = np.array([self.indices.data[atom][0] for atom in filled])[which]
+            element = self.indices.data[first][1]
+            return self._operand(np.where(known, references, HOLE), element, self.scope)
+        columns = (self.indices.array(x.args[n] for x in filled) for n in range(len(first.args)))
+        return rebuilt(first, [self._poly(column.at(which), known) for column in columns])
+
+    def families(self, mask: Polys) -> list[tuple[list[Atom | None], Array]]:
+        """Split conditions into conjuncts of one shape each, as `atoms[which]`."""
+        cases, which = self.indices.distinct(mask)
+        slots = [_slots([p.terms[0] for p in strongest([case])]) for case in cases]
+        return [
+            ([case[slot][0][0] if slot in case else None for case in slots], which)
+            for slot in dict.fromkeys(slot for case in slots for slot in case)
+        ]
+
+    def always(self, atoms: Sequence[Atom | None], which: Array, known: Array) -> bool:
+        """Return whether each condition follows from the iteration in which it is used."""
+        for at in np.ndindex(counts(self.scope)):
+            facts = self.paths.within(self.scope, at)
+            cases = (atoms[n] for n in np.unique(which[at][known[at]]).tolist())
+            if not all(atom is None or facts.decide_atom(atom) for atom in cases):
+                return False
+        return True
+
+    def conditions(self, mask: Polys, known: Array) -> list[Poly]:
+        """Return conditions that all hold exactly where the mask does."""
+        never = (mask.terms == 0) & (mask.constants == 0)
+        found = [self.fit.flags(~never, known)]
+        known = known & ~never
+        for atoms, which in self.families(mask):
+            present = known & np.array([atom is not None for atom in atoms])[which]
+            if self.always(atoms, which, present):
+                continue
+            condition = self._atom(atoms, which, present)
+            if not self._holds_at(condition, known & ~present):
+                needed = self.fit.flags(present, known)
+                condition = negated(negated(condition) * needed)
+            found.append(condition)
+        tidied = (self.facts.tidy(p) for p in found)
+        return [self._by_element(p) for x in tidied if x != ONE for p in strongest([x]) or [x]]
+
+    def _holds_at(self, condition: Poly, places: Array) -> bool:
+        variables = [axis.atom for axis in self.axes]
+        used = [n for n, x in enumerate(variables) if x in condition.leaves or n < len(self.scope)]
+        others = tuple(n for n in range(places.ndim) if n not in used)
+        for at in np.argwhere(places.any(axis=others)).tolist():
+            values = {variables[n]: number(x) for n, x in zip(used, at, strict=True)}
+            instance = condition.substituted({x: p for x, p in values.items() if x})
+            if not self.paths.within(self.scope, tuple(at[: len(self.scope)])).decide(instance):
+                return False
+        return True
+
+    def _by_element(self, condition: Poly) -> Poly:
+        """Write `8 * (i // 8) < n`, the mask of a vector, as `i < n` if n is a multiple of 8."""
+        if not condition.terms or (atom := conjuncts(condition)[0]).op != "ge":
+            return condition
+        varying, rest = atom.args[0].split(
+            lambda monomial, _: any(x.poly.depends_on("coordinate") for x in monomial)
+        )
+        if len(varying.leaves) != 1 or varying.bounds[1] > 0:
+            return condition
+        (variable,) = varying.leaves
+        size = int(variable.bounds[1]) + 1
+        places = -np.asarray(varying.evaluate({variable: np.arange(size)}))
+        for step in _VECTOR_LENGTHS if len(np.unique(places)) < size else ():
+            # The test may be on any element of the vector.
+            shift = -(rest.constant + 1) % step
+            order = np.argsort(groups := (places + shift) // step, kind="stable")
+            regular = (groups[order] == groups.min() + np.arange(size) // step).all()
+            if regular and self.indices.is_multiple(rest + 1 + shift, step):
+                ranks = np.argsort(order) + step * groups.min()
+                rank = Fitter([variable.poly], self.indices.choices).numbers(ranks, order >= 0)
+                return at_least_zero(rest + shift - rank)
+        return condition

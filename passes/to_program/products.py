@@ -1,0 +1,116 @@
+"""Builds GEMMs from chains of MMAs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...analyses.trace.elements import HOLE
+from ...analyses.trace.graph import Array
+from ...analyses.trace.numbering import mix
+from ...dialects import tile
+from ...dialects.fragments import multiply_of
+from ...dialects.ptx import TYPE_BITS, is_float
+from .arrangement import first_seen, lines, rearranged, repeats, split_at, varying_axes
+from .builder import Builder, Request, over_iterations
+from .closed_forms import collapsed
+from .values import Value, broadcast, permuted, reshaped, resized, retyped
+from .windows import inverse
+
+
+def _constant_axes(keys: Array, known: Array) -> list[int]:
+    return [n for n in range(keys.ndim) if n not in varying_axes(keys, known)]
+
+
+def _operand(builder: Builder, request: Request, references: Array, element: str) -> Value:
+    """Request a matrix; only its leading axes may be left to broadcast."""
+    element = element if TYPE_BITS[element] >= 8 else f"{element[0]}8"
+    value = builder.request(references, element, request.scope)
+    value = retyped(value, element) if is_float(element) and element != "tf32" else value
+    return broadcast(value, (*value.shape[:-2], *references.shape[-2:]))
+
+
+def gemm(
+    builder: Builder, request: Request, instruction: str, types: Sequence[str], *args: Array
+) -> Value:
+    """Build `a @ b + c`, given `a` as `[…, m, k]` and `b` as `[…, n, k]`."""
+    a, b, c = args
+    left = _operand(builder, request, a, types[0])
+    right = _operand(builder, request, b.swapaxes(-1, -2), types[1])
+    addend = retyped(builder.full(c, types[2], request.scope), types[2])
+    builder.settle(request)
+    product = (tile.Product(instruction),)
+    return Value(request.element, request.shape, tile.GemmOp, (left, right, addend), product)
+
+
+def as_matrices(builder: Builder, request: Request, rows: Array, columns: Array) -> Value | None:
+    """
+    Given the keys of each element's row of A and column of B, request the elements again as
+    matrices in the last two axes, unless they are so already.
+    """
+    references, shape, lead = request.references, request.shape, len(request.scope)
+    present, rank = request.present, len(request.shape)
+    rows, columns = (over_iterations(keys, request.scope) for keys in (rows, columns))
+    down, across = _constant_axes(columns, present), _constant_axes(rows, present)
+    pairs = [(m, n) for m in down for n in across if m != n]
+    m, n = max(pairs, key=lambda p: (shape[p[0]] * shape[p[1]], p[1]), default=(-1, -1))
+    size = shape[m] * shape[n] if pairs else 0
+    distinct = [len(np.unique(keys[present])) for keys in (rows, columns)]
+    if not pairs or (min(shape[m], shape[n]) == 1 < min(distinct) and size < present.size):
+        for axis in range(rank):
+            cuts = {c for keys in (rows, columns) for c in repeats(lines(keys, axis))}
+            if len(parts := split_at(shape[axis], cuts)) > 1:
+                split = references.reshape(resized(references.shape, lead + axis, *parts))
+                return reshaped(builder.part(request, split), shape)
+        if np.prod(distinct) <= 2 * present.size:
+            i, j = (first_seen(keys[present])[1] for keys in (rows, columns))
+            grid = np.full((*references.shape[:lead], *distinct), HOLE)
+            grid[..., i, j] = references[..., present]
+            places = np.full(shape, -1)
+            places[present] = i * distinct[1] + j
+            return rearranged(builder.part(request, grid), places, builder.choices)
+    if not pairs:
+        return reshaped(builder.part(request, references[..., None, None]), shape)
+    if (m, n) == (rank - 2, rank - 1):
+        return None
+    order = [*(axis for axis in range(rank) if axis not in (m, n)), m, n]
+    turned = references.transpose(*range(lead), *(lead + axis for axis in order))
+    return permuted(builder.part(request, turned), inverse(order))
+
+
+def _vectors(builder: Builder, references: Array, position: int) -> Array | None:
+    """Return the vector of A for each row, or that of B for each column, if one serves it all."""
+    vectors, axis = builder.elements.vectors(references, position), -1 - position
+    known = references != HOLE
+    if not collapsed(builder.indices.of_vectors(vectors), known, axis):
+        return None
+    return np.take_along_axis(vectors, known.argmax(axis, keepdims=True), axis).squeeze(axis)
+
+
+def product(builder: Builder, request: Request) -> Value | None:
+    cones, elements, known = builder.cones, builder.elements, request.known
+    label = cones.main_label(request.references)
+    if not cones.products[label]:
+        return None
+    if made := as_matrices(builder, request, *cones.factor_keys(request.references)):
+        return made
+    multiply = multiply_of(instruction := elements.kinds[label][1])
+    assert multiply is not None
+    factors: list[list[Array]] = []
+    rest, places, kinds = request.references, builder.loops.places_of(request.references), None
+    while (cones.labels(rest)[known] == label).all():
+        vectors = [_vectors(builder, rest, n) for n in (0, 1)]
+        members = [elements.members(x, multiply.k) for x in vectors if x is not None]
+        if len(members) < 2 or (builder.loops.places_of(rest) != places).any():
+            break
+        # Products of different matrices that share an accumulator stay different GEMMs.
+        members = [builder.resolved(x, request.scope) for x in members]
+        own = [int(mix(cones.labels(x).max())[0]) for x in members]
+        loaded = [cones.loads[cones.labels(x).max()] for x in members]
+        if kinds and any(x != y and z for x, y, z in zip(own, kinds, loaded, strict=True)):
+            break
+        kinds = own
+        factors.insert(0, members)
+        rest = builder.resolved(elements.arg(rest, 2), request.scope)
+    a, b = (np.concatenate(parts, axis=-1) for parts in zip(*factors, strict=True))
+    types = (multiply.a_type, multiply.b_type, multiply.c_type)
+    return gemm(builder, request, instruction, types, a, b, rest)

@@ -1,0 +1,159 @@
+"""From traces to a program: one body for each class of blocks that take the same path."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from xdsl.dialects import scf
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from ...analyses.trace.elements import Elements
+from ...analyses.trace.graph import Array, Trace
+from ...dialects import tile
+from .builder import Builder, Rule
+from .choices import Choices, Retry, refuse
+from .cones import factor_bytes
+from .elementwise import index_tile, step
+from .emit import INDEX, Emitter
+from .facts import Facts
+from .indices import Indices
+from .loops import Loops
+from .mixtures import mixture, repetition
+from .paths import Paths, strongest
+from .polynomials import ONE, Poly, is_zero, negated
+from .products import product
+from .reads import read
+from .recurrences import carried_value, loop_result
+from .reductions import reduction
+from .setting import Buffer, Scalar, Setting
+from .stores import effects
+from .values import Effect
+
+_RULES: Sequence[Rule] = (
+    index_tile,
+    repetition,
+    loop_result,
+    carried_value,
+    mixture,
+    read,
+    product,
+    reduction,
+    step,
+)
+
+
+@dataclass
+class Body:
+    """What the blocks do that take the path of one trace."""
+
+    builder: Builder
+    effects: list[Effect]
+
+    @cached_property
+    def conditions(self) -> list[Poly]:
+        """What must hold for a block to take that path."""
+        indices, given = self.builder.indices, self.builder.paths.given
+        symbols, used = indices.setting.symbols, indices.elements.kinds
+        pins = [
+            is_zero(symbols[name] - (indices.value_of(symbols[name]) or 0))
+            for _, name in used
+            if name in indices.choices.pinned
+        ]
+        needed = strongest(given.tidy(p) for p in indices.requirements)
+        for p in list(needed):
+            if Facts((q for q in needed if q is not p), given).decide(p):
+                needed.remove(p)
+        return [*pins, *needed]
+
+    @property
+    def choice(self) -> Poly:
+        """The conditions that depend on the block."""
+        return math.prod((p for p in self.conditions if p.depends_on("block")), start=ONE)
+
+    def covers(self, blocks: Array) -> Array:
+        """Return which of the launch's blocks take this path, or do nothing at all."""
+        values = self.builder.setting.values(blocks)
+        guard = math.prod(self.builder.paths.guards, start=ONE)
+        if any(p.depends_on("data") for p in (guard, self.choice)):
+            return np.ones(len(blocks), np.bool_)
+        flags = (self.choice.evaluate(values) != 0) | (guard.evaluate(values) == 0)
+        return np.broadcast_to(flags, blocks.shape)
+
+
+def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) -> Body:
+    for op, reason in trace.gaps:
+        refuse(op, reason)
+    elements = Elements(trace, factor_bytes)
+    while True:
+        try:
+            indices = Indices(elements, setting, block, choices)
+            builder = Builder(Paths(indices, Loops(indices)), _RULES)
+            found = effects(builder)
+            builder.finish()
+            for carried in builder.carried.values():
+                if carried.is_read and carried.start is None:
+                    choices.peel_or_unroll(carried.loop.loop)
+            return Body(builder, found)
+        except Retry:
+            continue
+
+
+def _argument_type(argument: Scalar | Buffer) -> Attribute:
+    if isinstance(argument, Buffer):
+        return tile.BufferType(argument.element)
+    return INDEX if argument.is_index else tile.block_type(argument.element)
+
+
+def _with_data(builder: Builder, conditions: Sequence[Poly]) -> list[Poly]:
+    """Replace the atoms that stand for elements of data by the values of the program."""
+    general, found = builder.generaliser((), ()), list[Poly]()
+    for p in conditions:
+        found.append(general.with_operands(p))
+    builder.finish()
+    return found
+
+
+def _guarded(block: Block, condition: SSAValue) -> Block:
+    inner = Block([scf.YieldOp()])
+    block.add_op(scf.IfOp(condition, [], Region(inner)))
+    return inner
+
+
+def _emit(body: Body, block: Block, arguments: dict[str, SSAValue], chosen: Poly) -> None:
+    builder = body.builder
+    common = [p for p in body.conditions if not p.depends_on("block")]
+    *assumed, guard = _with_data(builder, [*common, math.prod(builder.paths.guards, start=chosen)])
+    outer = Emitter(block, arguments)
+    for condition in assumed:
+        block.add_op(tile.AssumeOp.of([outer.condition(condition)], []))
+    inner = Block() if guard != ONE else block
+    emitter = Emitter(inner, arguments, builder.carried.values(), body.effects)
+    loaded = {name for _, name in builder.elements.kinds}
+    emitter.in_place = any(store.buffer in loaded for store in builder.elements.trace.stores)
+    condition = outer.condition(guard) if guard != ONE else None
+    emitter.emit_effects()
+    if condition:
+        inner.add_op(scf.YieldOp())
+        block.add_op(scf.IfOp(condition, [], Region(inner)))
+
+
+def program_of(bodies: Sequence[Body], setting: Setting) -> tile.ProgramOp:
+    block = Block(arg_types=map(_argument_type, setting.arguments.values()))
+    arguments: dict[str, SSAValue] = dict(zip(setting.arguments, block.args, strict=True))
+    remaining = math.prod((negated(body.choice) for body in bodies), start=ONE)
+    if remaining.terms:
+        guard = math.prod(bodies[0].builder.paths.guards, start=ONE)
+        (covered,) = _with_data(bodies[0].builder, [negated(remaining * guard)])
+        block.add_op(tile.AssumeOp.of([Emitter(block, arguments).condition(covered)], []))
+    remaining = ONE
+    for body in bodies:
+        _emit(body, block, arguments, remaining * body.choice if bodies[1:] else ONE)
+        remaining *= negated(body.choice)
+    examples = tuple(
+        x.shape if isinstance(x, Buffer) else (x.bits,) for x in setting.arguments.values()
+    )
+    exact = all(body.builder.exact for body in bodies)
+    signature = tile.Signature(setting.kernel, tuple(arguments), setting.grid, examples, exact)
+    return tile.ProgramOp.of([], [], signature, regions=[Region(block)])

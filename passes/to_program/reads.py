@@ -1,0 +1,36 @@
+"""Builds tiles that come straight from a buffer."""
+
+import numpy as np
+
+from ...analyses.trace.elements import HOLE, byte_of
+from ...dialects import tile
+from .builder import Builder, Request
+from .indices import Polys
+from .values import Value, permuted, reshaped
+from .windows import access, inverse, pin_structs, window
+
+
+def read(builder: Builder, request: Request, fill: int = 0) -> Value | None:
+    elements, indices, element = builder.elements, builder.indices, request.element
+    labels = builder.cones.labels(request.references)
+    if not builder.cones.loads[labels.max()]:
+        return None
+    loads = np.where(labels == labels.max(), request.references, HOLE)
+    buffer = elements.kinds[labels.max()][1]
+    base = indices.polys(elements.arg(loads, 0), "s64")
+    bias = np.where(loads == HOLE, 0, elements.arg(loads, 2) + byte_of(loads))
+    places, mask = (
+        Polys(base.terms, base.constants + bias),
+        indices.polys(elements.arg(loads, 1), "pred"),
+    )
+    # What nobody wants may lie outside the buffer, so it is masked like the zeros.
+    known = request.known | ~request.present
+    found = access(builder, request.scope, places, mask, known, element)
+    filler = (tile.Splat(fill),)
+    if seen := window(builder, request.scope, found, buffer, element):
+        made = Value(element, seen.view.shape, tile.ReadOp, (seen.view, *seen.corner), filler)
+        made.source = request.source
+        return reshaped(permuted(made, inverse(seen.order)), request.shape)
+    pin_structs(builder, found)
+    operands = (Value(element, (), name=buffer), *found.tiles())
+    return Value(element, request.shape, tile.GatherOp, operands, filler)
