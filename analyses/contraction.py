@@ -17,9 +17,14 @@ from typing import NamedTuple
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ..dialects import ptx
+from ..dialects.bulk import operations
 from ..dialects.fragments import FP8
 from ..dialects.ptx.operands import In
 from .cfg.control_flow import ControlFlow, terminator
+
+_DIVISIONS = ("div", "rem", "rcp", "sqrt", "rsqrt")
+_MAY_END_BLOCK = frozenset((*_DIVISIONS, "pmevent"))
+"""Among the opcodes that have no effects."""
 
 
 class Addend(NamedTuple):
@@ -27,7 +32,7 @@ class Addend(NamedTuple):
 
     product: ptx.InstructionOp
     user: Operation
-    index: int
+    place: int
     """The index of the user's operand."""
     negated: bool
     """Whether that operand is minus the product."""
@@ -146,12 +151,12 @@ def _ends_in_product(op: ptx.InstructionOp) -> bool:
 
 def _sum_of(addend: Addend) -> tuple[Operation, int]:
     """Identify the sum: an mma has one for each register of C."""
-    return addend.user, addend.index if isinstance(addend.user, ptx.MmaOp) else 0
+    return addend.user, addend.place if isinstance(addend.user, ptx.MmaOp) else 0
 
 
 def _expands_to_branches(op: ptx.InstructionOp) -> bool:
     """Return whether ptxas makes a call, or code with a slow path, of the instruction."""
-    if (opcode := op.opcode) not in ("div", "rem", "rcp", "sqrt", "rsqrt") or not op.types:
+    if (opcode := op.opcode) not in _DIVISIONS or not op.types:
         return opcode == "call"
     if not ptx.is_float(op.types[-1]):
         return ptx.TYPE_BITS[op.types[-1]] != 32
@@ -160,6 +165,8 @@ def _expands_to_branches(op: ptx.InstructionOp) -> bool:
 
 def _ends_block(op: ptx.InstructionOp) -> bool:
     form = op.form
+    if form.is_pure and form.opcode not in _MAY_END_BLOCK:
+        return False
     fence = form.opcode == "membar" or (form.opcode == "fence" and "proxy" not in form.modifiers)
     if fence or form.opcode == "pmevent" or _expands_to_branches(op):
         return True
@@ -182,7 +189,7 @@ class Contraction:
             before = [terminator(x) for x in flow.predecessors(block)]
             count += 1
             number = numbers[before[0]] if len(before) == 1 == len(before[0].successors) else count
-            for op in block.ops:
+            for op in operations([block]):
                 if isinstance(op, ptx.InstructionOp) and (
                     _ends_block(op) or (cuts and op.effects & cuts)
                 ):
@@ -242,7 +249,7 @@ class Contraction:
             return not early, order[user], index
 
         for uses in rivals.values():
-            uses.sort(key=lambda use: (use_count[use.product], use.index))
+            uses.sort(key=lambda use: (use_count[use.product], use.place))
         fused: list[Addend] = []
         rounded: set[Operation] = set()
         for uses in sorted(rivals.values(), key=turn):

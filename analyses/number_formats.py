@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,7 +16,9 @@ class Format:
     """A binary floating-point format."""
 
     name: str
-    dtype: np.dtype[Any]
+    size: int
+    """In bytes."""
+    dtype_name: str
     fraction_bits: int
     min_exponent: int
     largest: int
@@ -26,12 +27,20 @@ class Format:
     """Unused low bits: tf32 is stored as an f32."""
 
     @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        if hasattr(np, self.dtype_name):
+            return np.dtype(self.dtype_name)
+        import ml_dtypes  # It takes half a second, which recognition can do without.
+
+        return np.dtype(getattr(ml_dtypes, self.dtype_name))
+
+    @cached_property
     def bits(self) -> np.dtype[Any]:
-        return np.dtype(f"u{self.dtype.itemsize}")
+        return np.dtype(f"u{self.size}")
 
     @cached_property
     def sign(self) -> int:
-        return 1 << (8 * self.dtype.itemsize - 1)
+        return 1 << (8 * self.size - 1)
 
     @cached_property
     def nan(self) -> int:
@@ -41,17 +50,21 @@ class Format:
     @cached_property
     def table(self) -> Array:
         """The value of each bit pattern of a format of at most 16 bits."""
-        with np.errstate(invalid="ignore"):
-            return np.arange(2 * self.sign).astype(self.bits).view(self.dtype).astype(np.float64)
+        bits, one = np.arange(self.sign), 1 << self.fraction_bits
+        steps = np.maximum(bits // one - 1, 0)
+        values = np.ldexp(bits - steps * one, steps + self.min_exponent - self.fraction_bits)
+        values[self.largest + 1] = np.inf
+        values[min(self.largest + 2, self.nan) :] = np.nan
+        return np.concatenate([values, -values])
 
 
-E4M3 = Format("e4m3", np.dtype(ml_dtypes.float8_e4m3fn), 3, -6, 0x7E)
-E5M2 = Format("e5m2", np.dtype(ml_dtypes.float8_e5m2), 2, -14, 0x7B)
-F16 = Format("f16", np.dtype(np.float16), 10, -14, 0x7BFF)
-BF16 = Format("bf16", np.dtype(ml_dtypes.bfloat16), 7, -126, 0x7F7F)
-TF32 = Format("tf32", np.dtype(np.float32), 10, -126, 0x7F7FE000, padding=13)
-F32 = Format("f32", np.dtype(np.float32), 23, -126, 0x7F7FFFFF)
-F64 = Format("f64", np.dtype(np.float64), 52, -1022, 0x7FEFFFFFFFFFFFFF)
+E4M3 = Format("e4m3", 1, "float8_e4m3fn", 3, -6, 0x7E)
+E5M2 = Format("e5m2", 1, "float8_e5m2", 2, -14, 0x7B)
+F16 = Format("f16", 2, "float16", 10, -14, 0x7BFF)
+BF16 = Format("bf16", 2, "bfloat16", 7, -126, 0x7F7F)
+TF32 = Format("tf32", 4, "float32", 10, -126, 0x7F7FE000, padding=13)
+F32 = Format("f32", 4, "float32", 23, -126, 0x7F7FFFFF)
+F64 = Format("f64", 8, "float64", 52, -1022, 0x7FEFFFFFFFFFFFFF)
 FORMATS = {f.name: f for f in (E4M3, E5M2, F16, BF16, TF32, F32, F64)}
 
 ROUND_TO_INTEGER: dict[str, Callable[[Array], Array]] = {
@@ -65,7 +78,7 @@ ROUND_TO_INTEGER: dict[str, Callable[[Array], Array]] = {
 
 def decode(bits: Array, format: Format) -> Array:
     """The float64 values of bit patterns."""
-    if format.dtype.itemsize <= 2:
+    if format.size <= 2:
         return format.table.take(bits, mode="clip")  # It is faster without a test of bounds.
     if format.padding:
         bits = bits >> format.padding << format.padding

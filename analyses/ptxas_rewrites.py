@@ -133,7 +133,7 @@ def _fold(op: ptx.InstructionOp) -> Rewrite | None:
 
 def _fuse(op: ptx.InstructionOp, addends: Sequence[Addend]) -> Rewrite:
     (addend,), build = addends, _Builder(op)
-    position = op.form.args.index(In(addend.index)) - 1
+    position = op.form.args.index(In(addend.place)) - 1
     c, subtracts = op.sources[1 - position], op.opcode == "sub"
     if subtracts and position == 0:
         c = build.negated(c, op.types[-1])
@@ -145,7 +145,7 @@ def _split_mma(op: ptx.InstructionOp, addends: Sequence[Addend]) -> Rewrite:
     """Multiply with minus zero in the fused registers of C, and add each product afterwards."""
     build, type = _Builder(op), addends[0].product.types[-1]
     zero = build.value("mov.b32", 32, 0x80008000 if type == "f16x2" else 0x80000000)
-    fused = {addend.index for addend in addends}
+    fused = {addend.place for addend in addends}
     operands = [zero if index in fused else x for index, x in enumerate(op.operands)]
     results: list[SSAValue] = [*build.repeat(op, operands).results]
     for product, _, index, negated in addends:

@@ -26,8 +26,10 @@ class AvailableExpressions(Generic[_Item]):
         self._entries: dict[Hashable, list[tuple[Block | None, _Item]]] = {}
 
     def find(self, key: Hashable, block: Block | None) -> _Item | None:
+        if (entries := self._entries.get(key)) is None:
+            return None
         flow = self._flow
-        for home, item in reversed(self._entries.get(key, ())):
+        for home, item in reversed(entries):
             if home is block or flow is None or (home and block and flow.dominates(home, block)):
                 return item
         return None

@@ -40,7 +40,7 @@ _USUAL_TYPES = frozenset(map(id, _TYPES))
 
 
 def is_undefined(value: SSAValue) -> bool:
-    return type(value) is OpResult and type(value.op) is ptx.UndefOp
+    return type(value.owner) is ptx.UndefOp
 
 
 class Allocation:

@@ -48,7 +48,7 @@ def enc4(folder: Path, repeat: int) -> bool:
     subprocess.run([XDSL_OPT, ENC4, "-o", lifted], check=True)
     cases = {
         "enc4.ptx -t ptx": (1.4, [ENC4, "-t", "ptx"]),
-        "-p recognise-phases enc4.ptx": (2.5, [*RECOGNISE, ENC4]),
+        "-p recognise-phases enc4.ptx": (1.7, [*RECOGNISE, ENC4]),
         "-p recognise-phases enc4.mlir": (3.5, [*RECOGNISE, lifted]),
     }
     commands: list[Sequence[object]] = [[PTXAS, "-arch=sm_89", ENC4, "-o", folder / "enc4.cubin"]]

@@ -12,7 +12,8 @@ import gc
 from abc import ABCMeta
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from operator import attrgetter
+from typing import TYPE_CHECKING, TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue, SSAValues, Use
@@ -36,9 +37,10 @@ def collector_paused() -> Generator[None]:
 
 def keep_until_exit() -> None:
     """
-    Exempt all existing objects from garbage collection, also at exit. This is for command-line
-    tools, whose IR lives as long as the process.
+    Exempt all existing objects from garbage collection, also at exit, and collect new ones rarely.
+    This is for command-line tools, whose IR lives as long as the process.
     """
+    gc.set_threshold(max(gc.get_threshold()[0], 1_000_000))
     gc.freeze()
     atexit.unregister(gc.freeze)
     atexit.register(gc.freeze)
@@ -48,6 +50,18 @@ class NoVirtualSubclasses(ABCMeta):
     """Makes `isinstance` several times as fast as it is for other ops, which are ABCs."""
 
     __instancecheck__ = type.__instancecheck__  # pyright: ignore[reportAssignmentType]
+
+
+class _Result(OpResult):
+    """An `OpResult` that is hashed, compared and read without a call into Python."""
+
+    if not TYPE_CHECKING:
+        __hash__, __eq__ = object.__hash__, object.__eq__
+        owner, type = property(attrgetter("op")), property(attrgetter("_type"))
+
+    def __init__(self, kind: Attribute, op: Operation, index: int):
+        self._type, self.op, self.index = kind, op, index
+        self.first_use = self._name = None
 
 
 def create(
@@ -67,7 +81,7 @@ def create(
             first._prev_use = use
         uses.append(use)
     op._operand_uses = tuple(uses)
-    op.results = SSAValues([OpResult(kind, op, index) for index, kind in enumerate(result_types)])
+    op.results = SSAValues([_Result(kind, op, index) for index, kind in enumerate(result_types)])
     op.properties = properties
     op.attributes = {}
     op.location = UNKNOWN_LOC
@@ -96,6 +110,11 @@ def operations(blocks: Iterable[Block]) -> Iterator[Operation]:
             following = op._next_op
             yield op
             op = following
+
+
+def operands_of(op: Operation) -> tuple[SSAValue, ...]:
+    """Return `op.operands` as a tuple, which is much faster to read than xDSL's mutable view."""
+    return op._operands
 
 
 def set_arguments(block: Block, arguments: Iterable[BlockArgument]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal
 
 from .layout import COLUMN, ROW, Digit, Layout, digits
@@ -54,9 +54,12 @@ class Multiply:
         return getattr(self, f"{role}_type")
 
     def element_bits(self, role: Role) -> int:
-        element = self.element_type(role)
-        packed = element == "e2m1" and "kind::mxf4" in self.mnemonic
-        return 4 if packed else ELEMENT_BITS[element]
+        return self._bits[role]
+
+    @cached_property
+    def _bits(self) -> dict[Role, int]:
+        bits = ELEMENT_BITS | {"e2m1": 4} if "kind::mxf4" in self.mnemonic else ELEMENT_BITS
+        return {role: bits[self.element_type(role)] for role in ("a", "b", "c", "d")}
 
 
 @cache

@@ -1,6 +1,7 @@
 """What instructions that only move bits about do to the fields of a register."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ...dialects import ptx
@@ -25,19 +26,26 @@ def constant(bits: int, length: int) -> Fields:
 
 def joined(*parts: Sequence[Field]) -> Fields:
     result: list[Field] = []
-    for source, start, length in (field for part in parts for field in part):
-        last = result[-1] if result else Field(0, 0, 0)
-        if result and isinstance(source, int) and isinstance(last.source, int):
+    for field in chain(*parts):
+        if not result:
+            result.append(field)
+            continue
+        (source, start, length), last = field, result[-1]
+        if isinstance(source, int) and isinstance(last.source, int):
             result[-1] = Field(last.source | source << last.length, 0, last.length + length)
-        elif result and source is last.source and start == last.start + last.length:
+        elif source is last.source and start == last.start + last.length:
             result[-1] = Field(source, last.start, last.length + length)
         else:
-            result.append(Field(source, start, length))
+            result.append(field)
     return tuple(result)
 
 
 def cut(fields: Fields, offset: int, width: int) -> Fields:
     """Return `width` bits from `offset`. Bits outside the register are zero."""
+    if len(fields) == 1 and offset >= 0 and 0 < width <= fields[0].length - offset:
+        source, start, _ = fields[0]
+        if not isinstance(source, int):
+            return (Field(source, start + offset, width),)
     parts = [constant(0, min(-offset, width))]
     position = 0
     for source, start, length in fields:
@@ -75,8 +83,9 @@ def moved(
     if not op.types or len(op.results) != 1 or op.types[0] == "pred":
         return None
     bits = ptx.TYPE_BITS[op.types[-1]]
-    args = [fields for source in op.sources if (fields := read(source, bits)) is not None]
-    if len(args) != len(op.sources):
+    sources = op.sources
+    args = [fields for source in sources if (fields := read(source, bits)) is not None]
+    if len(args) != len(sources):
         return None
     if op.opcode == "or":
         return _overlaid(args[0], args[1])

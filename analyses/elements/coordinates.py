@@ -15,6 +15,8 @@ from ..gemm.gemms import Gemm
 from .graph import ElementGraph
 from .nodes import Kind, Node
 
+_ELEMENTWISE = (Kind.STEP, Kind.MERGE)
+
 
 class Place(NamedTuple):
     """An element is at `row, column` plus what `lanes` gives for its thread."""
@@ -37,7 +39,8 @@ class Places(dict[Node, Place]):
     ) -> None:
         """Propagate coordinates forward to users, and then backward from those and `wanted`."""
         for node in nodes:
-            if node not in self and node not in folded and (place := self._inherited(node)):
+            open_to_it = node.args and node not in self and node not in folded
+            if open_to_it and (place := self._inherited(node)):
                 self[node] = place
         claims: dict[Node, Place | None] = {}
 
@@ -53,12 +56,12 @@ class Places(dict[Node, Place]):
                 continue
             if node not in self and (place := claims.get(node)):
                 self[node] = place
-            if node.kind in (Kind.STEP, Kind.MERGE):
-                for arg in node.args:
-                    if node in self:
-                        claim(arg, self[node])
-                    elif node in claims:
-                        claims[arg] = None
+            if node.kind in _ELEMENTWISE:
+                if place := self.get(node):
+                    for arg in node.args:
+                        claim(arg, place)
+                elif node in claims:
+                    claims.update(dict.fromkeys(node.args))
 
     def _inherited(self, node: Node) -> Place | None:
         places = [self[arg] for arg in node.args if arg in self]
@@ -67,8 +70,10 @@ class Places(dict[Node, Place]):
             if low.lanes == MATRIX_8X8.lanes and high == low._replace(column=low.column + 1):
                 half = node.offset // 16
                 return Place(("transposed", low.matrix), low.lanes, low.column, low.row + half)
-        if node.kind not in (Kind.STEP, Kind.MERGE) or not places:
+        if not places or node.kind not in _ELEMENTWISE:
             return None
+        if len(places) == 1:
+            return places[0]
         # The order of a sum's operands must not decide.
         return min(places, key=lambda place: (str(place.matrix), place.row, place.column))
 

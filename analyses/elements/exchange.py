@@ -50,11 +50,12 @@ def _is_shared_sum(op: Operation) -> TypeGuard[ptx.MemoryOp]:
 class Exchange:
     def __init__(self, kernel: Kernel, addresses: Addresses):
         self.kernel, self.addresses, self.block = kernel, addresses, addresses.block
-        stores = [op for op in kernel.position if isinstance(op, ptx.StOp) and op.space == "shared"]
+        ops = kernel.with_effects
+        stores = [op for op in ops if isinstance(op, ptx.StOp) and op.space == "shared"]
         self._trees = find_trees(kernel, addresses, stores)
         in_trees = {store for tree in self._trees for store in tree.steps}
         self._stores = [store for store in stores if store not in in_trees]
-        self._atomics = [op for op in kernel.position if _is_shared_sum(op)]
+        self._atomics = [op for op in ops if _is_shared_sum(op)]
         self._known: dict[Node, list[Delivery]] = {}
 
     def deliveries(self, node: Node) -> list[Delivery]:

@@ -13,6 +13,8 @@ from functools import cache
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import ptx
+from ...dialects.bulk import operands_of, operations
+from ...dialects.mnemonics import parse_mnemonic
 from ...dialects.ptx.operands import In, Out
 from ...dialects.tile.formula import AS_FMA, Operator, decode, encode, operator
 from ..cfg.control_flow import incoming, terminator
@@ -77,11 +79,26 @@ def _operator_of(form: ptx.Form) -> Operator | None:
 
 def is_floating(op: Operation) -> bool:
     """Return whether this is floating-point arithmetic or a shuffle, which raising is after."""
-    if not isinstance(op, ptx.InstructionOp):
-        return False
-    if op.opcode in ("shfl", "movmatrix", "mma") or (isinstance(op, ptx.MatrixOp) and op.multiply):
+    if isinstance(op, ptx.MatrixOp) and op.multiply:
         return True
-    return op.opcode in _ARITHMETIC and any(map(ptx.is_float, op.types))
+    return isinstance(op, ptx.InstructionOp) and _is_floating(op.form.mnemonic)
+
+
+@cache
+def _is_floating(mnemonic: str) -> bool:
+    parsed = parse_mnemonic(mnemonic)
+    if parsed.opcode in ("shfl", "movmatrix", "mma"):
+        return True
+    return parsed.opcode in _ARITHMETIC and any(map(ptx.is_float, parsed.types))
+
+
+@cache
+def _works_on_floats(form: ptx.Form) -> bool:
+    if (kind := _operator_of(form)) is None:
+        return False
+    floating = kind.packed or ptx.is_float(kind.source) or ptx.is_float(kind.result)
+    # Compilers that declare no float registers choose between floats with `selp.b32`.
+    return floating or any(isinstance(leaf, ptx.Float) for leaf in form.leaves)
 
 
 class ElementGraph:
@@ -91,7 +108,7 @@ class ElementGraph:
         self.nodes: list[Node] = []
         self.understood: set[Operation] = set()
         """Instructions whose results the graph describes in full."""
-        self._fields: dict[SSAValue, Fields] = {}
+        self._fields: dict[ptx.Operand, Fields] = {}
         self._data: set[SSAValue] = set()
         """Registers that come from arithmetic or a multiply, and so hold no addresses."""
         self._interned = AvailableExpressions[Node](self.flow)
@@ -104,7 +121,7 @@ class ElementGraph:
                 if argument in self._data and any(isinstance(x, SSAValue) for x in passed):
                     first = twins.setdefault(passed, argument)
                     self._fields[argument] = self.fields(first) or ()
-            for op in block.ops:
+            for op in operations([block]):
                 if isinstance(op, ptx.InstructionOp) and op.results:
                     if op.form.guard is not None:
                         self._guarded(op)
@@ -115,7 +132,7 @@ class ElementGraph:
     def _node(
         self, kind: Kind, width: int, mnemonic: str, args: Sequence[Node], at: tuple[SSAValue, int]
     ) -> Node:
-        key = (mnemonic, width, *args) if kind is Kind.STEP else (kind.value, *at, width)
+        key = (mnemonic, width, *args) if kind is Kind.STEP else (kind, *at, width)
         if len(args) > 1 and args[0].number > args[1].number and may_swap(mnemonic, width, args):
             key = (mnemonic, width, args[1], args[0], *args[2:])
         block = block_of(at[0]) if kind is Kind.STEP else None
@@ -151,11 +168,12 @@ class ElementGraph:
 
     def fields(self, operand: ptx.Operand, width: int = 0) -> Fields | None:
         """Return the bit fields of a register, or of an immediate of that width."""
+        if known := self._fields.get(operand):
+            return known
         if isinstance(operand, SSAValue):
-            if operand not in self._fields:
-                size = ptx.width(operand)
-                self._fields[operand] = (Field(self._leaf(operand, 0, size), 0, size),)
-            return self._fields[operand]
+            size = ptx.width(operand)
+            known = self._fields[operand] = (Field(self._leaf(operand, 0, size), 0, size),)
+            return known
         if isinstance(operand, ptx.Float):
             return bit_fields.constant(operand.bits_as(width), width) if width in (32, 64) else None
         if isinstance(operand, int):
@@ -165,7 +183,7 @@ class ElementGraph:
     def element(self, value: SSAValue, offset: int = 0, width: int = 0) -> Node:
         """Return the node for some bits of a register; by default all of them."""
         width = width or ptx.width(value)
-        fields, position = self.fields(value) or (), 0
+        fields, position = self._fields.get(value) or self.fields(value) or (), 0
         if width == 8 and len(fields) > 1 and value not in self._data:
             # Nothing is gained by following loaded bytes apart, and they would have to be joined.
             return self._leaf(value, offset, width)
@@ -249,7 +267,7 @@ class ElementGraph:
                 for r in op.results:
                     self._define(r, [self._leaf(r, n, bits) for n in range(0, ptx.width(r), bits)])
             return False
-        on_data = not self._data.isdisjoint(op.operands)
+        on_data = not self._data.isdisjoint(op.inputs)
         if isinstance(op, ptx.ShflOp):
             return self._shuffle(op)
         if form.opcode == "movmatrix" and isinstance(source := op.sources[0], SSAValue):
@@ -258,17 +276,14 @@ class ElementGraph:
             moved = [self._node(Kind.TRANSPOSE, 16, "", args[n], (result, 16 * n)) for n in (0, 1)]
             self._define(result, moved)
             return True
-        may_move = form.opcode in _MOVES and (on_data or any(map(self._may_be_data, op.operands)))
+        may_move = form.opcode in _MOVES and (on_data or any(map(self._may_be_data, op.inputs)))
         if may_move and (fields := bit_fields.moved(op, self.fields)):
             self._fields[op.results[0]] = fields
             self._data.update(op.results if on_data else ())
             return True
         if form.opcode not in _ARITHMETIC or (kind := _operator_of(form)) is None:
             return False
-        floating = kind.packed or ptx.is_float(kind.source) or ptx.is_float(kind.result)
-        # Compilers that declare no float registers choose between floats with `selp.b32`.
-        floating = floating or any(isinstance(leaf, ptx.Float) for leaf in form.leaves)
-        return (floating or on_data) and self._step(op, kind)
+        return (on_data or _works_on_floats(form)) and self._step(op, kind)
 
     def _may_be_data(self, value: SSAValue) -> bool:
         owner = value.owner
@@ -278,7 +293,7 @@ class ElementGraph:
         return isinstance(owner, Block) or (known is not None and bit_fields.number(known) is None)
 
     def _move(self, op: ptx.InstructionOp) -> bool:
-        sources, targets = ptx.items(op.sources[0]), ptx.items(op.args[0])
+        targets, sources = map(ptx.items, op.args[:2])
         if len(op.types) != 1:
             return False
         total = ptx.TYPE_BITS[op.types[0]] * (len(targets) if len(op.modifiers) > 1 else 1)
@@ -286,7 +301,7 @@ class ElementGraph:
         fields = bit_fields.joined(*filter(None, parts))
         if None in parts or sum(field.length for field in fields) != total:
             return False
-        width, on_data = total // len(targets), not self._data.isdisjoint(op.operands)
+        width, on_data = total // len(targets), not self._data.isdisjoint(op.inputs)
         if any(ptx.width(result) != width for result in op.results):
             return False
         for number, target in enumerate(targets):
@@ -405,11 +420,10 @@ class ElementGraph:
     def _find_users(self) -> None:
         """Fill in `users` and `escapes`, for the nodes that something needs."""
         roots: list[Node] = []
-        for block in self.flow.order:
-            for op in block.ops:
-                if op not in self.understood:
-                    for value in op.operands:
-                        roots += self.parts(value) if value in self._data else ()
+        for op in self.flow.operations():
+            if op not in self.understood:
+                for value in operands_of(op):
+                    roots += self.parts(value) if value in self._data else ()
         seen: set[Node] = set()
         while roots:
             work: list[Node] = [roots.pop()]
@@ -417,8 +431,9 @@ class ElementGraph:
             while work:
                 if (node := work.pop()) not in seen:
                     seen.add(node)
-                    work.extend(node.args)
-                    if node.kind is Kind.LEAF and (op := node.op) and op in self.understood:
+                    if node.args:
+                        work += node.args
+                    elif (op := node.op) in self.understood and op:
                         roots.extend(n for value in op.operands for n in self.parts(value))
         self.live = [node for node in self.nodes if node in seen]
         """In order."""

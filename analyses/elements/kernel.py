@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import accumulate
 
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ...dialects import ptx
-from ..cfg.barriers import Boundary, number_intervals
+from ..cfg.barriers import Boundary, is_boundary
 from ..cfg.control_flow import incoming
 from ..gemm.chains import Chains, uncopied
 from ..gemm.gemms import find_gemms
@@ -29,9 +30,14 @@ class Kernel:
         self.gemms = find_gemms(function, self.chains)
         self.graph = ElementGraph(self.addresses)
 
-        ops = [op for basic_block in self.flow.order for op in basic_block.ops]
+        ops = list(self.flow.operations())
         self.position = {op: number for number, op in enumerate(ops)}
-        regions = number_intervals(ops, Boundary.SCHEDULING)
+        self.with_effects = [
+            op for op in ops if not (isinstance(op, ptx.InstructionOp) and op.form.is_pure)
+        ]
+        """The ops other than pure instructions, which are most of a kernel, in order."""
+        ends = {op for op in self.with_effects if is_boundary(op, Boundary.SCHEDULING)}
+        regions = dict(zip(ops, accumulate(map(ends.__contains__, ops), initial=0), strict=False))
         starts = {b: regions[b.first_op] for b in self.flow.order if b.first_op}
         self.stretch: dict[Operation | Block, int] = {**regions, **starts}
         """The number of the scheduling region that holds each op, or that begins each block."""
@@ -50,13 +56,17 @@ class Kernel:
             self.sorts[node] = self._sort(node)
         self.folds = find_folds(self.graph.live, self.sorts.__getitem__, self._together)
         self.folded = {step: fold for fold in self.folds.values() for step in fold.steps}
+        changed: set[Node] = set()
         for node in self.graph.live if self.folds else ():
             # How a tree is bracketed makes no difference to what is built on it.
             if fold := self.folds.get(node):
                 inputs = frozenset(self.sorts[x] for x in fold.inputs)
                 self.sorts[node] = self.number((fold.combiner, inputs))
-            elif node.args:
+            elif not changed.isdisjoint(node.args):
                 self.sorts[node] = self._sort(node)
+            else:
+                continue
+            changed.add(node)
         self.places.spread(self.graph.live, wanted, self.folded)
 
     def note_limit(self, op: Operation | None, message: str) -> None:
@@ -131,7 +141,7 @@ class Kernel:
     def _same_buffer(self) -> UnionFind[Hashable]:
         """A stride in bytes looks like a pointer, so all the roots of an address are joined."""
         same = UnionFind[Hashable]()
-        for op in self.position:
+        for op in self.with_effects:
             if isinstance(op, ptx.MemoryOp) and op.space != "param" and self._roots(op):
                 same.join(*self._roots(op))
         return same

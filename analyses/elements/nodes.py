@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cache
 
 from xdsl.ir import Operation, SSAValue
 
@@ -17,6 +18,8 @@ COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor", "fma", "mad")
 
 
 class Kind(Enum):
+    __hash__ = object.__hash__  # `Enum` hashes the name, in Python.
+
     CONSTANT = auto()
     LEAF = auto()
     """Bits of a register that arithmetic did not make: a load, a multiply, a block argument."""
@@ -51,14 +54,12 @@ class Node:
     escapes: bool = False
     """Whether something that is not a node reads it."""
     opcode: str = field(init=False)
+    op: Operation | None = field(init=False)
+    """The op that defines `value`."""
 
     def __post_init__(self) -> None:
         self.opcode = parse_mnemonic(self.mnemonic).opcode
-
-    @property
-    def op(self) -> Operation | None:
-        owner = self.value and self.value.owner
-        return owner if isinstance(owner, Operation) else None
+        self.op = getattr(self.value, "op", None)
 
     @property
     def operator(self) -> Operator:
@@ -84,11 +85,7 @@ class Node:
     @property
     def is_conversion(self) -> bool:
         """Whether this converts from one float type to another, and does nothing else."""
-        if self.opcode != "cvt":
-            return self.opcode == "widen"
-        kind = self.operator
-        plain = not {"relu", "sat", "rni", "rzi", "rmi", "rpi"}.intersection(kind.modifiers)
-        return plain and ptx.is_float(kind.result) and ptx.is_float(kind.source)
+        return _only_converts(self.mnemonic) if self.opcode == "cvt" else self.opcode == "widen"
 
     @property
     def is_parameter(self) -> bool:
@@ -113,6 +110,13 @@ class Node:
     def is_penalty(self) -> bool:
         """Whether this selects one of two constants, as a mask that is added to scores does."""
         return self.opcode == "selp" and self.variables == [self.args[2]] and not self.args[2].args
+
+
+@cache
+def _only_converts(mnemonic: str) -> bool:
+    kind = operator(mnemonic)
+    plain = not {"relu", "sat", "rni", "rzi", "rmi", "rpi"}.intersection(kind.modifiers)
+    return plain and ptx.is_float(kind.result) and ptx.is_float(kind.source)
 
 
 def may_swap(mnemonic: str, width: int, args: Sequence[Node]) -> bool:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from ...dialects import ptx
+from ...dialects.tile.formula import operator
 from .nodes import Kind, Node, in_order
 
 
@@ -20,13 +22,17 @@ def _extreme(choice: Node) -> str | None:
 
 
 def combiner(node: Node) -> str | None:
-    if node.opcode == "selp" and node.kind is Kind.STEP:
-        return _extreme(node)
-    if node.kind is not Kind.STEP or not ptx.is_float(node.operator.result):
+    if node.kind is not Kind.STEP:
         return None
-    if {"relu", "sat", "abs"}.intersection(node.operator.modifiers):
+    return _extreme(node) if node.opcode == "selp" else _combiner_of(node.mnemonic)
+
+
+@cache
+def _combiner_of(mnemonic: str) -> str | None:
+    kind = operator(mnemonic)
+    if not ptx.is_float(kind.result) or {"relu", "sat", "abs"}.intersection(kind.modifiers):
         return None
-    return {"add": "add", "fma": "add", "mad": "add", "max": "max", "min": "min"}.get(node.opcode)
+    return {"add": "add", "fma": "add", "mad": "add", "max": "max", "min": "min"}.get(kind.opcode)
 
 
 def accumulands(node: Node) -> tuple[Node, ...]:

@@ -20,7 +20,7 @@ _NEAREST = 32
 
 def uncopied(operand: ptx.Operand) -> ptx.Operand:
     """Return the register or immediate that plain `mov`s have copied to this one."""
-    while isinstance(operand, OpResult) and isinstance(op := operand.op, ptx.MovOp):
+    while isinstance(op := getattr(operand, "op", None), ptx.MovOp):
         if (source := op.copied) is None:
             constant = op.guard is None and isinstance(op.source, int | ptx.Float)
             return op.source if constant and len(op.results) == 1 else operand
@@ -126,7 +126,7 @@ class Chains:
         fragments, depths = _Fragments(), dict[ptx.Operand, int]()
 
         def deepest(operands: Iterable[ptx.Operand]) -> int:
-            return max(filter(None, map(depths.get, operands)), default=0)
+            return max([0, *filter(None, map(depths.get, operands))])
 
         for op in self.flow.operations():
             if isinstance(op, ptx.MatrixOp) and (multiply := op.multiply):

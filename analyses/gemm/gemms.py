@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from ...dialects import ptx
+from ...dialects.bulk import operands_of
 from ...dialects.fragments import Multiply
 from ...dialects.sparsity import Cell, Structure, classify
 from ...dialects.tile.origin import origin_of
@@ -196,10 +197,10 @@ class _Consumers:
                 for role in ("a", "b"):
                     self.readers[role, number[link]].append(link.position)
                     add(link.registers[role], frozenset([(role, number[link])]))
-            elif isinstance(op, ptx.Ex2Op | ptx.TanhOp):
+            elif isinstance(op, (ptx.Ex2Op, ptx.TanhOp)):
                 onward |= {op.name}
             if onward:
-                add(link.registers["c"] if link else op.operands, onward)
+                add(link.registers["c"] if link else operands_of(op), onward)
         for positions in self.readers.values():
             positions.sort()
 

@@ -1,6 +1,7 @@
 """Phases: the numbering of a kernel that people and cuts use. GEMMs do not depend on it."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import Operation
@@ -9,17 +10,20 @@ from ...dialects import ptx
 from ...dialects.tile.origin import phase_of
 from ..union_find import grouped
 
+_MATRIX_OPS = (ptx.MatrixOp, ptx.Tcgen05Op)
+_STATEMENTS = (ptx.InstructionOp, ptx.LabelOp, ptx.BraOp, ptx.CondBraOp, ptx.BrxOp)
+
 
 def is_multiply(op: Operation) -> bool:
     """Whether this is a tensor-core MMA of any family."""
-    if not isinstance(op, ptx.MatrixOp | ptx.Tcgen05Op):
+    if not isinstance(op, _MATRIX_OPS):
         return False
     return op.opcode == "mma" or "mma" in op.modifiers or "mma_async" in op.modifiers
 
 
 def is_statement(op: Operation) -> bool:
     """Whether this is an instruction, branch or label, which are what statement numbers count."""
-    return isinstance(op, ptx.InstructionOp | ptx.LabelOp | ptx.BraOp | ptx.CondBraOp | ptx.BrxOp)
+    return isinstance(op, _STATEMENTS)
 
 
 @dataclass(eq=False)
@@ -44,12 +48,12 @@ class Phase:
 def find_phases(function: ptx.FuncOp) -> list[Phase]:
     """Return the phases that the MMAs are marked with, or else the runs of adjacent MMAs."""
     statements = list(filter(is_statement, function.operations()))
-    mmas = [op for op in statements if isinstance(op, ptx.InstructionOp) and is_multiply(op)]
+    mmas = [op for op in statements if isinstance(op, _MATRIX_OPS) and is_multiply(op)]
     if mmas and all(map(phase_of, mmas)):
         return _marked_phases(statements, mmas)
     phases: list[Phase] = []
     for op in statements:
-        if isinstance(op, ptx.InstructionOp) and is_multiply(op):
+        if isinstance(op, _MATRIX_OPS) and is_multiply(op):
             if not phases or phases[-1].epilogue:
                 phases.append(Phase(len(phases) + 1))
             phases[-1].multiplies.append(op)
@@ -64,7 +68,7 @@ def source_order(op: Operation) -> tuple[int, int]:
     return statement, line
 
 
-def _marked_phases(statements: list[Operation], mmas: list[ptx.InstructionOp]) -> list[Phase]:
+def _marked_phases(statements: list[Operation], mmas: Sequence[ptx.InstructionOp]) -> list[Phase]:
     runs = grouped(sorted(mmas, key=lambda op: (phase_of(op), source_order(op))), phase_of)
     phases = [Phase(phase_of(run[0]), run) for run in runs]
     ends = [source_order(phase.multiplies[-1]) for phase in phases]

@@ -27,10 +27,10 @@ def staged_results(kernel: Kernel) -> dict[ptx.Position, int]:
     computed_from = {node.op for node in kernel.graph.live if node.users and not node.args}
     writes: list[tuple[Operation, int]] = []
     """Those since the first store of a result, each with its GEMM."""
-    for op in kernel.position if kernel.gemms else ():
+    for op in kernel.with_effects if kernel.gemms else ():
         if not isinstance(op, ptx.InstructionOp) or op.form.space not in ("shared", None):
             continue
-        if ptx.Effect.WRITE in op.effects:
+        if op.form.writes_memory:
             gemm = _gemm_stored(kernel, op)
             writes += [(op, gemm)] if writes or gemm else []
         elif writes and op in computed_from and ptx.Effect.READ in op.effects:

@@ -17,7 +17,7 @@ from .expressions import ONE, Bounds, Expression, Given, Mask, Opaque, Product, 
 from .formulas import spell
 from .induction import LoopValues
 from .pointers import pointer_in
-from .thread_block import Shape, ThreadBlock
+from .thread_block import ANY_BLOCK, Shape, ThreadBlock
 from .uniformity import Uniformity
 from .values import Leaves, is_instruction, is_only_way_in
 
@@ -49,6 +49,13 @@ class Addresses:
         self._reachable: dict[Block, set[Block]] = {}
         self._reaching = dict.fromkeys(self.flow.blocks[:1], self.block.everyone)
         self._conditions: dict[Block, tuple[Expression, ...]] = {}
+
+    def for_any_block(self) -> Addresses:
+        """Return the same analysis for `ANY_BLOCK`, without scanning the function again."""
+        other = Addresses(self.function, ANY_BLOCK)
+        other.leaves.variables, other.leaves.shared = self.leaves.variables, self.leaves.shared
+        other.leaves.forms = self.leaves.forms
+        return other
 
     def value(self, operand: ptx.Operand) -> Expression:
         """Of a register, an immediate, a symbol, a special register or `[address+offset]`."""

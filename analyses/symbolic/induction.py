@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import ptx
+from ...dialects.bulk import operations
 from ..cfg.control_flow import ControlFlow, Loop, incoming, terminator
 from .arithmetic import LONGEST_RING, Derived, derive, divide, ring, running_sum, substitute
 from .expressions import ONE, ZERO, Expression, Given, Opaque, Term, Trip, wrapped
@@ -22,6 +23,8 @@ from .values import (
     line_of,
     opaque,
 )
+
+_EXITS = (ptx.RetOp, ptx.ExitOp, ptx.TrapOp)
 
 
 class LoopValues(Values):
@@ -64,8 +67,7 @@ class LoopValues(Values):
 
     def exits_in(self, block: Block) -> list[ptx.InstructionOp]:
         if block not in self._exits:
-            ops = filter(is_instruction, block.ops)
-            self._exits[block] = [op for op in ops if op.opcode in ("ret", "exit", "trap")]
+            self._exits[block] = [op for op in operations([block]) if isinstance(op, _EXITS)]
         return self._exits[block]
 
     def trips(self, loop: Loop) -> Expression | None:

@@ -33,13 +33,8 @@ class ThreadBlock:
     def of(function: ptx.FuncOp, shape: Shape | None = None) -> ThreadBlock:
         if shape is not None:
             return ThreadBlock(shape)
-        read = {
-            leaf.name
-            for op in function.operations()
-            if isinstance(op, ptx.MovOp | ptx.CvtOp)
-            for leaf in op.form.leaves
-            if isinstance(leaf, ptx.Special)
-        }
+        moves = (form for form in function.forms() if form.opcode in ("mov", "cvt"))
+        read = {x.name for form in moves for x in form.leaves if isinstance(x, ptx.Special)}
         count = 256
         for origin in ("reqntid", "maxntid"):
             sizes = function.signature.data.directive(origin) or ()

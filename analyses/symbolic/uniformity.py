@@ -16,6 +16,7 @@ import numpy as np
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ...dialects import ptx
+from ...dialects.bulk import operations
 from ..cfg.barriers import is_named_barrier
 from ..cfg.control_flow import Loop, incoming, terminator
 from .arithmetic import Derived
@@ -192,7 +193,7 @@ class Uniformity:
         return (
             not leaves.function.is_entry
             or any(variable.space == "local" for variable in leaves.variables.values())
-            or any(op.name in ("ptx.alloca", "ptx.call") for op in leaves.function.operations())
+            or any(form.opcode in ("alloca", "call") for form in leaves.forms)
         )
 
     @cached_property
@@ -234,10 +235,10 @@ class Uniformity:
         if op not in self._previous:
             assert op.parent is not None
             last, ordered = None, ptx.Effect.ORDER | ptx.Effect.EXIT
-            for other in op.parent.ops:
+            for other in operations([op.parent]):
                 self._previous[other] = last
-                if is_instruction(other) and not other.form.is_pure and other.effects & ordered:
-                    last = other
+                if isinstance(other, ptx.InstructionOp) and not other.form.is_pure:
+                    last = other if other.effects & ordered else last
         return self._previous[op]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from functools import cached_property
-from typing import TypeAlias, TypeGuard
+from typing import TypeAlias, TypeGuard, cast
 
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
@@ -44,7 +44,8 @@ def line_of(place: SSAValue | Block) -> int:
 
 
 def block_of(value: SSAValue) -> Block | None:
-    return value.owner.parent if isinstance(value.owner, Operation) else value.owner
+    owner = value.owner
+    return owner if type(owner) is Block else cast(Operation, owner).parent
 
 
 class Leaves:
@@ -61,10 +62,13 @@ class Leaves:
         return {variable.name: variable for variable in (*declared, *self.function.variables)}
 
     @cached_property
+    def forms(self) -> list[ptx.Form]:
+        return self.function.forms()
+
+    @cached_property
     def shared(self) -> list[ptx.Variable]:
         """The shared variables that the function names."""
-        forms = {id(op.form): op.form for op in self.function.operations() if is_instruction(op)}
-        names = {x.name for f in forms.values() for x in f.leaves if isinstance(x, ptx.Symbol)}
+        names = {x.name for form in self.forms for x in form.leaves if isinstance(x, ptx.Symbol)}
         return [v for v in self.variables.values() if v.space == "shared" and v.name in names]
 
     def symbol(self, name: str) -> Expression:

@@ -133,7 +133,7 @@ def print_instruction(op: Operation, form: Form, printer: Printer) -> None:
     layout: _Layout | None = form.__dict__.get("layout")
     if layout is None:
         layout = form.__dict__["layout"] = _layout(form, op.name == "ptx.unknown")
-    operands = tuple(op.operands)
+    operands = bulk.operands_of(op)
     values = [operands[index] for index in layout.order]
     types = ", ".join([_TYPE_NAMES.get(id(r.type)) or str(r.type) for r in op.results])
     tail = f"{' : ' if types else ''}{types}{spell_position(op)}"

@@ -99,21 +99,34 @@ class Form:
         return not self.effects
 
     @cached_property
+    def writes_memory(self) -> bool:
+        return Effect.WRITE in self.effects
+
+    @cached_property
     def resolve(self) -> Callable[[tuple[Operand, ...]], tuple[Operand, ...]]:
         """A function that puts an op's results and operands, given in that order, into `args`."""
         results = self.result_count
+
+        def picker(args: tuple[Operand, ...]) -> Callable[..., tuple[Operand, ...]] | None:
+            """Several registers are picked without a call into Python."""
+            slots = [x.index + results * isinstance(x, In) for x in args if isinstance(x, In | Out)]
+            return itemgetter(*slots) if len(slots) == len(args) > 1 else None
 
         def resolver(arg: Operand) -> Callable[[tuple[Operand, ...]], Operand]:
             if isinstance(arg, In | Out):
                 return itemgetter(arg.index + results * isinstance(arg, In))
             if not any(isinstance(leaf, In | Out) for leaf in leaves(arg)):
                 return lambda _: arg
+            if isinstance(arg, Vector) and (pick := picker(arg.items)):
+                return lambda values: Vector(pick(values))
             if isinstance(arg, Vector):
                 members = list(map(resolver, arg.items))
                 return lambda values: Vector(tuple([get(values) for get in members]))
             getters = {leaf: resolver(leaf) for leaf in leaves(arg)}
             return lambda values: substitute(arg, lambda leaf: getters[leaf](values))
 
+        if pick := picker(self.args):
+            return pick
         resolvers = list(map(resolver, self.args))
         return lambda values: tuple([get(values) for get in resolvers])
 

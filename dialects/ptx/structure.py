@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import ArrayAttr, StringAttr
-from xdsl.ir import Attribute, Block, Operation, Region
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -18,7 +18,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure
 
-from ..bulk import collector_paused, operations
+from ..bulk import collector_paused, operands_of, operations
 from ..diagnostics import parse_errors_without_traceback, source_file
 from ..dominance import Dominators
 from .assembly import checked_module_text
@@ -33,6 +33,7 @@ from .declarations import (
     Variable,
     VariableAttr,
 )
+from .form import Form, FormAttr
 from .names import choose_kernel
 from .position import NOWHERE, PositionAttr, invalid, parse_position, spell_position
 
@@ -79,6 +80,13 @@ class ModuleOp(IRDLOperation):
             printer.print_region(self.body, print_empty_block=False)
 
 
+class _IsolatedFunction(IsolatedFromAbove):
+    """Leaves the check to `FuncOp.verify_`, whose walk over the operands is there anyway."""
+
+    def verify(self, op: Operation) -> None:
+        pass
+
+
 @irdl_op_definition
 class FuncOp(IRDLOperation):
     """
@@ -94,7 +102,7 @@ class FuncOp(IRDLOperation):
     outputs = prop_def(ArrayAttr[VariableAttr])
     at = prop_def(PositionAttr)
     body = region_def()
-    traits = traits_def(IsolatedFromAbove())
+    traits = traits_def(_IsolatedFunction())
 
     def __init__(
         self,
@@ -131,7 +139,13 @@ class FuncOp(IRDLOperation):
     @property
     def variables(self) -> list[Variable]:
         """Those declared in the body. Their names are unique in it, and hide the module's."""
-        return [op.variable.data for op in self.operations() if isinstance(op, VarOp)]
+        return [op.variable.data for op in self.operations() if type(op) is VarOp]
+
+    def forms(self) -> list[Form]:
+        """Return the forms of the instructions, with few repeats."""
+        found = [op.properties.get("form") for op in self.operations()]
+        distinct = dict(zip(map(id, found), found, strict=True))
+        return [form.data for form in distinct.values() if isinstance(form, FormAttr)]
 
     @property
     def module(self) -> ModuleOp:
@@ -161,18 +175,23 @@ class FuncOp(IRDLOperation):
         tree = Dominators([[index[s] for s in b.last_op.successors] for b in blocks if b.last_op])
         if tree.predecessors[0]:
             raise invalid(self, "the first block cannot be a branch target")
-        # By identity, since hashing a value is a call into Python.
-        defined_in: dict[int, int] = {}
+        defined_in: dict[SSAValue, int] = {}
+        unchecked = list(operations(b for b in blocks if not tree.reachable(index[b])))
         for number in reversed(tree.postorder):
-            defined_in.update(dict.fromkeys(map(id, blocks[number].args), number))
+            defined_in.update(dict.fromkeys(blocks[number].args, number))
             for op in operations([blocks[number]]):
-                for operand in op.operands:
-                    home = defined_in.get(id(operand), -1)
+                if op.regions:
+                    unchecked.append(op)
+                for operand in operands_of(op):
+                    home = defined_in.get(operand, -1)
                     if home != number and (home < 0 or not tree.dominates(home, number)):
                         name = f"%{operand.name_hint}" if operand.name_hint else "a value"
                         raise invalid(op, f"it uses {name} where that may not be defined")
                 for result in op.results:
-                    defined_in[id(result)] = number
+                    defined_in[result] = number
+        for op in (nested for outer in unchecked for nested in outer.walk()):
+            if not all(self.is_ancestor(operand.owner) for operand in op.operands):
+                raise invalid(op, "it uses a value from outside its function")
 
     @classmethod
     def parse(cls, parser: Parser) -> FuncOp:

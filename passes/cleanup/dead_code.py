@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 
-from xdsl.ir import Operation, OpResult
+from xdsl.ir import Block, Operation
 from xdsl.traits import Pure
 
 from ...dialects import ptx, tile
+from ...dialects.bulk import operands_of
 
 
 def _is_dead(op: Operation) -> bool:
-    if not op.results or any(result.first_use for result in op.results):
+    if not op.results or any([result.first_use for result in op.results]):
         return False
     if isinstance(op, tile.TileOp):
         return not op.effects & ~ptx.Effect.READ
@@ -31,13 +32,12 @@ def erase_with_dead_inputs(ops: Iterable[Operation]) -> None:
     """Erase ops that only each other use, and then whatever only they needed."""
     work = list(ops)
     while work:
-        inputs: dict[Operation, None] = {}
+        inputs: dict[Operation | Block, None] = {}
         for op in work:
             for nested in op.walk() if op.regions else (op,):
-                for value in nested.operands:
-                    if type(value) is OpResult:
-                        inputs[value.op] = None
+                for value in operands_of(nested):
+                    inputs[value.owner] = None
             op.detach()
             op.drop_all_references()
         assert not any(result.first_use for op in work for result in op.results)
-        work = [op for op in inputs if op.parent is not None and _is_dead(op)]
+        work = [op for op in inputs if op.parent and isinstance(op, Operation) and _is_dead(op)]

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
     PatternRewriter,
@@ -25,6 +25,7 @@ from ...analyses.elements.nodes import Kind
 from ...analyses.gemm.chains import uncopied
 from ...analyses.union_find import grouped
 from ...dialects import ptx, tile
+from ...dialects.bulk import operations
 from ...dialects.fragments import access_fragment
 from ...dialects.layout import COLUMN, ROW, Coordinate, Layout
 from ..cleanup.dead_code import erase_with_dead_inputs
@@ -35,6 +36,7 @@ from .shapes import fitted, view_of
 
 _CASTS = tile.FromRegistersOp | tile.ToRegistersOp
 _MATRIX_ACCESSES = ptx.LdmatrixOp | ptx.StmatrixOp | ptx.WmmaOp
+_MATCHED = tile.FromRegistersOp | tile.SliceOp | _MATRIX_ACCESSES
 _BY_COORDINATES = tile.ProductOp | tile.MapOp | tile.ReduceOp | tile.ConcatOp | tile.SliceOp
 """The ops to which the order of an operand's registers makes no difference."""
 
@@ -249,6 +251,15 @@ def _only_reads(op: ptx.InstructionOp) -> bool:
     return not op.effects & ~(ptx.Effect.READ | ptx.Effect.LANES)
 
 
+class _CastWalker(PatternRewriteWalker):
+    """Starts only from the ops that these patterns match, which are few among the instructions."""
+
+    def _populate_worklist(self, op: Operation | Region | Block) -> None:
+        assert isinstance(op, Region)
+        for candidate in reversed([x for x in operations(op.blocks) if isinstance(x, _MATCHED)]):
+            self._worklist.push(candidate)
+
+
 def remove_casts(function: ptx.FuncOp, transfers: Transfers, graph: ElementGraph) -> None:
     """Join the function's tile ops directly, wherever registers only pass from one to another."""
     loads = RaiseLoads(transfers)
@@ -262,7 +273,7 @@ def remove_casts(function: ptx.FuncOp, transfers: Transfers, graph: ElementGraph
 
     def walk(*patterns: RewritePattern) -> None:
         applier = GreedyRewritePatternApplier(list(patterns), dce_enabled=False)
-        PatternRewriteWalker(applier).rewrite_region(function.body)
+        _CastWalker(applier).rewrite_region(function.body)
 
     merge_twin_arguments(function)
     bundle_arguments(function)

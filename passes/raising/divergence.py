@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import reduce
 
+import numpy as np
 from xdsl.ir import BlockArgument, SSAValue
 
 from ...analyses.cfg.control_flow import incoming
@@ -12,6 +13,8 @@ from ...dialects import ptx
 
 ANY = -1
 _DEEPEST = 40
+_BITS = 1 << np.arange(7)
+"""The bits that number the threads of a warpgroup."""
 
 
 class Divergence:
@@ -20,6 +23,8 @@ class Divergence:
     def __init__(self, kernel: Kernel):
         self.kernel = kernel
         self._known: dict[Node, int] = {}
+        self._partners = kernel.addresses.block.numbers & ~_BITS[:, None]
+        """For each bit, each thread's number with that bit cleared."""
 
     def of(self, node: Node, depth: int = 0) -> int:
         if node not in self._known:
@@ -61,9 +66,6 @@ class Divergence:
         source = addresses.value(op.address if loaded and isinstance(op, ptx.LdOp) else value)
         if not addresses.is_uniform(source.symbolic, addresses.block.everyone):
             return ANY
-        threads, mask = addresses.block.numbers, 0
         constant = addresses.block.spread(source.constant)
-        for bit in range(7):
-            low = threads[(threads | 1 << bit) < len(threads)]
-            mask |= bool((constant[low] != constant[low | 1 << bit]).any()) << bit
-        return mask
+        differs = (constant[self._partners] != constant).any(axis=1)
+        return int(differs @ _BITS)

@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from ...analyses.cfg.control_flow import passed_to
 from ...analyses.idioms.tile_flow import ARITHMETIC, line_range
 from ...dialects import ptx, tile
+from ...dialects.bulk import operations
 from ...dialects.tile.formula import Formula, Input, Step, Term, operator
 from ..cleanup.dead_code import erase_with_dead_inputs
 
@@ -28,7 +29,7 @@ def runs(blocks: Iterable[Block]) -> list[list[Operation]]:
     """List the runs of adjacent tile ops that compute something, without GEMMs and accesses."""
     found: list[list[Operation]] = []
     for block in blocks:
-        for grouped, ops in groupby(block.ops, lambda op: isinstance(op, _GROUPED)):
+        for grouped, ops in groupby(operations([block]), lambda op: isinstance(op, _GROUPED)):
             if grouped and any(map(_is_arithmetic, run := list(ops))):
                 found.append(run)
     return found

@@ -11,10 +11,8 @@ from xdsl.ir import Operation, SSAValue
 
 from ...analyses.cfg.barriers import Boundary, number_intervals
 from ...analyses.gemm.chains import uncopied
-from ...analyses.symbolic.addresses import Addresses
 from ...analyses.symbolic.expressions import wrapped
 from ...analyses.symbolic.swizzles import Addend, Swizzles, summands
-from ...analyses.symbolic.thread_block import ANY_BLOCK
 from ...analyses.symbolic.values import block_of
 from ...dialects import ptx, tile
 from ...dialects.tile.origin import Site, strides_between
@@ -83,16 +81,16 @@ class Transfers:
 
     def __init__(self, plan: Plan):
         self.plan, self.position = plan, plan.kernel.position
-        self._addresses = Addresses(plan.kernel.function, ANY_BLOCK, solve_loops=False)
+        self._addresses = plan.kernel.addresses.for_any_block()
         self._swizzles = Swizzles(self._addresses)
         self._bases: dict[Hashable, list[SSAValue]] = defaultdict(list)
         self._split: dict[Hashable, tuple[SSAValue, list[Addend], int]] = {}
-        self._interval = number_intervals(self.position, Boundary.ANY)
+        self._interval = number_intervals(plan.kernel.with_effects, Boundary.ANY)
         """Memory does not change within one of these intervals, and control does not leave it."""
 
     def of(self, op: object, effect: ptx.Effect) -> Transfer | None:
         """Return the op as a transfer, if it is a load or store that a tile op can do."""
-        if not isinstance(op, ptx.MemoryOp | ptx.WmmaOp) or op.guard or op.form.space == "param":
+        if not isinstance(op, (ptx.MemoryOp, ptx.WmmaOp)) or op.guard or op.form.space == "param":
             return None
         if op.effects & ~ptx.Effect.LANES != effect or op not in self.position:
             return None
@@ -237,9 +235,9 @@ class Transfers:
     def store_runs(self) -> Iterator[list[Transfer]]:
         """Yield runs of one family's stores of raised values, with only arithmetic between them."""
         run: list[Transfer] = []
-        for op in self.position:
+        for op in self.plan.kernel.with_effects:
             if isinstance(op, ptx.InstructionOp):
-                if op.form.is_pure or op.effects is ptx.Effect.LANES:
+                if op.effects is ptx.Effect.LANES:
                     continue
             elif not isinstance(op, ptx.TerminatorOp):
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from ...analyses.gemm.chains import Link
 from ...analyses.idioms.idiom import Idiom
 from ...analyses.union_find import grouped
 from ...dialects import ptx, tile
+from ...dialects.bulk import operands_of
 from ...dialects.fragments import Multiply, Role, fragment
 from ...dialects.layout import COLUMN, ROW, Digit
 
@@ -85,7 +87,7 @@ class Plan:
         self._form_families()
         self.needed: set[Node] = set()
         self.kept: set[Operation] = set()
-        self._marked: set[SSAValue] = set()
+        self._marked: set[ptx.Operand] = set()
         self._mark()
         for node in self.graph.live:
             if node in self.needed and node in self.family:
@@ -115,10 +117,11 @@ class Plan:
 
     def _form_families(self) -> None:
         kernel = self.kernel
-        stores_before: list[int] = [0]
-        for op in kernel.position:
-            writes = isinstance(op, ptx.InstructionOp) and ptx.Effect.WRITE in op.form.effects
-            stores_before.append(stores_before[-1] + writes)
+        stores = [
+            kernel.position[op]
+            for op in kernel.with_effects
+            if isinstance(op, ptx.InstructionOp) and op.form.writes_memory
+        ]
         families: dict[int, Family] = {}
         for node in self.graph.live:
             fold, op = kernel.folds.get(node), node.op
@@ -138,13 +141,13 @@ class Plan:
             if not fold and may_swap(node.mnemonic, node.width, args):
                 args[:2] = sorted(args[:2], key=lambda a: (a.kind is Kind.CONSTANT, self._kinds[a]))
             self.args[node] = tuple(args)
-            self.ready[node] = max((self.ready[arg] for arg in args), default=-1)
+            self.ready[node] = max([-1, *[self.ready[arg] for arg in args]])
             self.latest_mma[node] = self.waits_for(args)
             kinds = [self._kinds[arg] for arg in args]
             step = _fold_key(fold, kinds) if fold else (node.mnemonic, node.width, route, *kinds)
             place, idiom = self.places.get(node), self._idiom.get(node)
             # What is loaded after a store cannot join what that store needed.
-            stage = max(stores_before[self.ready[node] + 1], stores_before[self._start(node)])
+            stage = bisect_left(stores, max(self.ready[node] + 1, self._start(node)))
             where = (kernel.stretch_of(node), stage, place and place[:2], idiom)
             self._kinds[node] = kernel.number((step, where))
             family = families.setdefault(self._kinds[node], Family(idiom))
@@ -181,7 +184,7 @@ class Plan:
 
     def waits_for(self, nodes: Iterable[Node]) -> int:
         """Return the position of the last MMA that these nodes are computed from."""
-        return max((self.latest_mma.get(node, -1) for node in nodes), default=-1)
+        return max([-1, *[self.latest_mma.get(node, -1) for node in nodes]])
 
     def _start(self, node: Node) -> int:
         block = self.kernel.block_of(node)
@@ -218,10 +221,8 @@ class Plan:
         bits = multiply.element_bits(role)
         if bits < 8 or (multiply.family == "wgmma" and role != "c" and len(registers) == 1):
             return None
-        loaded = (
-            r for r in registers if isinstance(r, SSAValue) and isinstance(r.owner, ptx.MemoryOp)
-        )
-        if len(set(loaded)) == len(registers):
+        loaded = {r for r in registers if isinstance(getattr(r, "op", None), ptx.MemoryOp)}
+        if len(loaded) == len(registers):
             return None
         return self.graph.elements(registers, bits, max(bits, 32))
 
@@ -235,9 +236,9 @@ class Plan:
                     found = self.operand_nodes(op, role)
                     nodes += found or ()
                     values += () if found else registers
-            elif op not in self.graph.understood or not any(r.first_use for r in op.results):
+            elif op not in self.graph.understood or not any([r.first_use for r in op.results]):
                 self.kept.add(op)
-                values += op.operands
+                values += operands_of(op)
         while values or nodes:
             if nodes:
                 if (node := nodes.pop()) not in self.needed:
@@ -246,13 +247,13 @@ class Plan:
                         nodes += self.args[node]
                     elif node.value is not None and not self.is_in_tile(node):
                         values.append(node.value)
-            elif isinstance(value := values.pop(), SSAValue) and value not in self._marked:
+            elif (value := values.pop()) not in self._marked and isinstance(value, SSAValue):
                 self._marked.add(value)
                 if (parts := self.from_tiles(value)) is not None:
                     nodes += parts
                 elif isinstance(op := value.owner, Operation) and op in self.graph.understood:
                     self.kept.add(op)
-                    values += op.operands
+                    values += operands_of(op)
 
 
 def _fold_key(fold: Fold, kinds: list[int]) -> Hashable:

@@ -41,10 +41,11 @@ def recognise(
     op with a region is left alone, since the uses of its values could not be followed.
     """
     ops = list(function.operations())
-    if any(op.regions and not isinstance(op, tile.TileOp) for op in ops):
+    others = [op for op in ops if not isinstance(op, ptx.InstructionOp)]
+    if any(op.regions and not isinstance(op, tile.TileOp) for op in others):
         return
     with collector_paused():
-        if any(isinstance(op, tile.TileOp) for op in ops):
+        if any(isinstance(op, tile.TileOp) for op in others):
             check_names(function, block, activations)
         elif floating := list(filter(is_floating, ops)):
             kernel = _raise(function, block, activations)

@@ -14,7 +14,9 @@ from ...analyses.elements.nodes import Node
 from ...analyses.gemm.gemms import Step
 from ...analyses.gemm.phases import find_phases
 from ...dialects import ptx, tile
+from ...dialects.bulk import operands_of
 from ...dialects.fragments import Multiply, Role, fragment
+from ...dialects.ptx.position import at_statement
 from ...dialects.sparsity import Cell, classify
 from ...dialects.tile.origin import Site, mark_mma, strides_between
 from ...dialects.tile.products import element_name, operand_layout, reads_as
@@ -63,8 +65,8 @@ class Rewrite:
             if op not in plan.kept and op not in issued_at:
                 continue
             families.unissued = next(iter(unissued)).start if unissued else families.now
-            if op.operands:
-                tiles.builder.at = ptx.PositionAttr.new(ptx.position(op))
+            if operands_of(op):
+                tiles.builder.at = at_statement(*ptx.position(op))
             if op in issued_at:
                 self._gemm(issued_at[op])
                 del unissued[issued_at[op]]
@@ -115,7 +117,7 @@ class Rewrite:
                 mark_mma(op, phase, *cells.get(op, (tile.Origin(), (0, 0, 0))))
 
     def _keep(self, op: Operation) -> None:
-        if any(self.plan.is_replaced(value.owner) for value in op.operands):
+        if any([self.plan.is_replaced(value.owner) for value in operands_of(op)]):
             self._new_operands[op] = [self.tiles.register(value) for value in op.operands]
 
     def _store(self, run: Sequence[Transfer]) -> None:
