@@ -93,7 +93,7 @@ def _exact_product(addend: Addend, first_operand: int) -> Reader:
 
 def _with_scaling(fma: Replacement, op: ptx.InstructionOp, addend: Addend) -> Replacement:
     """Make the `fma` that stands for the sum `op` work from the division's own operands."""
-    subtracted = op.opcode == "sub" and op.form.args[2] == In(addend.index)
+    subtracted = op.opcode == "sub" and op.form.args[2] == In(addend.place)
     addend = addend._replace(negated=addend.negated != subtracted)
     quotient, i = _exact_product(addend, len(fma.operands)), Instruction(fma.op.form)
     mode, summand, write = Arithmetic.of(i), i.source(3, "f32"), i.target()
@@ -110,7 +110,7 @@ def _fused_mma(op: ptx.InstructionOp, addends: Sequence[Addend]) -> Replacement:
     operands, registers = [*op.operands], ptx.items(op.form.args[3])
     unrounded: dict[int, Reader] = {}
     for addend in addends:
-        unrounded[registers.index(In(addend.index))] = _exact_product(addend, len(operands))
+        unrounded[registers.index(In(addend.place))] = _exact_product(addend, len(operands))
         operands += addend.product.operands
     behaviour = multiply_accumulate(Instruction(op.form), unrounded)
     return Replacement(op, tuple(operands), tuple(op.results), behaviour)
