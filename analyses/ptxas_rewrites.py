@@ -16,11 +16,16 @@ from ..dialects import ptx
 from ..dialects.ptx.operands import In
 from .contraction import Addend, Contraction, immediate_of, is_approximate_division
 
+
+def _rsqrt(x: np.float64) -> np.float64:
+    return 1 / np.sqrt(x)
+
+
 _FOLDED: dict[str, Callable[..., np.float64]] = {
     "div": np.divide,
     "rcp": np.reciprocal,
     "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "rsqrt": _rsqrt,
     "ex2": np.exp2,
     "lg2": np.log2,
     "sin": np.sin,

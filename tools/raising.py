@@ -20,7 +20,7 @@ MOST_PATHS = 8
 _MOST_BLOCKS = 1 << 20
 
 
-def type_name(dtype):
+def type_name(dtype: object) -> str:
     return next(name for name, known in DTYPES.items() if known == dtype)
 
 

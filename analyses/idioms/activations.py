@@ -178,7 +178,7 @@ class _Search:
         """Match max(x, t) on many elements, for a parameter t. That is how CUTLASS writes ReLU."""
         y = curve.y
         bounds = [arg for arg in y.args if arg.is_parameter] if y.opcode == "max" else []
-        if len(bounds) != 1 or curve.nodes != {y} or not self.kernel.gemms:
+        if len(bounds) != 1 or curve.nodes != frozenset([y]) or not self.kernel.gemms:
             return None
         clamps = any(node.opcode == "min" for node in (curve.x, *y.users))
         elementwise = sum(user.opcode == "max" for user in bounds[0].users) >= 4

@@ -61,7 +61,7 @@ def _first(total: Total, users: Mask) -> int:
 
 
 def _count(total: Total, thread: int) -> int:
-    return sum(np.count_nonzero(counts[thread]) for counts in total.terms.values())
+    return sum(int(np.count_nonzero(counts[thread])) for counts in total.terms.values())
 
 
 def _is_head(positions: Collection[int], step: int = 1) -> bool:

@@ -105,7 +105,7 @@ def fit(y: Samples, *basis: Samples) -> Fit:
     if not 1e-6 < abs(coefficients[0]) < 1e6:
         return Fit(coefficients, math.inf, math.inf)
     errors = np.abs(np.dot(matrix, coefficients) - y * weights) / abs(coefficients[0])
-    return Fit(coefficients, float(errors.max()), float(np.sqrt(np.mean(errors**2))))
+    return Fit(coefficients, float(errors.max()), float(np.linalg.norm(errors)) / len(y) ** 0.5)
 
 
 @cache

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property, reduce
-from operator import and_
+from functools import cached_property
 
 import numpy as np
 from xdsl.ir import Block, Operation
@@ -243,7 +242,9 @@ class Addresses:
                 reaching[block], ways[block] = ~self.block.everyone, []
                 for source, taken in self._ways_in(block):
                     conditions = (taken, *self._conditions_within(terminator(source)))
-                    ways[block].append((source, reduce(and_, map(self.may_hold, conditions))))
+                    ways[block].append(
+                        (source, np.all(list(map(self.may_hold, conditions)), axis=0))
+                    )
                     work.append(source)
         order, changed = sorted(ways, key=self.flow.index.__getitem__), True
         while changed:

@@ -29,7 +29,7 @@ def mix(*parts: Array | int) -> Array:
 
 def mix_along(numbers: Array) -> Array:
     """Hash the last axis, in its order."""
-    return mix(numbers, np.arange(numbers.shape[-1])).sum(axis=-1)
+    return mix(numbers, np.arange(int(numbers.shape[-1]))).sum(axis=-1)
 
 
 @cache

@@ -33,7 +33,7 @@ def _transposed(data: Array) -> Array:
     count = data.shape[1] // 4
     matrices = data.reshape(-1, 8, 4, count, 2, 2).transpose(0, 3, 1, 2, 4, 5)
     matrices = matrices.reshape(-1, count, 8, 8, 2).swapaxes(2, 3).reshape(-1, count, 32, 4)
-    return matrices.swapaxes(1, 2).reshape(data.shape)
+    return np.reshape(matrices.swapaxes(1, 2), data.shape)
 
 
 def transpose(i: Issue, memory: ShadowMemory) -> None:

@@ -197,7 +197,7 @@ class ShadowMemory:
         record, size = self.record, data.shape[1]
         piece = size if combiner else record.piece_size(data, size, buffer.item)
         elements = record.elements(data, size, piece)
-        steps = np.arange(0, size, piece)
+        steps = np.arange(0, size, piece, dtype=np.int64)
         each, places = at.spread(steps), (offsets[:, None] + steps).reshape(-1)
         address = (each.references, places - each.reference_values, each.mask, places)
         place = (i.x.op, record.iterations, thread_numbers(each.threads), len(record.trace.nodes))

@@ -68,7 +68,7 @@ def _element_bytes(references: Array) -> Array:
 
 def _joined(parts: Array, width: int) -> Array:
     """Return the number that constant parts of `width` bits make; other parts count as zero."""
-    shifts = (width * np.arange(parts.shape[1])).astype(np.uint64)
+    shifts = (width * np.arange(int(parts.shape[1]))).astype(np.uint64)
     return (np.where(parts < 0, ~parts, 0).astype(np.uint64) << shifts).sum(axis=1)
 
 
@@ -181,7 +181,7 @@ class Recorder:
 
     def _from_bits(self, bits: Array) -> Array:
         """Return an element for each row of bits: fields of other elements, joined by `or`."""
-        size, place = bits.shape[1] // 8, np.arange(bits.shape[1])
+        size, place = bits.shape[1] // 8, np.arange(int(bits.shape[1]))
         constant, origins = _joined(bits, 1), bits - place
         found = self.constants(constant)
         whole = (origins == bits[:, :1]).all(axis=1) & (bits[:, 0] >= 0) & (bits[:, 0] & 7 == 0)

@@ -213,7 +213,7 @@ class Tracer(Follower):
 
         left, entered = _loops_around(flow, source), _loops_around(flow, target)
         if left != entered or (entered and target is entered[-1].header):
-            for number in np.unique(self._iteration_of[threads.ids]).tolist():
+            for number in map(int, np.unique(self._iteration_of[threads.ids])):
                 kept = [
                     pair
                     for pair in self._iterations[number]

@@ -81,7 +81,7 @@ def atomic(i: Issue, memory: ShadowMemory) -> None:
         i.lose(f"'{form.mnemonic}' is not traced")
         return i.give_up("an atomic gives it")
     size, data = ptx.TYPE_BITS[name.removesuffix("x2")] // 8, _data(i, 1 + returns, name)
-    at = accesses(i, returns, form.space).spread(np.arange(0, data.shape[1], size))
+    at = accesses(i, returns, form.space).spread(np.arange(0, int(data.shape[1]), size))
     found = memory.update(i, form.space, at, step, data.reshape(-1, size))
     if returns:
         _receive(i, found.reshape(data.shape), name)
