@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import ptx, tile
 from ...dialects.layout import COLUMN, ROW
 from ...dialects.tile.formula import Constant, Input, Step, Term, operator
+from ..cfg.slices import backward_slice
 from .tile_flow import ARITHMETIC, TileFlow, View, axes_of, element_count
 
 
@@ -33,17 +34,29 @@ def _loads_an_address_twice(value: SSAValue) -> bool:
     return len(set(addresses)) < len(addresses)
 
 
+def _is_data(value: SSAValue) -> bool:
+    """Return whether a value depends on a buffer or a GEMM, and so is no mere index."""
+    base = View.of(value).base
+    roots = base.owner.operands if isinstance(base.owner, tile.FromRegistersOp) else [base]
+    for source in backward_slice(roots, lambda op: op.form.is_pure, through_blocks=True):
+        if isinstance(op := source.owner, tile.TileOp | ptx.MatrixOp):
+            return True
+        if isinstance(op, ptx.MemoryOp) and op.space != "param":
+            return True
+    return False
+
+
 class Effects:
     def __init__(self, flow: TileFlow):
         self.flow = flow
-        self._computed_from_gemm: set[SSAValue] = set()
+        self._computed_from_gemm: set[Operation] = set()
         for op in flow.ops:
             if isinstance(op, ARITHMETIC) and any(map(self._follows_gemm, op.operands)):
-                self._computed_from_gemm.add(op.result)
+                self._computed_from_gemm.add(op)
 
     def _follows_gemm(self, value: SSAValue) -> bool:
-        base = View.of(value).base
-        return base in self._computed_from_gemm or self.flow.source(base).kind == "gemm"
+        end = self.flow.source(value)
+        return end.kind == "gemm" or end.op in self._computed_from_gemm
 
     def of(self, op: tile.FormulaOp) -> Iterator[str]:
         steps, in_activation = op.formula.data.steps, isinstance(op.parent_op(), tile.ActivationOp)
@@ -59,6 +72,12 @@ class Effects:
 
         from_floats: set[Term] = set()
         """Integers among these are an exponent or the like, and not quantised values."""
+
+        def is_quantised(term: Term) -> bool:
+            if isinstance(term, int):
+                return term not in from_floats and any(map(is_quantised, steps[term].args))
+            return isinstance(term, Input) and _is_data(op.operands[term.index])
+
         for number, step in enumerate(steps):
             from_gemm[number] = any(from_gemm.get(arg) for arg in step.args)
             kind = operator(step.mnemonic)
@@ -66,7 +85,7 @@ class Effects:
                 from_floats.add(number)
             if kind.opcode == "cvt":
                 narrow = [t[0] in "su" or ptx.TYPE_BITS[t] <= 8 for t in (kind.source, kind.result)]
-                if narrow[0] != narrow[1] and (narrow[1] or step.args[0] not in from_floats):
+                if narrow[0] != narrow[1] and (narrow[1] or is_quantised(step.args[0])):
                     yield "requantise" if narrow[1] else "dequantise"
             if not isinstance(op, tile.MapOp) or kind.opcode not in ("add", "sub", "mul", "fma"):
                 continue
@@ -85,6 +104,8 @@ class Effects:
 
     def _is_scalar(self, view: View) -> bool:
         """Return whether an operand is one value, not known to differ between rows or columns."""
+        if self._follows_gemm(view.base) and not tile.is_tile(view.base):
+            return False
         alone = element_count(view.base) == 1 and self.flow.shape(view.base) in (None, (1, 1))
         return not tile.is_tile(view.base) or (alone and bool(view.repetition))
 

@@ -79,11 +79,12 @@ class _Region:
         end = self.flow.source(view.base)
         if view.slices or end.kind in ("epilogue", "constant"):
             return self.first.get(view.base, view.base)
-        if not tile.is_tile(view.base):
-            is_parameter = isinstance(end.op, ptx.LdOp) and end.op.space == "param"
-            return end.op.address if isinstance(end.op, ptx.LdOp) and is_parameter else view.base
+        if not tile.is_tile(view.base) and end.kind != "gemm":
+            if isinstance(end.op, ptx.LdOp) and end.op.space == "param":
+                return end.op.address
+            return end.op.mnemonic if isinstance(end.op, ptx.InstructionOp) else view.base
         number = tile.origin_of(end.op).gemm or end.op if end.op and end.kind == "gemm" else None
-        return end.kind, number, tile.tile_of(view.base).element
+        return end.kind, number, _element(view.base)
 
     def _piece(self, ops: Sequence[tile.TileOp]) -> _Piece:
         inside = set(ops)
@@ -247,7 +248,13 @@ def _distinct(ports: Iterable[Port]) -> list[Port]:
 
 
 def _element(value: SSAValue) -> str:
-    return tile.tile_of(value).element if tile.is_tile(value) else f"b{ptx.width(value)}"
+    if tile.is_tile(value):
+        return tile.tile_of(value).element
+    if isinstance(cast := value.owner, tile.ToRegistersOp):
+        whole = tile.tile_of(cast.operands[0])
+        if whole.bits == ptx.width(value):
+            return whole.element
+    return f"b{ptx.width(value)}"
 
 
 def _constants(op: tile.TileOp) -> Iterator[str]:

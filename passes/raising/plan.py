@@ -163,12 +163,13 @@ class Plan:
                 or family.size > 1
                 or family.idiom is not None
                 or node in kernel.folds
-                or any(self.is_in_tile(arg) for arg in self.args[node])
+                or any(self.is_in_tile(arg) or arg in kernel.results for arg in self.args[node])
             )
         # A step on a lone element, as in a remainder loop, is raised with what it feeds.
         for node, family in reversed(self.family.items()):
             for arg in self.args[node] if family.on_tiles else ():
-                if arg in varying and (arg.is_conversion or (arg.op and is_floating(arg.op))):
+                is_element = arg in varying or (arg in self.family and arg in kernel.places)
+                if is_element and (arg.is_conversion or (arg.op and is_floating(arg.op))):
                     self.family[arg].on_tiles = True
         self.family = {node: family for node, family in self.family.items() if family.on_tiles}
 

@@ -55,6 +55,26 @@ KERNEL(residual) {
   EACH_ELEMENT(y[16 * row + column] = d[j][e])
 }
 
+// y may overlap x, so each load waits for the store before it.
+KERNEL(load_after_store) {
+  float d[2][4] = {};
+  gemm(d, w, n);
+  EACH_ELEMENT(y[16 * row + column] = fmaxf(d[j][e] + x[16 * row + column], 0))
+}
+
+KERNEL(alpha_and_beta) {
+  float d[2][4] = {}, alpha = x[0], beta = x[1];
+  gemm(d, w, n);
+  EACH_ELEMENT(y[16 * row + column] = alpha * d[j][e] + beta * y[16 * row + column])
+}
+
+// Integers that are positions are not quantised data.
+KERNEL(distance_penalty) {
+  float d[2][4] = {};
+  gemm(d, w, n);
+  EACH_ELEMENT(y[16 * row + column] = d[j][e] - abs(row - column + n))
+}
+
 KERNEL(halves) {
   float d[2][4] = {};
   gemm(d, w, n);

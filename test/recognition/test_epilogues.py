@@ -26,6 +26,9 @@ def raised(source):
         ("through_shared_memory", ("scale", "relu")),
         ("bias", ("column bias",)),
         ("residual", ("residual",)),
+        ("load_after_store", ("bias or residual", "relu")),
+        ("alpha_and_beta", ()),
+        ("distance_penalty", ()),
     ],
 )
 def test_one_epilogue_is_linked_to_its_gemm(raised, name, effects):
