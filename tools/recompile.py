@@ -92,9 +92,9 @@ class Rebuilder:
 
     def _prepared(self, variants: Sequence[Variant]) -> Iterator[Prepared]:
         """Yield the distinct programs that come of some variants."""
-        seen: set[Variant] = set()
+        seen, grid = set[Variant](), self.launch.grid
         for variant in variants:
-            found = plan.prepare(self.pinned, self.numbers, self.launch.grid, variant, self.warps)
+            found = plan.prepare(self.pinned, self.numbers, grid, variant, self.warps, self.exact)
             hopeless = variant.resident > 1 and not plan.accumulators_fit(found, 32 * self.warps)
             if not hopeless and found.variant not in seen:
                 seen.add(found.variant)

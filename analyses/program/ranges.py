@@ -128,6 +128,11 @@ class Ranges:
                 return self._grid[owner.along.data.axis]
             case _ if isinstance(owner, _MOVES):
                 return self[owner.operands[0]]
+            case tile.ConcatOp():
+                lows, highs = zip(*(self[part] for part in owner.parts), strict=True)
+                return Range(min(lows), max(highs))
+            case tile.SplatOp() if not owner.value.data.bits >> tile.block_tile_of(value).bits - 1:
+                return Range(owner.value.data.bits, owner.value.data.bits)
             case _ if tile.is_block_tile(value):
                 held = tile.block_tile_of(value)
                 low = -(1 << held.bits - 1) if held.element[0] == "s" else 0

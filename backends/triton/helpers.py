@@ -83,6 +83,27 @@ def product_chain(total, x, y):
 
 
 @triton.jit
+def swapped_chain(total, x, y):
+    """Add products as `product_chain` does, but the second before the first."""
+    x0, x1 = halves(x)
+    y0, y1 = halves(y)
+    if x.shape[1] == 2:
+        return product_chain(product_chain(total, x1, y1), x0, y0)
+    else:
+        return product_chain(swapped_chain(total, x0, y0), x1, y1)
+
+
+@triton.jit
+def fused_chain(a, b, x):
+    """Add the columns of x to a * b from left to right, without rounding that product."""
+    if x.shape[1] == 1:
+        return tl.fma(a, b, x)
+    else:
+        left, right = halves(x)
+        return chain(fused_chain(a, b, left), right)
+
+
+@triton.jit
 def fold(x):
     """Sum each row from left to right."""
     if x.shape[1] == 2:
@@ -126,12 +147,17 @@ HELPERS = {re.findall(r"def (\w+)", text)[0]: text for text in _SOURCE.strip().s
 """The source of each function, by name."""
 
 
-SUMS = ("chain", "product_chain", "fold", "ordered_sum")
+SUMS = ("chain", "product_chain", "swapped_chain", "fused_chain", "fold", "ordered_sum")
+_CALLED = {
+    "ordered_sum": ("fold", "chain"),
+    "swapped_chain": ("product_chain",),
+    "fused_chain": ("chain",),
+}
 
 
 def sum_with(name: str, add: str, fma: str) -> dict[str, str]:
     """Return copies of a summing function and those that it calls, with other steps."""
     renamed = {"add": add, "tl.fma": fma} | {own: f"{own}_{add}" for own in SUMS}
-    needed = {"ordered_sum": ("ordered_sum", "fold", "chain")}.get(name, (name,))
+    needed = (name, *_CALLED.get(name, ()))
     pattern = re.compile(rf"\b({'|'.join(map(re.escape, renamed))})\b(?=[(,])")
     return {renamed[own]: pattern.sub(lambda x: renamed[x[0]], HELPERS[own]) for own in needed}

@@ -15,7 +15,7 @@ from ...analyses.program.indices import constant_indices
 from ...analyses.program.ranges import Ranges, result_shape
 from ...dialects import tile
 from ...dialects.ptx import TYPE_BITS
-from ...dialects.tile.formula import Formula, Step
+from ...dialects.tile.formula import Formula, Input, Step, operator
 from ...dialects.tile.shapes import shape_of
 from ...dialects.tile.types import block_tile_of, is_block_tile
 from ..program.code import Code, binary, call, integer, joint_shape, tuple_of
@@ -27,7 +27,7 @@ from . import shapes
 from .elements import cast, constant, dtype, reinterpreted, strong
 from .products import write_product, write_reduction
 from .shapes import along, arange, conjunction, padded, shaped, unpadded
-from .steps import repeats_operands, write_step
+from .steps import repeats_operands, short_shift, write_step
 
 WITHOUT_FUNCTION = tile.BiasOp | tile.MaskOp
 """The idioms that take one expression."""
@@ -144,7 +144,16 @@ class TritonPrinter(TilePrinter):
         return strong(code)
 
     def step(self, step: Step, args: Sequence[Code], formula: Formula) -> Code:
+        kind = operator(step.mnemonic)
+        if kind.opcode in ("shl", "shr") and isinstance(amount := step.args[1], Input):
+            low, high = self.ranges[self._mapped[amount.index]]
+            if low >= 0 and high < TYPE_BITS[kind.source]:
+                return short_shift(step, *args)
         return write_step(step, args, self.instructions)
+
+    def map(self, op: tile.MapOp) -> None:
+        self._mapped: Sequence[SSAValue] = op.inputs
+        super().map(op)
 
     def repeats_operands(self, step: Step) -> bool:
         return repeats_operands(step)

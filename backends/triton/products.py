@@ -109,7 +109,7 @@ def _in_stages(code: Code, shape: Shape, reduction: tile.Reduction, fill: Code) 
 
 
 def _ordered_sum(
-    op: tile.ReduceOp, factors: Sequence[Code], seed: Code | None, context: Context
+    op: tile.ReduceOp, factors: Sequence[Code], seeds: Sequence[Code], context: Context
 ) -> Code:
     reduction, mnemonic = op.reduction.data, op.formula.data.steps[-1].mnemonic
     shape, element = shape_of(op.inputs[0]), factors[0].element
@@ -126,17 +126,22 @@ def _ordered_sum(
     terms = [_in_stages(x, shape, reduction, fill) for x, fill in zip(factors, fills, strict=False)]
     runs = [math.prod(padded(stage[::2])) for stage in reduction.order]
     code = terms[0]
-    if seed or terms[1:]:
+    if seeds or terms[1:]:
         run, result = runs.pop(0), padded(shape_of(op.result))
-        chains = math.prod(code.shape) // run
-        if seed and seed.shape:
-            repeats = chains // math.prod(result)
-            seed = shaped(
-                viewed(shaped(seed, result), (math.prod(result), 1)), (chains // repeats, repeats)
-            )
-            seed = viewed(seed, (chains, 1))
-        start, terms = strong(seed or nothing), [viewed(x, (chains, run)) for x in terms]
-        code = call(helper("product_chain" if terms[1:] else "chain"), start, *terms)
+        chains, rows = math.prod(code.shape) // run, math.prod(result)
+
+        def for_each_chain(seed: Code) -> Code:
+            column = viewed(shaped(seed, result), (rows, 1))
+            return viewed(shaped(column, (rows, chains // rows)), (chains, 1))
+
+        starts = [strong(for_each_chain(x) if x.shape else x) for x in seeds or [nothing]]
+        if terms[1:] and starts[1:]:
+            starts = [binary(starts[0], "*", starts[1], element)]
+        if terms[1:]:
+            name = "swapped_chain" if reduction.swaps and run > 1 else "product_chain"
+        else:
+            name = "fused_chain" if starts[1:] else "chain"
+        code = call(helper(name), *starts, *(viewed(x, (chains, run)) for x in terms))
         code = Code(code.text, element=element, shape=(chains, 1))
     if runs := [run for run in runs if run > 1]:
         left = math.prod(code.shape) // math.prod(runs)
@@ -150,9 +155,10 @@ def write_reduction(op: tile.ReduceOp, codes: Sequence[Code], context: Context) 
     kind, shape, combiner = operator(step.mnemonic), shape_of(op.inputs[0]), reduction.combiner
     element = kind.result
     factors = [reinterpreted(code, element) for code in codes]
-    seed = factors.pop() if reduction.seeds else None
+    seeds = [factors.pop() for _ in range(reduction.seeds)]
     if combiner == "add" and is_float(element) and reduction.order and context.exact:
-        return _ordered_sum(op, factors, seed, context)
+        return _ordered_sum(op, factors, seeds, context)
+    seed = binary(strong(seeds[0]), "*", seeds[1], element) if seeds[1:] else (*seeds, None)[0]
     terms = binary(factors[0], "*", factors[1], element) if factors[1:] else factors[0]
     terms = filled(shaped(terms, shape), shape, [reduction.axis], _identity(combiner, element))
     if {"NaN", "ftz"}.isdisjoint(kind.modifiers) or not context.exact:

@@ -321,6 +321,13 @@ def _instruction(step: Step, args: Sequence[Code], functions: dict[str, str]) ->
     return call(name, *map(strong, args[: len(parameters)]), element=result)
 
 
+def short_shift(step: Step, x: Code, amount: Code) -> Code:
+    """Write a shift whose amount is known to be less than the width."""
+    element = operand_types(step)[0]
+    symbol = "<<" if operator(step.mnemonic).opcode == "shl" else ">>"
+    return binary(strong(reinterpreted(x, element)), symbol, cast(amount, element), element)
+
+
 def write_step(step: Step, args: Sequence[Code], functions: dict[str, str]) -> Code:
     """Return the expression of a step. Its element type may differ from the step's in name."""
     kind, types = operator(step.mnemonic), operand_types(step)

@@ -62,18 +62,18 @@ def enclosing_loops(op: Operation) -> Iterator[scf.ForOp]:
             yield op
 
 
-def _polynomial(node: ast.expr) -> Polynomial:
+def polynomial(node: ast.expr) -> Polynomial:
     found: Polynomial = {}
     match node:
         case ast.Constant(int(number)):
             terms = [((), int(number))]
         case ast.UnaryOp(_, operand):
-            terms = [(factors, -n) for factors, n in _polynomial(operand).items()]
+            terms = [(factors, -n) for factors, n in polynomial(operand).items()]
         case ast.BinOp(left, ast.Add() | ast.Sub() as symbol, right):
             other = right if isinstance(symbol, ast.Add) else ast.UnaryOp(ast.USub(), right)
-            terms = [*_polynomial(left).items(), *_polynomial(other).items()]
+            terms = [*polynomial(left).items(), *polynomial(other).items()]
         case ast.BinOp(left, ast.Mult(), right):
-            pairs = product(_polynomial(left).items(), _polynomial(right).items())
+            pairs = product(polynomial(left).items(), polynomial(right).items())
             terms = [(tuple(sorted(a + b)), m * n) for (a, m), (b, n) in pairs]
         case _:
             terms = [((ast.unparse(node),), 1)]
@@ -153,6 +153,11 @@ class Formulas:
         Rewriter.insert_op(op := self.op(tree, result_type), InsertPoint.before(before))
         return op.result
 
+    def is_closed(self, value: SSAValue) -> bool:
+        """Return whether a tile of indices depends on nothing but coordinates and scalars."""
+        names = (name for name in names_in(self.tree(value)) if name[0] == "v")
+        return not any(tile.is_block_tile(self.values[name]) for name in names)
+
     def in_loop(self, tree: ast.expr) -> bool:
         """Return whether a tree mentions a loop's counter."""
         return any(loop_counted_by(self.values[x]) for x in names_in(tree) if x[0] == "v")
@@ -162,7 +167,7 @@ class Formulas:
         match tree:
             case ast.BinOp(_, ast.Add() | ast.Sub() | ast.Mult()) | ast.UnaryOp():
                 groups: tuple[list[ast.expr], list[ast.expr]] = [], []
-                for factors, number in _without_remainders(_polynomial(tree)).items():
+                for factors, number in _without_remainders(polynomial(tree)).items():
                     parts = [self.simplified(parse(factor)) for factor in factors]
                     parts[:0] = [parse(str(number))] * (number != 1 or not parts)
                     term = reduce(lambda a, b: ast.BinOp(a, ast.Mult(), b), parts)

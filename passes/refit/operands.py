@@ -6,12 +6,16 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import tile
 from ...dialects.fragments import multiply_of
+from ...dialects.tile.formula import Constant, Formula, Step, Term, decode, encode, operator
 from ...dialects.tile.shapes import shape_of
 from ...dialects.tile.views import Permutation
+from .loads import axis_bits, has_whole_bits, reordered, source_bits
 from .retile import only_accumulates
 
 _MOVES = tile.PermuteOp | tile.ReshapeOp | tile.TakeOp | tile.ConcatOp | tile.BroadcastOp
 _WGMMA_ROWS = 64
+_F16_INTEGERS = 1024
+"""From here to twice as much, the last bit of an f16 is worth one."""
 
 
 def _is_computed(value: SSAValue) -> bool:
@@ -23,6 +27,75 @@ def _is_computed(value: SSAValue) -> bool:
 def computes_only_b(op: tile.GemmOp) -> bool:
     """Return whether B has to pass through registers and A does not, as with quantised weights."""
     return _is_computed(op.b) and not _is_computed(op.a)
+
+
+def regroup(op: tile.GemmOp) -> None:
+    """Take k in the order in which an operand is loaded. This changes the rounding of the sum."""
+    if len(shape_of(op.result)) != 2 or not (has_whole_bits(op.a) and has_whole_bits(op.b)):
+        return
+    depths = axis_bits(shape_of(op.a), 1), axis_bits(shape_of(op.b), 0)
+    found = source_bits(op.a), source_bits(op.b)
+    for (source, bits), depth in zip(found, depths, strict=True):
+        if isinstance(source.owner, tile.GatherOp):
+            order = sorted(range(len(depth)), key=[bits[bit] for bit in depth].__getitem__)
+            break
+    else:
+        return
+    if order != sorted(order):
+        for place, ((source, bits), depth) in enumerate(zip(found, depths, strict=True)):
+            bits[depth.start : depth.stop] = [bits[depth[n]] for n in order]
+            shape = shape_of(op.operands[place])
+            op.operands[place] = reordered(source, bits, shape, InsertPoint.before(op))
+
+
+def _is_small(term: Term, steps: list[Step]) -> bool:
+    """Return whether a term is an integer that a mask keeps below 1024."""
+    if not isinstance(term, int):
+        return False
+    step, kind = steps[term], operator(steps[term].mnemonic)
+    if kind.opcode == "cvt" and {kind.result[0], kind.source[0]} <= {"u", "s"}:
+        return "s8" not in (kind.result, kind.source) and _is_small(step.args[0], steps)
+    masks = {"and": step.args, "bits": step.args[2:]}.get(kind.opcode, ())
+    return any(isinstance(mask, Constant) and mask.bits < _F16_INTEGERS for mask in masks)
+
+
+def convert_by_bits(op: tile.MapOp) -> None:
+    """
+    Convert bit fields to f16 by putting them in the fraction of 1024, which is exact. The card's
+    conversion has an eighth of the rate.
+    """
+    steps: list[Step] = []
+    places: list[int] = []
+    biased: dict[int, int] = {}
+
+    def add(mnemonic: str, *args: Term) -> int:
+        steps.append(Step(mnemonic, args, 16))
+        return len(steps) - 1
+
+    def half(number: float) -> Constant:
+        return Constant(encode(number, "f16") or 0)
+
+    for step in op.formula.data.steps:
+        args = tuple(places[arg] if isinstance(arg, int) else arg for arg in step.args)
+        kind, first, last = operator(step.mnemonic), args[0], args[-1]
+        converts = step.mnemonic in (f"cvt.rn.f16.{x}" for x in ("u16", "s16", "u32", "s32"))
+        if converts and _is_small(first, steps):
+            narrow = add("cvt.u16.u32", first) if kind.source.endswith("32") else first
+            word = add("or.b16", narrow, half(_F16_INTEGERS))
+            biased[add("sub.rn.f16", word, half(_F16_INTEGERS))] = word
+        elif (
+            step.mnemonic in ("sub.rn.f16", "sub.f16")
+            and isinstance(first, int)
+            and first in biased
+            and isinstance(last, Constant)
+            and (zero := decode(last.bits, "f16")) in range(_F16_INTEGERS)
+        ):
+            add("sub.rn.f16", biased[first], half(_F16_INTEGERS + zero))
+        else:
+            steps.append(Step(step.mnemonic, args, step.width))
+        places.append(len(steps) - 1)
+    if biased:
+        op.formula = tile.FormulaAttr(Formula.of(steps))
 
 
 def _flipped_type(value: SSAValue) -> tile.TileType:

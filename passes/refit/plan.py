@@ -16,7 +16,8 @@ from ...dialects.tile.shapes import shape_of
 from .assumptions import Assumer
 from .fit import register_limit
 from .formulas import enclosing_loops
-from .operands import computes_only_b, transpose
+from .loads import feed_from_registers, load_in_memory_order
+from .operands import computes_only_b, convert_by_bits, regroup, transpose
 from .retile import deepen, only_accumulates, split
 from .specialise import flatten, pin_arguments, remove_unused, specialise
 
@@ -97,24 +98,42 @@ def _split(assumer: Assumer, parts: int, warps: int) -> bool:
     return columns >= parts * 128 and split(assumer, parts, -1)
 
 
+def _arrange_operands(loop: scf.ForOp, assumer: Assumer, warps: int, exact: bool) -> None:
+    ops = list(loop.body.ops)
+    if not any(isinstance(op, tile.GemmOp) for op in ops):
+        return
+    for op in ops:
+        if isinstance(op, tile.GatherOp):
+            load_in_memory_order(op, assumer.formulas)
+        elif isinstance(op, tile.MapOp) and only_accumulates(loop):
+            convert_by_bits(op)
+            feed_from_registers(op, 32 * warps, assumer.formulas)
+        elif isinstance(op, tile.GemmOp) and not exact:
+            regroup(op)
+
+
 def prepare(
     pinned: Prepared,
     numbers: Mapping[str, int],
     grid: tuple[int, ...],
     variant: Variant,
     warps: int,
+    exact: bool = True,
 ) -> Prepared:
     """Return a copy that is specialised to a launch, and retiled as far as it can be."""
     assumer = Assumer(pinned.program.clone(), numbers, grid)
     specialise(assumer)
     loops = [op for op in assumer.program.walk() if isinstance(op, scf.ForOp)]
     deepened = [deepen(loop, variant.depth, assumer) for loop in loops if variant.depth > 1]
+    parts = variant.parts if _split(assumer, variant.parts, warps) else 1
+    for loop in loops:
+        _arrange_operands(loop, assumer, warps, exact)
     turned = [transpose(loop) for loop in loops if variant.transposed]
     remove_unused(assumer.program)
     done = replace(
         variant,
         depth=variant.depth if any(deepened) else 1,
-        parts=variant.parts if _split(assumer, variant.parts, warps) else 1,
+        parts=parts,
         transposed=any(turned),
     )
     if done.depth < variant.depth:

@@ -18,6 +18,7 @@ from ...analyses.program.ranges import Range, is_condition, result_shape
 from ...dialects import tile
 from ...dialects.ptx import position
 from ...dialects.tile.shapes import shape_of
+from ..cleanup.groups import inline_group
 from .assumptions import Assumer, NoRebuild
 from .formulas import Formulas, enclosing_loops, parse, rewritten
 
@@ -49,11 +50,8 @@ def flatten(program: tile.ProgramOp) -> None:
         if isinstance(op, tile.BlockIdOp | tile.GridSizeOp):
             op.detach()
             Rewriter.insert_op(op, InsertPoint.at_start(program.body.block))
-        elif isinstance(op, tile.GroupOp) and (end := op.body.block.last_op):
-            yielded = list(end.operands)
-            Rewriter.erase_op(end)
-            Rewriter.inline_block(op.body.block, InsertPoint.before(op))
-            Rewriter.replace_op(op, [], yielded)
+        elif isinstance(op, tile.GroupOp):
+            inline_group(op)
 
 
 def pin_arguments(program: tile.ProgramOp, numbers: Mapping[str, int]) -> dict[str, int]:

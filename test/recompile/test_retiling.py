@@ -16,6 +16,36 @@ from xdsl_ptx.passes.refit.specialise import without_assumptions
 
 INPUTS = Path(__file__).parents[1] / "filecheck" / "program" / "Inputs"
 
+# Each multiply takes every other pair of k, and each byte of w is read for both of its halves.
+PACKED = """
+tile.program <kernel = "packed", names = ["x", "w", "scales", "y", "k"]> {
+^bb0(%x: !tile.buffer<f16>, %w: !tile.buffer<u8>, %scales: !tile.buffer<f16>,
+     %y: !tile.buffer<f32>, %k: index):
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %zero = tile.splat <bits = 0> : !tile.tile<16x64xf32>
+  %sums = scf.for %i = %c0 to %c2 step %c1 iter_args(%sum = %zero) -> (!tile.tile<16x64xf32>) {
+    %0 = tile.index(%i, %k) <"x1 * i0 + 32 * x0 + i1 // 16 * 2 + i1 // 2 % 8 * 4 + i1 % 2">
+      : !tile.tile<16x32xs64>
+    %a = tile.gather(%x, %0) <bits = 0> : !tile.tile<16x32xf16>
+    %1 = tile.index(%i) <"32 * i1 + 16 * x0 + i0 // 16 + i0 // 2 % 8 * 2"> : !tile.tile<32x64xs64>
+    %bytes = tile.gather(%w, %1) <bits = 0> : !tile.tile<32x64xu8>
+    %2 = tile.index(%i) <"64 * x0 + i1"> : !tile.tile<1x64xs64>
+    %scale = tile.gather(%scales, %2) <bits = 0> : !tile.tile<1x64xf16>
+    %shift = tile.index <"4 * (i0 % 2)"> : !tile.tile<32x1xs32>
+    %b = tile.map(%scale, %bytes, %shift)
+      <"mul.f16(x0, sub.f16(cvt.rn.f16.u32(and.b32(shr.u32(cvt.u32.u8(x1), x2), 15)), 8.0))">
+      : !tile.tile<32x64xf16>
+    %next = tile.gemm(%a, %b, %sum)
+      <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"> : !tile.tile<16x64xf32>
+    scf.yield %next : !tile.tile<16x64xf32>
+  }
+  %3 = tile.index <"64 * i0 + i1"> : !tile.tile<16x64xs64>
+  tile.scatter(%sums, %y, %3) <>
+}
+"""
+
 
 def whole_numbers(*shape, dtype=np.float16):
     """Sums of their products are exact in any order."""
@@ -34,10 +64,15 @@ def attention(length):
     return {"q": q, "k": k, "v": v, "length": length, "scale": 0.25} | outputs, (length // 32, 2, 1)
 
 
-def int4(n=16):
-    arrays = {"x": whole_numbers(16, 64), "w": whole_numbers(n, 32, dtype=np.uint8)}
-    arrays |= {"scales": whole_numbers(2, n), "y": np.zeros((16, n), np.float32)}
-    return arrays, (2 if n == 16 else 1, 1, 1)
+def int4():
+    arrays = {"x": whole_numbers(16, 64), "w": whole_numbers(16, 32, dtype=np.uint8)}
+    return arrays | {"scales": whole_numbers(2, 16), "y": np.zeros((16, 16), np.float32)}, (2, 1, 1)
+
+
+def packed():
+    weights = np.random.default_rng(0).integers(0, 256, (64, 32), np.uint8)
+    arrays = {"x": whole_numbers(16, 64), "w": weights, "scales": whole_numbers(2, 64)}
+    return arrays | {"y": np.zeros((16, 64), np.float32), "k": 64}, (1, 1, 1)
 
 
 def numbers_of(args):
@@ -61,12 +96,10 @@ def products(program):
 
 @pytest.fixture
 def prepare(parse_program):
-    def prepare(name, args, grid, variant, changes=()):
-        text = (INPUTS / f"{name}.mlir").read_text()
-        for old in changes:
-            text = text.replace(old, changes[old])
+    def prepare(name, args, grid, variant, warps=2, exact=True):
+        text = PACKED if name == "packed" else (INPUTS / f"{name}.mlir").read_text()
         program, numbers = parse_program(text), numbers_of(args)
-        prepared = plan.prepare(plan.pin(program, numbers), numbers, grid, variant, warps=1)
+        prepared = plan.prepare(plan.pin(program, numbers), numbers, grid, variant, warps, exact)
         assert results(prepared.program, args, grid) == results(program, args, grid)
         return prepared
 
@@ -93,7 +126,7 @@ def test_what_was_dropped_is_assumed(prepare, sizes):
 
 
 def test_rows_take_turns_but_a_softmax_is_not_deepened(prepare):
-    prepared = prepare("attention", *attention(96), Variant(depth=2, parts=2))
+    prepared = prepare("attention", *attention(96), Variant(depth=2, parts=2), warps=1)
     assert prepared.variant == Variant(parts=2, stages=4)
     assert products(prepared.program) == {(16, 16)}
 
@@ -102,15 +135,18 @@ def test_a_scale_for_each_iteration_prevents_deepening(prepare):
     assert prepare("int4", *int4(), Variant(depth=2)).variant.depth == 1
 
 
-def test_a_computed_operand_is_moved_to_the_left(prepare):
-    wider = {"8x16x": "64x16x", "8x1x": "64x1x", "8x32x": "64x32x", "32x8x": "32x64x"}
-    wider |= {"16x8x": "16x64x", "(8 * x1": "(64 * x1", "16 * x0 + 8 * x1": "64 * x0"}
-    wider |= {
-        "16 * i0 + 8 * x0": "64 * i0",
-        "[16, 32], [2, 16], [16, 16]": "[64, 32], [2, 64], [16, 64]",
-    }
-    prepared = prepare("int4", *int4(64), Variant(transposed=True), wider)
-    assert products(prepared.program) == {(64, 32)}
+@pytest.mark.parametrize("exact", [True, False])
+def test_packed_weights_are_loaded_whole_and_moved_to_the_left(prepare, exact):
+    program = prepare("packed", *packed(), Variant(transposed=True), exact=exact).program
+    loaded = {shape_of(op.result) for op in program.walk() if isinstance(op, tile.GatherOp)}
+    assert loaded == {(16, 32), (64, 16), (2, 64)}
+    assert products(program) == {(64, 32)}
+    assert "cvt.rn.f16" not in str(program)
+    (product,) = (op for op in program.walk() if isinstance(op, tile.GemmOp))
+    assert isinstance(product.b.owner.source.owner, tile.GatherOp) is not exact
+
+
+def test_loaded_operands_keep_their_places(prepare):
     assert not prepare("linear", *linear(64, 32, 64), Variant(transposed=True)).variant.transposed
 
 

@@ -125,6 +125,11 @@ def test_sums_keep_their_order(check):
     expect(x, fragments, ordered([data], fragments))
     expect(turned, thirds, ordered([data], thirds).T, axis=0)
     expect(f"{x}, {y}", fragments, ordered([data, other], fragments, fused))
+    second_first = [1, 0, *range(2, 24)]
+    swapped = ordered(
+        [data, other], fragments, lambda a, b: fused(a[second_first], b[second_first])
+    )
+    expect(f"{x}, {y}", fragments, swapped, options=", swaps = 1")
     seeded = ordered([data], fragments, lambda columns: reduce(np.add, columns, seeds))
     expect(f"{x}, {seed}", fragments, seeded, options=", seeds = 1")
     assert ordered([data], fragments).tobytes() != ordered([data], thirds).tobytes()
