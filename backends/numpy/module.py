@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import IndexType
 from ...dialects import tile
 from ...dialects.ptx import is_float
 from ..program.assumptions import Assumptions, simple_assumptions
-from ..program.code import Code, quoted
+from ..program.code import Code, Precedence, quoted
 from ..program.header import WIDTH, docstring, folded, formula, origin, used_names
 from ..program.tiles import Functions
 from .elements import dtype_name
@@ -76,7 +76,7 @@ def _unpack(printer: NumpyPrinter, program: tile.ProgramOp, assumed: Assumptions
     if assumed.fixed:
         printer.emit("assert {name: args[name] for name in FIXED} == FIXED")
     for test in assumed.multiple_tests(plain):
-        printer.emit(f"assert {test}")
+        printer.require(Code(test, Precedence.COMPARISON))
 
 
 def _definitions(program: tile.ProgramOp, assumed: Assumptions) -> list[str]:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...analyses.program.indices import constant_indices
+from ...analyses.program.functions import outside_operands
+from ...analyses.program.indices import constant_index, constant_indices
 from ...dialects import tile
 from ...dialects.fragments import multiply_of
 from ...dialects.ptx import TYPE_BITS, is_float
@@ -18,9 +19,10 @@ from ...dialects.tile.formula import Formula, Step, operator
 from ...dialects.tile.shapes import shape_of
 from ...dialects.tile.types import block_tile_of, is_block_tile
 from ..program.code import Code, Precedence, binary, call, integer, tuple_of, unary
+from ..program.header import WIDTH
 from ..program.indices import IndexWriter
 from ..program.names import buffer_name, suggest
-from ..program.printer import LONGEST_INLINED, variable_for
+from ..program.printer import LONGEST_INLINED, Line, variable_for
 from ..program.steps import Unprintable, is_integer
 from ..program.tiles import Functions, TilePrinter
 from .elements import cast, constant, dtype_name, reinterpreted, strong
@@ -36,6 +38,8 @@ RESERVED = frozenset({
 WITHOUT_FUNCTION = tile.BiasOp | tile.MaskOp | tile.FunctionOp
 """The idioms that take one expression."""
 _LIBRARY = {"erf": "erf", "atan": "np.arctan", "asin": "np.arcsin", "acos": "np.arccos"}
+_LONGEST_REPEATED = 20
+"""An offset or a count of at most so many characters is written out at each use."""
 _COMBINERS = {"add": "np.add", "max": "np.fmax", "min": "np.fmin"}
 
 
@@ -68,6 +72,23 @@ def _is_sensitive(formula: Formula) -> bool:
     """Return whether one more rounding in an `fma` could change an integer that follows from it."""
     kinds = [operator(step.mnemonic) for step in formula.steps]
     return any(is_integer(kind.result) and kind.opcode != "selp" for kind in kinds)
+
+
+def _proper_axes(view: SSAValue) -> list[int]:
+    """Return a view's axes, less those of size one that only align its tiles with others."""
+    op = view.owner
+    assert isinstance(op, tile.StridedViewOp)
+    windows = [
+        (user.corner, shape_of(user.result if isinstance(user, tile.ReadOp) else user.tile))
+        for use in view.uses
+        if isinstance(user := use.operation, tile.ReadOp | tile.WriteOp)
+    ]
+    return [
+        axis
+        for axis, size in enumerate(op.sizes)
+        if constant_index(size) != 1
+        or any((constant_index(corner[axis]), shape[axis]) != (0, 1) for corner, shape in windows)
+    ]
 
 
 class NumpyPrinter(TilePrinter):
@@ -129,7 +150,7 @@ class NumpyPrinter(TilePrinter):
                 self._index(op)
             case tile.AssumeOp():
                 test = self.use(op.condition)
-                self.emit(f"assert {call('np.all', test) if test.shape else test}")
+                self.require(call("np.all", test) if test.shape else test)
             case tile.StridedViewOp():
                 self._view(op)
             case tile.ReadOp():
@@ -163,6 +184,15 @@ class NumpyPrinter(TilePrinter):
                 self._reduce(op)
             case _:
                 raise Unprintable(f"{op.name} does not belong in a block program")
+
+    def require(self, test: Code) -> None:
+        """Assert a condition, on the line of the last assertion if it fits."""
+        last = self.statements[-1] if self.statements else Line(0, "")
+        joined = f"{last.text} and {test.within(Precedence.AND)}"
+        if last.text.startswith("assert ") and last.depth == self.depth and len(joined) < WIDTH - 8:
+            self.statements[-1] = last._replace(text=joined)
+        else:
+            self.emit(f"assert {test.within(Precedence.AND)}")
 
     def _typed(self, text: str, value: SSAValue) -> Code:
         code = variable_for(value, text)
@@ -219,6 +249,9 @@ class NumpyPrinter(TilePrinter):
             # A take that becomes a slice does not need its indices.
             return self.bind(op.result, replace(code, repeatable=True))
         corner = any(isinstance(user, tile.ReadOp | tile.WriteOp) for user in users)
+        brief = not code.shape and len(code.text) <= _LONGEST_REPEATED
+        if brief and all(isinstance(user, tile.StridedViewOp | scf.ForOp) for user in users):
+            return self.bind(op.result, replace(code, repeatable=True))
         self.define(op.result, code, named=corner and len(code.text) > 12)
 
     def _buffer(self, value: SSAValue, element: str) -> Code:
@@ -234,9 +267,14 @@ class NumpyPrinter(TilePrinter):
         element = op.result.type.data[1]
         sole = not self.peek(op.buffer).text.isidentifier()
         parts = [self._buffer(op.buffer, element).text]
-        parts += [tuple_of(map(self.use, group)) for group in (op.sizes, op.strides)]
-        if (offset := self.use(op.offset)).bits != 0:
-            parts.append(offset.text)
+        axes = _proper_axes(op.result)
+        for codes in [*map(self.use, op.sizes)], [*map(self.use, op.strides)]:
+            parts.append(tuple_of(codes[axis] for axis in axes))
+        offset = self.use(op.offset)
+        if not axes:
+            return self.bind(op.result, Code(f"{parts[0]}.flat[{offset}]", repeatable=True))
+        if offset.bits != 0:
+            parts.append(f"offset={offset}")
         readers = [use.operation for use in op.result.uses]
         fills = [reader.fill.data.bits for reader in readers if isinstance(reader, tile.ReadOp)]
         self._fills[op.result] = fill = min(fills, default=0)
@@ -245,27 +283,27 @@ class NumpyPrinter(TilePrinter):
         wishes = [buffer_name(op.buffer)] * sole + suggest(op.result)
         self.bind(op.result, self.assign(call("View", *parts), wishes))
 
-    def _window(self, view: Code, corner: Sequence[SSAValue], shape: Sequence[int]) -> str:
-        items: list[str] = []
-        for value, size in zip(corner, shape, strict=True):
-            start = self.use(value)
-            if start.bits is not None:
+    def _window(self, view: Code, op: tile.ReadOp | tile.WriteOp, value: SSAValue) -> Code:
+        corner, axes, items = [*map(self.use, op.corner)], _proper_axes(op.view), list[str]()
+        shape = tuple(shape_of(value)[axis] for axis in axes)
+        for axis, size in zip(axes, shape, strict=True):
+            if (start := corner[axis]).bits is not None:
                 items.append(f"{start.bits or ''}:{start.bits + size}")
             elif start.operator == "+" and start.parts[1].bits is not None:
                 items.append(f"{start} : {start.parts[0]} + {start.parts[1].bits + size}")
             else:
                 items.append(f"{start} : {binary(start, '+', integer(size))}")
-        return f"{view}[{', '.join(items)}]"
+        text = f"{view}[{', '.join(items)}]" if items else view.text
+        return replace(self._typed(text, value), shape=shape)
 
     def _read(self, op: tile.ReadOp) -> None:
         view, result = self.use(op.view), block_tile_of(op.result)
-        if not result.shape:
-            raise Unprintable("a view needs an axis")
-        if op.fill.data.bits != self._fills[op.view]:
+        if op.fill.data.bits != self._fills.get(op.view, op.fill.data.bits):
             fill = constant(op.fill.data.bits, result.element)
             fields = (f"{view}.{name}" for name in ("data", "shape", "strides", "offset"))
             view = self.assign(call("View", *fields, fill), [f"{view}_padded"])
-        self.define(op.result, self._typed(self._window(view, op.corner, result.shape), op.result))
+        window = self._window(view, op, op.result)
+        self.define(op.result, reshaped(window, window.shape, result.shape))
 
     def _stored(self, value: SSAValue) -> Code:
         if TYPE_BITS[element := block_tile_of(value).element] < 8:
@@ -274,7 +312,9 @@ class NumpyPrinter(TilePrinter):
 
     def _write(self, op: tile.WriteOp) -> None:
         code, combiner = self._stored(op.tile), op.update.data.combiner
-        window = self._window(self.use(op.view), op.corner, shape_of(op.tile))
+        window = self._window(self.use(op.view), op, op.tile)
+        if code.shape and window.shape != shape_of(op.tile):
+            code = reshaped(code, shape_of(op.tile), window.shape)
         self.settle_reads()
         if combiner in ("min", "max"):
             code = call(_COMBINERS[combiner], window, code)
@@ -386,6 +426,10 @@ class NumpyPrinter(TilePrinter):
             return super().group(op)
         if isinstance(op, tile.BiasOp | tile.MaskOp):
             return super().group(op, op.meaning.data.kind.replace("_", " "))
+        operands = outside_operands(op)
+        if sum(len(self.peek(value).text) for value in operands) > LONGEST_INLINED:
+            for value in filter(is_block_tile, operands):
+                self.settle(value)
         codes = self.use_from_above(op)
         if isinstance(op, tile.FunctionOp):
             return self.define(op.results[0], _library_call(op, codes))

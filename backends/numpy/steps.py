@@ -2,7 +2,7 @@
 Writes one step of a formula in NumPy.
 
 Approximate functions are printed as exact ones, and subnormals are not flushed. An `fma.f32`
-rounds its product too, unless the caller asks for it to be fused.
+rounds its product too, unless the caller asks for it to be fused, and `x * (1 / y)` is `x / y`.
 """
 
 from collections.abc import Callable, Sequence
@@ -59,6 +59,9 @@ def _largest(element: str) -> str:
 
 
 def _product(a: Code, b: Code, element: str) -> Code:
+    for x, y in (a, b), (b, a):
+        if y.operator == "/" and y.parts[0].text in ("1", "1.0"):
+            return binary(x, "/", y.parts[1], element)
     if b.bits is not None and a.bits is None:
         a, b = b, a
     return binary(a, "*", b, element)

@@ -1,5 +1,6 @@
 """Sorts a program's assumptions, so that the many that hold for a whole launch take few lines."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ class Assumptions:
 
 def simple_assumptions(program: ProgramOp) -> Assumptions:
     found, names = Assumptions(), program.signature.data.names
+    divisors: dict[str, int] = {}
     for op in program.body.ops:
         if not isinstance(op, AssumeOp) or not isinstance(test := op.condition.owner, IndexOp):
             continue
@@ -39,8 +41,10 @@ def simple_assumptions(program: ProgramOp) -> Assumptions:
         if (equal := re.fullmatch(r"x0 == (-?\d+)", text)) and name not in found.fixed:
             found.fixed[name] = int(equal[1])
         elif divides := re.fullmatch(r"x0 % (\d+) == 0", text):
-            found.multiples.setdefault(int(divides[1]), []).append(name)
+            divisors[name] = math.lcm(divisors.get(name, 1), int(divides[1]))
         else:
             continue
         found.ops |= {op, test}
+    for name, divisor in divisors.items():
+        found.multiples.setdefault(divisor, []).append(name)
     return found

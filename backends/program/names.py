@@ -1,8 +1,9 @@
 """Identifiers for the arguments and values of a printed program."""
 
+import ast
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 from xdsl.dialects import scf
@@ -71,7 +72,40 @@ def _index_names(value: SSAValue) -> list[str]:
     if is_block_tile(value):
         return ["mask" if block_tile_of(value).element == "pred" else "index"]
     placed = any(isinstance(use.operation, ReadOp | WriteOp) for use in value.uses)
-    return ["at", "start", "first"] if placed else ["index"]
+    return ["at", "start", "first"] if placed else _formula_names(value)
+
+
+def _formula_names(value: SSAValue) -> list[str]:
+    """Name the steps that turn a block's number into the place of its tile."""
+    op = value.owner
+    assert isinstance(op, IndexOp)
+    match op.formula.data.tree():
+        case ast.BinOp(ast.BinOp(ast.Name(), ast.Add(), ast.Constant()), ast.FloorDiv()):
+            size = op.inputs[0]
+            return [f"{buffer_name(size)}_tiles" if isinstance(size.owner, Block) else "tiles"]
+        case ast.BinOp(_, ast.FloorDiv()):
+            return ["group", "quotient"]
+        case ast.BinOp(_, ast.Mod()):
+            return ["member", "remainder"]
+        case ast.Call(ast.Name("min")):
+            return ["count", "limit"]
+        case _:
+            return ["index"]
+
+
+def _distinguishing_buffer(value: SSAValue, products: Sequence[tile.GemmOp]) -> str | None:
+    """Return a buffer that one of several products multiplies, and no other does."""
+
+    def buffers(op: tile.GemmOp) -> list[str]:
+        owners = (
+            x.owner.source.owner if isinstance(x.owner, tile.PermuteOp) else x.owner
+            for x in (op.b, op.a)
+        )
+        return [buffer_name(x.operands[0]) for x in owners if isinstance(x, ReadOp | GatherOp)]
+
+    shared = {name for op in products if op is not value.owner for name in buffers(op)}
+    own = buffers(value.owner) if isinstance(value.owner, tile.GemmOp) else []
+    return next((name for name in own if name not in shared), None)
 
 
 def suggest(value: SSAValue) -> list[str]:
@@ -91,6 +125,9 @@ def suggest(value: SSAValue) -> list[str]:
                 return ["step", "inner_step"]
             last = op.last_op.operands[place - 1]
             named = last.name_hint or isinstance(last.owner, tile.GemmOp | tile.ReduceOp)
+            products = [x.owner for x in op.last_op.operands if isinstance(x.owner, tile.GemmOp)]
+            if products[1:] and (own := _distinguishing_buffer(last, products)):
+                return [f"{own}_acc"]
             return suggest(last) if named else ["total"]
         case BlockIdOp() | GridSizeOp():
             return [

@@ -13,6 +13,7 @@ from ...analyses.idioms.functions import Activation
 from ...analyses.program.denotation import Denotation
 from ...dialects import tile
 from .functions import NameActivation, NameLibraryFunction
+from .indices import InlineRemainder, JoinViews, declare_first, share_sums
 from .operands import NameBias, NameDequantise, NameMask, NameRope
 from .simplify import SIMPLIFICATIONS, InlineIdiom, MergeMaps, SplitMap
 from .statistics import NameNorm, NameOnlineSoftmax, NameSoftmax
@@ -31,7 +32,10 @@ def _each_once(program: tile.ProgramOp, *patterns: RewritePattern) -> None:
 
 def name_idioms(program: tile.ProgramOp, activations: Sequence[Activation] = ()) -> None:
     """Rewrite a program in place. `activations` are looked for beside the built-in ones."""
-    _to_fixed_point(program, InlineIdiom(), SplitMap(), *SIMPLIFICATIONS)
+    share_sums(program)
+    _to_fixed_point(program, InlineIdiom(), SplitMap(), InlineRemainder(), *SIMPLIFICATIONS)
+    cse(program.body)
+    _to_fixed_point(program, JoinViews(), *SIMPLIFICATIONS)
     cse(program.body)
     _each_once(program, NameLibraryFunction())
     meaning = Denotation(program)
@@ -52,6 +56,7 @@ def name_idioms(program: tile.ProgramOp, activations: Sequence[Activation] = ())
         NameBias(meaning),
     )
     _to_fixed_point(program, MergeMaps())
+    declare_first(program.body.block)
 
 
 @dataclass(frozen=True)
