@@ -68,7 +68,7 @@ def report(
     if launch is None:
         kernels = describe_module(module, entry, shape)
     else:
-        kernels = _describe_launch(module, _agreed(launch, entry, shape))
+        kernels = describe_launch(module, _agreed(launch, entry, shape))
     return json.loads(render(Report(schema=1, kernels=kernels), "json"))
 
 
@@ -104,7 +104,7 @@ def _agreed(given: "Launch | str | Path", entry: str | None, block: Shape | None
     return replace(launch, entry=entry or launch.entry)
 
 
-def _describe_launch(
+def describe_launch(
     module: ModuleOp, launch: "Launch", stage: Callable[[str], None] | None = None
 ) -> tuple[Kernel, ...]:
     """A launch that cannot be decompiled still gets the rest of its report."""
@@ -143,7 +143,7 @@ def _describe_file(
         from .run_options import stages
 
         with stages("reading") as stage:
-            kernels = _describe_launch(module, launch, stage)
+            kernels = describe_launch(module, launch, stage)
     kernels = tuple(replace(kernel, file=str(path)) for kernel in kernels)
     if not kernels:
         print(f"{path}: note: there is no kernel or function to report", file=sys.stderr)

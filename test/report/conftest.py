@@ -1,16 +1,11 @@
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from xdsl.parser import Parser
-from xdsl_ptx.backends.numpy import print_numpy
-from xdsl_ptx.backends.program.summary import summarise
-from xdsl_ptx.backends.report.descriptor import Program, Report
-from xdsl_ptx.backends.report.program import launch_names
+from xdsl_ptx.backends.report.descriptor import Report
 from xdsl_ptx.runtime.launch_file import read_launch
 from xdsl_ptx.tools.cli import main
-from xdsl_ptx.tools.common import context, load
-from xdsl_ptx.tools.report import describe_module
+from xdsl_ptx.tools.common import load
+from xdsl_ptx.tools.report import describe_launch, describe_module
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,13 +20,8 @@ def enc4():
 def launched():
     """An attention kernel's descriptor, with the program of its launch."""
     path = ROOT / "test" / "kernels" / "ptx" / "tl_flash_mma.ptx"
-    text = (ROOT / "test" / "filecheck" / "program" / "Inputs" / "attention.mlir").read_text()
-    (op,) = Parser(context(), text).parse_module().ops
-    found = summarise(op)
-    program = Program(found.formula, found.gemms, found.idioms, found.buffers, print_numpy(op))
-    (kernel,) = describe_module(load(path))
-    names = launch_names(kernel, read_launch(path.with_suffix(".toml")).names)
-    return replace(kernel, program=program, launch_names=names)
+    (kernel,) = describe_launch(load(path), read_launch(path.with_suffix(".toml")))
+    return kernel
 
 
 @pytest.fixture

@@ -13,12 +13,12 @@ def text(kernel, form="text", **options):
 
 
 def test_a_report_opens_with_the_formula(launched):
-    first = launched.program.formula.split("; ")[0]
+    formula = "out[32, 16] = softmax(scale * q @ k.T) @ v"
     whole, brief = text(launched), text(launched, brief=True)
-    assert whole.split("\n")[2:4] == ["With this launch it computes:", f"  {first}"]
+    assert whole.split("\n")[2:4] == ["With this launch it computes:", f"  {formula}"]
     assert whole.index("\nLaunch\n") < whole.index("def block(") < whole.index("\nGEMMs\n")
     assert "block tile" in brief and "def block(" not in brief and "With --launch" not in brief
-    assert f"\n\n    {first}\n" in text(launched, "markdown")
+    assert f"\n\n    {formula}\n" in text(launched, "markdown")
 
 
 def test_a_long_formula_gives_way_to_the_sentence(launched):
