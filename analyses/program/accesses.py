@@ -90,6 +90,13 @@ def _counted_by(samples: Samples, *values: SSAValue) -> frozenset[scf.ForOp]:
     return frozenset(op for op in found if isinstance(op, scf.ForOp))
 
 
+def _dimensions(samples: Samples, buffer: SSAValue, value: SSAValue) -> tuple[int, ...]:
+    """Return the shape that the launch gives a buffer, if it counts elements like the tile's."""
+    assert isinstance(buffer, BlockArgument) and isinstance(buffer.type, tile.BufferType)
+    alike = TYPE_BITS[buffer.type.data] == tile.block_tile_of(value).bits
+    return (samples.example(buffer) if alike else None) or (1,)
+
+
 def _through_view(
     samples: Samples, op: tile.ReadOp | tile.WriteOp, value: SSAValue, active: Integers
 ) -> tuple[list[Window | None], Integers, frozenset[scf.ForOp]]:
@@ -97,15 +104,21 @@ def _through_view(
     assert isinstance(view, tile.StridedViewOp)
     offsets, placing = samples.scalar(view.offset), [view.offset]
     windows: list[Window | None] = []
-    for size, *values in zip(
-        tile.block_tile_of(value).shape, op.corner, view.sizes, view.strides, strict=True
-    ):
+    dimensions = _dimensions(samples, view.buffer, value)
+    row_length = dimensions[-1] if dimensions[1:] else 0
+    axes = zip(tile.block_tile_of(value).shape, op.corner, view.sizes, view.strides, strict=True)
+    for axis, (size, *values) in enumerate(axes):
         starts, limits, strides = map(samples.scalar, values)
         if size == 1:
             offsets = offsets + starts * strides
             placing.append(values[0])
             windows.append(None)
             continue
+        if len(op.corner) - axis == 1 and (strides == 1).all() and row_length:
+            # A flat view of a matrix: a window that stays within a row is a piece of that row.
+            first = starts // row_length * row_length
+            if not _moves(first) and (starts - first + size <= row_length).all():
+                offsets, starts, limits = offsets + first, starts - first, limits - first
         extent = int((np.minimum(starts + size, limits) * active * (starts < limits)).max())
         loops = _counted_by(samples, values[0])
         windows.append(Window(starts, size, int(strides[0]), extent, loops))
@@ -165,9 +178,7 @@ def access_of(samples: Samples, op: AccessOp) -> Access:
         windows, offsets, loops = _through_view(samples, op, value, active)
     else:
         buffer, indices = op.buffer, [op.offsets]
-        assert isinstance(buffer, BlockArgument) and isinstance(buffer.type, tile.BufferType)
-        alike = TYPE_BITS[buffer.type.data] == tile.block_tile_of(value).bits
-        dimensions = (samples.example(buffer) if alike else None) or (1,)
+        dimensions = _dimensions(samples, buffer, value)
         windows, offsets, loops = _through_offsets(samples, op, value, active, dimensions)
     assert isinstance(buffer, BlockArgument)
     name = samples.program.signature.data.names[buffer.index]

@@ -200,7 +200,9 @@ class Denotation:
                 else results[arg]
                 for arg, element in zip(step.args, types, strict=True)
             ]
-            if (kept := self._edges.get((op, place))) is None:
+            if _only_narrows(op, place):
+                results.append(args[0])
+            elif (kept := self._edges.get((op, place))) is None:
                 results.append(step_term(step, args))
             else:
                 band = self.bands.get((op, place))
@@ -323,6 +325,14 @@ class Denotation:
                 number(float(facts.get("shift", 0))),
             )
         ]
+
+
+def _only_narrows(op: tile.MapOp, place: int) -> bool:
+    """Return whether a step takes the bits that the map's narrow result keeps anyway."""
+    step, *later = op.formula.data.steps[place:]
+    whole = Constant(0), Constant((1 << tile.block_tile_of(op.result).bits) - 1)
+    moves = all(x.mnemonic.startswith(("mov.", "cvt.u", "cvt.s")) for x in later)
+    return step.mnemonic.startswith("bits.") and step.args[1:] == whole and moves
 
 
 def _masked(term: Term, band: Band) -> Term:

@@ -97,6 +97,8 @@ def _plain(opcode: str, modifiers: Sequence[str], args: Sequence[Term], floating
             return scaled(log(a), 1 / math.log(2))
         case "max" | "min", _ if "xorsign" not in modifiers:
             return maximum(f"{opcode}imum", args)
+        case "min", [a, b] if (limit := as_number(b) or 0) > 0:
+            return make("clip", a, number(-limit), b)
         case "selp", [a, b, test]:
             return select(test, a, b)
         case "setp" | "set", [a, b] if symbol := COMPARISONS.get(modifiers[0].removesuffix("u")):

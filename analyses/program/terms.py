@@ -169,6 +169,8 @@ def _of(factors: Weights, coefficient: float = 1) -> Term:
 
 
 def power(term: Term, exponent: float) -> Term:
+    if term is ZERO and exponent > 0:
+        return ZERO
     coefficient, factors = split(term)
     signless = coefficient < 0 or any(n % 2 == 0 for n in factors.values())
     huge = not coefficient or not abs(exponent * math.log(abs(coefficient))) < 500
@@ -196,6 +198,8 @@ def _expanded(term: Term) -> dict[Term, float]:
 
 def exp(term: Term) -> Term:
     parts = _expanded(term).items()
+    if (ONE, -math.inf) in parts:
+        return ZERO
     return _of({make("exp", x): 1 if x.head == "mask" and c > 0 else c for x, c in parts})
 
 

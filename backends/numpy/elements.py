@@ -1,6 +1,7 @@
 """PTX's element types and constants in NumPy. Every array has the dtype of its element type."""
 
 import math
+import re
 from dataclasses import replace
 
 import ml_dtypes
@@ -46,7 +47,19 @@ def cast(code: Code, element: str) -> Code:
         return code.typed(element)
     if code.element == "index" and code.bits is None and not code.shape and name != "i64":
         code = call("i64", code)  # A Python integer that does not fit would not wrap.
+    if is_integer(element) and code.shape:
+        code = _low_bits(code, max(TYPE_BITS[element], 8))
     return call(name, code, element=element)
+
+
+def _low_bits(code: Code, bits: int) -> Code:
+    """Drop the casts and masks of an array of integers that leave its low bits as they are."""
+    if not code.parts or not code.parts[0].shape or not is_integer(code.parts[0].element):
+        return code
+    mask = code.parts[1].bits if code.operator == "&" else None
+    widens = re.fullmatch(r"[iu]\d+", code.operator) and int(code.operator[1:]) >= bits
+    keeps = mask is not None and not ~mask % (1 << bits)
+    return _low_bits(code.parts[0], bits) if widens or keeps else code
 
 
 def strong(code: Code) -> Code:

@@ -71,7 +71,7 @@ class _Indices(IndexWriter):
 def _is_sensitive(formula: Formula) -> bool:
     """Return whether one more rounding in an `fma` could change an integer that follows from it."""
     kinds = [operator(step.mnemonic) for step in formula.steps]
-    return any(is_integer(kind.result) and kind.opcode != "selp" for kind in kinds)
+    return any(is_integer(kind.result) and kind.opcode not in ("selp", "mov") for kind in kinds)
 
 
 def _proper_axes(view: SSAValue) -> list[int]:
@@ -145,7 +145,7 @@ class NumpyPrinter(TilePrinter):
             case tile.BlockIdOp():
                 self.bind(op.result, Code(self.grid[op.along.data.axis]))
             case tile.GridSizeOp():
-                self.define(op.result, Code(f"grid[{op.along.data.axis}]"))
+                self.bind(op.result, Code(f"grid[{op.along.data.axis}]", repeatable=True))
             case tile.IndexOp():
                 self._index(op)
             case tile.AssumeOp():
@@ -401,8 +401,10 @@ class NumpyPrinter(TilePrinter):
         elif codes[1:]:
             terms = binary(terms, "*", codes[1], working)
         shape = shape_of(op.inputs[0])
-        terms = strong(shaped(terms, shape))
         whole = math.prod(shape_of(op.result)) == 1
+        if not whole or math.prod(terms.shape) != math.prod(shape):
+            terms = shaped(terms, shape)
+        terms = strong(terms)
         options = "" if whole else f"axis={reduction.axis}, keepdims=True"
         if combiner == "add":
             code = terms.then(f".sum({options})").typed(working if is_float(working) else "index")
@@ -411,6 +413,8 @@ class NumpyPrinter(TilePrinter):
         else:
             code = terms.then(f".{combiner}({options})")
         code = replace(code, shape=() if whole else shape_of(op.result))
+        if seed and seed.text == {"max": "-np.inf", "min": "np.inf"}.get(combiner):
+            seed = None
         if seed and combiner != "add":
             propagates = "NaN" in kind.modifiers or not is_float(element)
             name = f"np.{combiner}imum" if propagates else _COMBINERS[combiner]

@@ -39,7 +39,17 @@ _LOG2_E, _LN_2 = "1.442695", "0.6931472"
 _KNOWN = {
     *("rn", "rna", "approx", "full", "ftz", "sat", "satfinite", "relu", "NaN", "fma", "lo", "hi"),
     *("wide", "and", "or", "xor", "num", "nan", "equ", "neu", "number", "shiftamt", "l", "r"),
-    *("wrap", "clamp", *COMPARISONS, *OPPOSITES, *_WHOLE, *_DIRECTIONS, *_CLASSES),
+    *(
+        "wrap",
+        "clamp",
+        "xorsign",
+        "abs",
+        *COMPARISONS,
+        *OPPOSITES,
+        *_WHOLE,
+        *_DIRECTIONS,
+        *_CLASSES,
+    ),
 }
 _BIT_OPCODES = ("and", "or", "xor", "not", "shl", "bits", "lop3")
 
@@ -49,7 +59,9 @@ def repeats_operands(step: Step) -> bool:
     kind = operator(step.mnemonic)
     unordered = is_float(kind.source) and {"ne", "equ"} & set(kind.modifiers)
     rounds_to_even = kind.result == "tf32" and "rn" in kind.modifiers
-    return bool(kind.opcode in ("lop3", "sad") or unordered or rounds_to_even)
+    return bool(
+        kind.opcode in ("lop3", "sad") or "xorsign" in kind.modifiers or unordered or rounds_to_even
+    )
 
 
 def _largest(element: str) -> str:
@@ -107,6 +119,8 @@ class _Writer:
             working = "f64"
         elif opcode in ("fma", "mad", "rsqrt") and TYPE_BITS[element] < 32:
             working = "f32"
+        if opcode == "fma" and args[2].text == "-0.0" and not directed:
+            working = element
         if working != element:
             # One wide operand widens the rest. A literal f32 is only exact once it is rounded.
             args = [strong(arg) if working == "f64" and element == "f32" else arg for arg in args]
@@ -126,6 +140,8 @@ class _Writer:
                 return unary("-", b)
             case "add" | "sub" | "div", [a, b]:
                 return binary(a, SYMBOLS[opcode], b, element)
+            case "fma" | "mad", [a, b, c] if c.text == "-0.0":
+                return _product(a, b, element)
             case "fma" | "mad", [a, b, c]:
                 if c.precedence > _product(a, b, element).precedence and c.text[0] != "-":
                     for x, y in (a, b), (b, a):
@@ -141,14 +157,24 @@ class _Writer:
             case "ex2", [a] if natural := _without_factor(a, _LOG2_E):
                 return call("np.exp", natural, element=element)
             case "min" | "max", _:
-                name = f"np.{opcode}imum" if self.has("NaN") else f"np.f{opcode}"
-                return reduce(lambda a, b: call(name, a, b, element=element), args)
+                return self.extreme(args, element)
             case "copysign", [sign, size]:
                 return call("np.copysign", size, sign, element=element)
             case _, [a] if opcode in _FUNCTIONS:
                 return call(_FUNCTIONS[opcode], a, element=element)
             case _:
                 raise self.refuse()
+
+    def extreme(self, args: Sequence[Code], element: str) -> Code:
+        name = f"np.{self.kind.opcode}imum" if self.has("NaN") else f"np.f{self.kind.opcode}"
+        signed = [x for x in args if x.bits is None or x.text[0] == "-"]
+        sizes = [call("np.abs", x) if self.has("abs") and x in signed else x for x in args]
+        result = reduce(lambda a, b: call(name, a, b, element=element), sizes)
+        if not self.has("xorsign") or not signed:
+            return result
+        units = [call("np.copysign", "1", strong(x)) for x in signed]
+        sign = binary(units[0], "*", units[1]) if signed[1:] else signed[0]
+        return call("np.copysign", result, sign, element=element)
 
     def saturated(self, code: Code, element: str) -> Code:
         """Clamp an integer to the range of an integer type."""

@@ -103,7 +103,10 @@ class TilePrinter(ProgramPrinter):
             ]
             code = self.step(step, args, formula)
             inner = number < len(formula.steps) - 1
-            if inner and (uses.count(number) > 1 or len(code.text) > LONGEST_INLINED):
+            # An exponential may absorb the factor of its argument.
+            long = len(code.text) > LONGEST_INLINED
+            long = inner and long and not formula.steps[number + 1].mnemonic.startswith("ex2")
+            if inner and (uses.count(number) > 1 or long):
                 code = code if code.is_simple else self.assign(code, "tuvw", op)
             results.append(code)
         self.define(op.result, results[-1])

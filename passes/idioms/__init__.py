@@ -13,7 +13,7 @@ from ...analyses.idioms.functions import Activation
 from ...analyses.program.denotation import Denotation
 from ...dialects import tile
 from .functions import NameActivation, NameLibraryFunction
-from .indices import InlineRemainder, JoinViews, declare_first, share_sums
+from .indices import InlineRemainder, JoinViews, SelectConstants, declare_first, share_sums
 from .operands import NameBias, NameDequantise, NameMask, NameRope
 from .simplify import SIMPLIFICATIONS, InlineIdiom, MergeMaps, SplitMap
 from .statistics import NameNorm, NameOnlineSoftmax, NameSoftmax
@@ -35,7 +35,7 @@ def name_idioms(program: tile.ProgramOp, activations: Sequence[Activation] = ())
     share_sums(program)
     _to_fixed_point(program, InlineIdiom(), SplitMap(), InlineRemainder(), *SIMPLIFICATIONS)
     cse(program.body)
-    _to_fixed_point(program, JoinViews(), *SIMPLIFICATIONS)
+    _to_fixed_point(program, JoinViews(), SelectConstants(), *SIMPLIFICATIONS)
     cse(program.body)
     _each_once(program, NameLibraryFunction())
     meaning = Denotation(program)

@@ -6,15 +6,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IndexType, IntegerAttr
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...analyses.program.indices import constant_index
+from ...analyses.program.indices import constant_index, evaluate
 from ...analyses.program.samples import loops_around
 from ...dialects import tile
+from ...dialects.ptx import is_float
+from ...dialects.tile.formula import Constant, Formula, Input, Step, operator
+from ...dialects.tile.program import INDEX
 from ...dialects.tile.shapes import shape_of
 
 _OPERAND = re.compile(r"\bx(\d+)\b")
@@ -22,11 +26,10 @@ _MOST_DECLARED_VIEWS = 4
 """A buffer with more views holds many arrays, and each is declared where it is used."""
 
 
-def _index_op(text: str, values: Sequence[SSAValue], like: SSAValue | None = None) -> tile.IndexOp:
+def _index_op(text: str, values: Sequence[SSAValue], result: Attribute = INDEX) -> tile.IndexOp:
     """Make an op of the values that a formula uses, numbered as they appear in it."""
     used = list(dict.fromkeys(values[int(n)] for n in _OPERAND.findall(text)))
     text = _OPERAND.sub(lambda name: f"x{used.index(values[int(name[1])])}", text)
-    result = like.type if like else IndexType()
     return tile.IndexOp.of(used, [result], tile.IndexFormula.parse(text))
 
 
@@ -116,7 +119,7 @@ def share_sums(program: tile.ProgramOp) -> None:
                 values.append(new.result)
         if not names:
             continue
-        new = _index_op(ast.unparse(_rewritten(trees[op], names)), values, op.result)
+        new = _index_op(ast.unparse(_rewritten(trees[op], names)), values, op.result.type)
         if new.formula.data.text == "x0" and new.inputs[0].type == op.result.type:
             same = new.inputs[0]
             new.drop_all_references()
@@ -133,8 +136,62 @@ class InlineRemainder(RewritePattern):
         inner = op.inputs[0].owner if op.formula.data.text == "x0 == 0" else None
         if isinstance(inner, tile.IndexOp) and re.fullmatch(r"x0 % \d+", inner.formula.data.text):
             rewriter.replace(
-                op, _index_op(f"{inner.formula.data.text} == 0", inner.inputs, op.result)
+                op, _index_op(f"{inner.formula.data.text} == 0", inner.inputs, op.result.type)
             )
+
+
+class SelectConstants(RewritePattern):
+    """Makes a select of integers that are the bits of one of two floats, as a mask's are."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: tile.MapOp, rewriter: PatternRewriter) -> None:
+        for value in op.inputs:
+            source = value.owner
+            if (
+                not isinstance(source, tile.IndexOp)
+                or (held := tile.block_tile_of(value)).bits < 16
+            ):
+                continue
+            element = _float_type(op, value)
+            if element is None or (choice := _choice(source.formula.data)) is None:
+                continue
+            test, numbers = choice
+            flags = _index_op(test, source.inputs, tile.block_type("pred", held.shape))
+            args = *(Constant(number % (1 << held.bits)) for number in numbers), Input(0)
+            formula = Formula(
+                (Step(f"selp.{element if held.bits > 16 else 'b16'}", args, held.bits),)
+            )
+            chosen = tile.MapOp.of(
+                [flags.result], [tile.block_type(element, held.shape)], formula, at=op.at
+            )
+            inputs = [chosen.result if x is value else x for x in op.inputs]
+            new = tile.MapOp.of(inputs, op.result_types, op.formula.data, at=op.at)
+            return rewriter.replace(op, [flags, chosen, new])
+
+
+def _float_type(op: tile.MapOp, value: SSAValue) -> str | None:
+    """Return the type of float that a map of one step takes an operand for, if it does."""
+    step, result = op.formula.data.steps[0], tile.block_tile_of(op.result).element
+    kind = operator(step.mnemonic)
+    taken = [kind.operand(n) for n, x in enumerate(step.args) if x == Input(op.inputs.index(value))]
+    element = result if kind.opcode == "mov" else next(iter(taken), "pred")
+    return element if is_float(element) else None
+
+
+def _choice(formula: tile.IndexFormula) -> tuple[str, list[int]] | None:
+    """Return the one condition that a formula depends on, and its values if true and if not."""
+    tree = formula.tree()
+    calls = (x for x in ast.walk(tree) if isinstance(x, ast.Call))
+    test = next((x.args[0] for x in calls if ast.unparse(x.func) == "where"), None)
+    if test is None:
+        return None
+    text = ast.unparse(test)
+    rest = tile.IndexFormula(ast.unparse(_rewritten(tree, {test: "i9999"})))
+    if rest.inputs or len(rest.axes) > 1:
+        return None
+    return text, evaluate(
+        tile.IndexFormula(rest.text.replace("i9999", "i0")), [], [np.array([1, 0])]
+    ).tolist()
 
 
 def _displacement(view: tile.StridedViewOp) -> tuple[SSAValue | None, int]:

@@ -157,6 +157,17 @@ class FoldRearrangement(RewritePattern):
         rewriter.replace(op, new)
 
 
+class DropMove(RewritePattern):
+    """Drops a move that changes no type."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: tile.MapOp, rewriter: PatternRewriter) -> None:
+        steps = op.formula.data.steps
+        moves = len(steps) == len(op.inputs) == 1 and steps[0].mnemonic.startswith("mov.")
+        if moves and op.inputs[0].type == op.result.type:
+            rewriter.replace(op, [], op.inputs)
+
+
 class HoistInvariant(RewritePattern):
     """Moves out of a loop what every iteration computes alike."""
 
@@ -167,4 +178,4 @@ class HoistInvariant(RewritePattern):
             rewriter.replace(op, [], rewriter.insert(op.clone(), InsertPoint.before(loop)).results)
 
 
-SIMPLIFICATIONS = (FoldRearrangement(), HoistInvariant())
+SIMPLIFICATIONS = (FoldRearrangement(), DropMove(), HoistInvariant())

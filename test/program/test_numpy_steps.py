@@ -20,6 +20,7 @@ SPECIAL = [0.0, np.inf, -np.inf, np.nan, 0.5, 1.5, -2.5, 460.0, -7e4, 3e9, 1 + 2
 EXACT = {
     "f32": """
         add.rn.f32 sub.sat.f32 mul.rz.f32 add.rm.f32 div.rn.f32 div.rp.f32 fma.rm.f32 rcp.rn.f32
+        min.xorsign.abs.f32
         sqrt.rn.f32 neg.f32 abs.f32 min.f32 max.NaN.f32 copysign.f32 cvt.rni.s32.f32 cvt.rzi.u32.f32
         cvt.rmi.f32.f32 cvt.rna.tf32.f32 cvt.rn.tf32.f32 cvt.rz.f16.f32 cvt.rn.relu.f16.f32
         cvt.rn.bf16.f32 cvt.rn.satfinite.f16.f32 cvt.f64.f32 cvt.sat.f32.f32 cvt.rpi.s16.f32
