@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .runtime.launch_file import read_launch
     from .tools.api import launch, lift
     from .tools.capture import capture
+    from .tools.check import check
     from .tools.cut import cut
     from .tools.decompile import decompile
     from .tools.launch_file import launch_file
@@ -48,6 +49,7 @@ __all__ = [
     "TensorMap",
     "Texture",
     "capture",
+    "check",
     "cut",
     "decompile",
     "emit",
@@ -77,6 +79,7 @@ _EXPORTS = {
     "runtime.launch_file": ("read_launch",),
     "tools.api": ("launch", "lift"),
     "tools.capture": ("capture",),
+    "tools.check": ("check",),
     "tools.cut": ("cut",),
     "tools.decompile": ("decompile",),
     "tools.launch_file": ("launch_file",),

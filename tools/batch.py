@@ -30,7 +30,7 @@ class Batch(Generic[T]):
         for path in map(Path, paths):
             found = _files_under(path) if path.is_dir() else [path]
             if not found:
-                self._fail(PtxError("the folder holds no .ptx file", str(path)))
+                self.fail(PtxError("the folder holds no .ptx file", str(path)))
             self.files += found
         self.files = list(dict.fromkeys(self.files))
 
@@ -43,11 +43,11 @@ class Batch(Generic[T]):
                 finally:
                     self._show("")
                 if isinstance(outcome, PtxError):
-                    self._fail(outcome)
+                    self.fail(outcome)
                 else:
                     yield path, outcome
 
-    def _fail(self, error: PtxError) -> None:
+    def fail(self, error: PtxError) -> None:
         self.failures += 1
         print(error, file=sys.stderr)
 

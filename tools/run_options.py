@@ -37,18 +37,19 @@ def block_list(text: str) -> list[int]:
 
 
 def add_options(
-    parser: argparse.ArgumentParser, required: bool = True, blocks: bool = False
+    parser: argparse.ArgumentParser, required: bool = True, blocks: bool = False, cards: bool = True
 ) -> None:
     """Add the options that `runner_for` reads. With `blocks`, they include `--blocks`."""
     parser.add_argument(
         "--launch", required=required, metavar="FILE", help="the launch file (TOML)"
     )
-    parser.add_argument("--device", choices=DEVICES, default="cpu", help="default: cpu")
-    parser.add_argument(
-        "--repeat", type=positive, default=0, metavar="N", help="time N more launches on the card"
-    )
+    parser.set_defaults(device="cpu", repeat=0, blocks=None)
+    if cards:
+        parser.add_argument("--device", choices=DEVICES, default="cpu", help="default: cpu")
+        parser.add_argument(
+            "--repeat", type=positive, metavar="N", help="time N more launches on the card"
+        )
     emulator = parser.add_argument_group("the emulator")
-    parser.set_defaults(blocks=None)
     if blocks:
         emulator.add_argument(
             "--blocks",
@@ -63,9 +64,7 @@ def add_options(
         metavar="N",
         help=f"instructions that a batch of blocks may take (default: {MAX_STEPS})",
     )
-    emulator.add_argument(
-        "--allow-races", action="store_true", help="do not look for shared-memory races"
-    )
+    emulator.add_argument("--allow-races", action="store_true", help="do not look for races")
     emulator.add_argument(
         "--allow-out-of-bounds",
         action="store_true",

@@ -95,6 +95,11 @@ class ControlFlow:
                 return tree
             exits.append(endless)
 
+    def post_dominator(self, block: Block) -> Block | None:
+        """Return the first block at which all paths from this one meet, if they do."""
+        parent = self._reverse_tree.parent[self.index[block]]
+        return self.blocks[parent] if 0 <= parent < len(self.blocks) else None
+
     def controllers(self, block: Block) -> list[Block]:
         """Return the blocks on whose branches this one is directly control dependent."""
         return [self.blocks[n] for n in sorted(self._reverse_tree.frontiers[self.index[block]])]

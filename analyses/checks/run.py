@@ -47,4 +47,5 @@ def merged_findings(function: ptx.FuncOp, found: Sequence[Finding]) -> list[Find
 
 
 def _wording(finding: Finding) -> tuple[str, ...]:
-    return finding.kind, finding.severity, re.sub(r"line \d+( and \d+)?", "", finding.message)
+    place = r"line \d+( and \d+)?|thread \(.*?\) of block \(.*?\)"
+    return finding.kind, finding.severity, re.sub(place, "", finding.message)

@@ -25,6 +25,7 @@ from .machine import Machine
 from .memory import Memory
 from .observer import Follower, Observer
 from .program import Program
+from .races import Races
 from .scheduler import Scheduler
 from .threads import Batch, coordinates
 from .variables import check_variables
@@ -87,6 +88,11 @@ def emulate(
             return Program(function, observer)
 
     follower = observer if isinstance(observer, Follower) else None
+
+    def races_of(batch: Batch, shared_bytes: int) -> Races:
+        own = follower.race_check(batch, shared_bytes) if follower else None
+        return own or Races(batch, shared_bytes, check_races)
+
     one = Batch(grid, block, cluster, range(1))
     footprint = memory.shared_size * one.blocks + memory.frame_bytes[kernel] * one.size
     step = max(min(BATCH_THREADS // one.size, _BATCH_BYTES // max(footprint, 1)), 1)
@@ -96,7 +102,7 @@ def emulate(
             tick = partial(progress, first * one.blocks, total) if progress else lambda: None
             tick()
             batch = Batch(grid, block, cluster, clusters[first : first + step])
-            machine = Machine(batch, memory, check_races, check_bounds, output)
+            machine = Machine(batch, memory, races_of, check_bounds, output)
             if follower:
                 follower.started(machine, kernel, names or {})
             Scheduler(machine, program_of, max_steps, tick, follower).run(kernel)

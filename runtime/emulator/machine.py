@@ -39,7 +39,7 @@ class Machine:
         self,
         batch: Batch,
         memory: Memory,
-        check_races: bool,
+        races: Callable[[Batch, int], Races],
         check_bounds: bool,
         output: Callable[[str], object] | None = None,
     ):
@@ -53,7 +53,7 @@ class Machine:
         self.shared = Region("shared memory", np.zeros(batch.blocks * self.shared_stride, np.uint8))
         self.local_stride = 0
         self.local = Region("local memory", np.zeros(0, np.uint8))
-        self.races = Races(batch, len(self.shared.data), check_races)
+        self.races = races(batch, len(self.shared.data))
         self.barriers = Barriers(batch, self.alive, self.races)
         self.exchanges = Exchanges(self.alive)
         self.mbarriers: dict[int, MBarrier] = {}
@@ -129,11 +129,11 @@ class Execution:
 
     def load(self, space: str | None, addresses: Array, size: int, **ordering: bool) -> Array:
         """`size` bytes for each thread. `ordering` is as for `Races.access`."""
-        values = np.zeros(len(addresses), element_type(size))
+        values, races = np.zeros(len(addresses), element_type(size)), self.machine.races
         for which, threads, found, region, offsets in self.locate(space, addresses, size, False):
             values[which] = region.elements(size).take(offsets // size)
-            if found == "shared":
-                self.machine.races.access(threads, offsets, size, self.op.line, None, **ordering)
+            if races.covers(found):
+                races.access(self.op, threads, region, offsets, size, None, **ordering)
         return values
 
     def store(self, space: str | None, addresses: Array, values: Array, **ordering: bool) -> None:
@@ -141,14 +141,12 @@ class Execution:
         values = values.view(element_type(size))
         for which, threads, found, region, offsets in self.locate(space, addresses, size, True):
             elements, index, new = region.elements(size), offsets // size, values[which]
-            checked = found == "shared" and races.enabled
-            if checked:
+            if checked := races.covers(found):
                 changed = _differ(elements.take(index), new)
-                races.access(threads, offsets, size, self.op.line, changed, **ordering)
+                races.access(self.op, threads, region, offsets, size, changed, **ordering)
             elements[index] = new
-            if checked and not ordering.get("strong"):
-                message = "shared-memory race: another thread stores other data to the same bytes"
-                threads.require(~_differ(elements.take(index), new), message)
+            if checked and (lost := _differ(elements.take(index), new)).any():
+                races.overwritten(self.op, threads[lost], region, ordering.get("strong", False))
 
     def shared_offsets(self, space: str | None, addresses: Array, size: int) -> Array:
         """Offsets into `Machine.shared` of addresses that must be shared ones."""
@@ -182,9 +180,10 @@ class Execution:
             region, offsets, relative = self._resolve(threads, found, addresses[which], size)
             if writes and (found in ("const", "param") or not region.data.flags.writeable):
                 raise Fault(f"it writes to {region.name}, which is read-only", int(threads.ids[0]))
+            target = Target(which, threads, found, region, offsets)
             if self.observer:
-                self._report(self.observer, threads, found, region, relative, size, writes)
-            yield Target(which, threads, found, region, offsets)
+                self._report(self.observer, target, relative, size, writes)
+            yield target
 
     def _resolve(
         self, threads: Threads, space: str, addresses: Array, size: int
@@ -198,7 +197,7 @@ class Execution:
                 message = (
                     f"out-of-bounds access: address {int(addresses[0]) % 2**64:#x} is in no buffer"
                 )
-                raise Fault(message, int(threads.ids[0]))
+                raise Fault(message, int(threads.ids[0]), "out_of_bounds")
             region = memory.buffers[number]
             relative, limit = (addresses & (2 * BUFFER_START - 1)) - BUFFER_START, len(region.data)
         elif space == "shared":
@@ -222,24 +221,19 @@ class Execution:
             if wrong.any():
                 index = np.flatnonzero(wrong)[0]
                 where = f"offset {relative[index]} of {region.name} ({limit} bytes)"
-                raise Fault(f"{kind} access of {size} bytes at {where}", int(threads.ids[index]))
+                message = f"{kind} access of {size} bytes at {where}"
+                raise Fault(message, int(threads.ids[index]), kind.replace("-", "_"))
         return region, relative + start, relative
 
     def _report(
-        self,
-        observer: Observer,
-        threads: Threads,
-        space: str,
-        region: Region,
-        offsets: Array,
-        size: int,
-        writes: bool,
+        self, observer: Observer, target: Target, offsets: Array, size: int, writes: bool
     ) -> None:
         memory = self.machine.memory
         visible = memory.module_symbols | memory.symbols[self.frame.function]
         shared = {n: p.address - SHARED_START for n, p in visible.items() if p.space == "shared"}
+        _, threads, space, region, places = target
         observer.accessed(
-            Access(self.op, threads, space, region.source, offsets, size, writes, shared)
+            Access(self.op, threads, space, region, places, offsets, size, writes, shared)
         )
 
 

@@ -64,10 +64,13 @@ class Fragment:
         elements = elements.reshape(-1, len(self._positions))
         return elements.take(self._holders, axis=1).reshape(-1, *self.shape[1:])
 
+    def distribute(self, matrices: Array) -> Array:
+        """Invert `arrange`, giving a row for each warp or warpgroup."""
+        return matrices.reshape(-1, len(self._holders)).take(self._positions, axis=1)
+
     def scatter(self, bits: Array) -> Array:
         """The registers that hold these matrices, one in each row."""
-        elements = bits.reshape(-1, len(self._holders)).take(self._positions, axis=1)
-        registers = pack(elements, self.bits).reshape(-1, self.register_count)
+        registers = pack(self.distribute(bits), self.bits).reshape(-1, self.register_count)
         return np.ascontiguousarray(registers.T)
 
     def values(self, bits: Array) -> Array:

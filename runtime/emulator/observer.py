@@ -8,7 +8,9 @@ from xdsl.ir import SSAValue
 
 from ...dialects import ptx
 from .floats import Array
-from .threads import Threads
+from .memory import Region
+from .races import Races
+from .threads import Batch, Threads
 
 if TYPE_CHECKING:
     from .machine import Execution, Machine
@@ -23,14 +25,20 @@ class Access:
     """One for each offset. A thread repeats if it makes several accesses."""
     space: str
     """`global`, `shared`, `local`, `const` or `param`; generic addresses are resolved."""
-    buffer: Array | None
-    """The array that was passed to the kernel, if the access is to one."""
+    region: Region
+    places: Array
+    """Offsets in the region, which holds the shared or local memory of the whole batch."""
     offsets: Array
     """Bytes from the start of the buffer, or of the block's or thread's part of the space."""
     size: int
     writes: bool
     shared_variables: Mapping[str, int]
     """The offset of each shared variable that the instruction's function can name."""
+
+    @property
+    def buffer(self) -> Array | None:
+        """The array that was passed to the kernel, if the access is to one."""
+        return self.region.source
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,9 @@ class Observer:
 class Follower(Observer):
     """An observer that keeps state beside the registers, and so sees every value that changes."""
 
+    def race_check(self, batch: Batch, shared_bytes: int) -> Races | None:
+        """Return a check for the batch that takes the place of the emulator's own, if any."""
+
     def started(self, machine: "Machine", kernel: ptx.FuncOp, buffers: Mapping[str, Array]) -> None:
         """Called before each batch of blocks, with the launch's arrays by name."""
 
@@ -85,6 +96,9 @@ class Follower(Observer):
 
         A call, `ret` or `exit` is shown before it happens, without results.
         """
+
+    def forgot(self, threads: Threads, values: Sequence[SSAValue]) -> None:
+        """Called after `issued` with values that these threads will not read again."""
 
     def branched(
         self, op: ptx.TerminatorOp, threads: Threads, edge: int, operands: Sequence[Array]

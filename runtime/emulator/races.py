@@ -3,41 +3,59 @@
 Every piece of shared memory keeps a stamp of its last write and of two recent reads. A stamp holds
 a time and an actor: a thread of the cluster or, for wgmma, a warpgroup. An access is in order if
 its warp has learnt of that time from that actor's warp, through barriers of any kind.
+
+This check stops a run, so it reports only what is surely wrong. The sanitizer's subclass keeps the
+clocks and adds the rest.
 """
 
 import numpy as np
 
+from ...dialects import ptx
 from .floats import Array
+from .memory import Region
 from .threads import Batch, Fault, Threads
 
 _ACTOR_BITS = 16
-_IN_FLIGHT = 1 << 62
+IN_FLIGHT = 1 << 62
 """Marks an asynchronous access that nobody has waited for, and so lies in everyone's future."""
 
 
 class Races:
+    COLUMNS = 2
+    """A clock's entries for each warp. The second stands for the warpgroup that starts with it."""
+
     def __init__(self, batch: Batch, shared_bytes: int, enabled: bool):
         self.batch = batch
         self.enabled = enabled and shared_bytes > 0
         self.warps = batch.warps_per_block * batch.cluster_size
-        # A second column for each warp stands for the warpgroup that starts with it.
-        self.known = np.zeros((batch.size // 32, 2 * self.warps), np.int64)
+        self.known = self.new_clock(batch.size // 32)
         self.atomics = self.new_clock(len(batch.clusters))
         self.granule = 16
         self.stamps = np.zeros((3, shared_bytes // self.granule * self.enabled), np.int64)
         self.lines = [0]
         """The source line of the access at each time."""
 
-    def new_clock(self, *shape: int) -> Array:
-        return np.zeros((*shape, 2 * self.warps), np.int64)
+    @property
+    def now(self) -> int:
+        return len(self.lines) - 1
 
-    def converge(self, warps: Array) -> None:
-        """Order the lanes of each of these warps among themselves."""
-        self.known[warps, warps % self.warps] = len(self.lines) - 1
+    def covers(self, space: str) -> bool:
+        """Return whether `access` must be told of accesses to this state space."""
+        return self.enabled and space == "shared"
+
+    def new_clock(self, *shape: int) -> Array:
+        return np.zeros((*shape, self.COLUMNS * self.warps), np.int64)
+
+    def converge(self, threads: Threads, members: Array | None = None) -> None:
+        """Order each thread after the lanes of its member mask; here, after all of its warp."""
+        self._converge_warps(threads.warps)
+
+    def _converge_warps(self, warps: Array) -> None:
+        self.known[warps, warps % self.warps] = self.now
 
     def release(self, warps: Array, clocks: Array, which: Array) -> None:
         """Add what each warp knows to its row of `clocks`."""
-        self.converge(warps)
+        self._converge_warps(warps)
         np.maximum.at(clocks, which, self.known[warps])
 
     def acquire(self, warps: Array, clocks: Array) -> None:
@@ -45,14 +63,15 @@ class Races:
 
     def finish_warpgroup_reads(self, warps: Array) -> None:
         first = warps - warps % self.batch.warps_per_block % 4
-        self.known[warps, self.warps + first % self.warps] = len(self.lines) - 1
+        self.known[warps, self.warps + first % self.warps] = self.now
 
     def access(
         self,
+        op: ptx.InstructionOp,
         threads: Threads,
+        region: Region,
         offsets: Array,
         size: int,
-        line: int,
         changed: Array | None,
         *,
         strong: bool = False,
@@ -64,8 +83,6 @@ class Races:
         Storing the bytes that are already there conflicts with nothing: compilers let several
         threads store one value. Atomic and volatile (`strong`) accesses synchronise.
         """
-        if not self.enabled:
-            return
         if strong:
             clusters = threads.warps // self.warps
             self.acquire(threads.warps, self.atomics[clusters])
@@ -77,23 +94,35 @@ class Races:
             for row, verb in enumerate(("writes", "reads", "reads")):
                 stamps = self.stamps[row][pieces] * changed[:, None]
                 self._check(threads, actors, stamps, "overwrites", verb)
-        self._stamp(pieces, actors, line, changed is not None, in_flight)
+        self._stamp(pieces, actors, op.line, changed is not None, in_flight)
         if strong:
             self.release(threads.warps, self.atomics, threads.warps // self.warps)
+
+    def overwritten(
+        self, op: ptx.InstructionOp, threads: Threads, region: Region, strong: bool
+    ) -> None:
+        """Report threads whose store has lost to another thread's at the same instruction."""
+        if not strong:
+            message = "shared-memory race: another thread stores other data to the same bytes"
+            raise Fault(message, int(threads.ids[0]))
+
+    def signal(self, op: ptx.InstructionOp, threads: Threads, offsets: Array) -> None:
+        """Note that the threads use the mbarriers at these offsets of shared memory."""
 
     def land(self, offsets: Array, size: int, writes: bool) -> None:
         """An asynchronous access is complete, and counts as made when it was issued."""
         if self.enabled:
             pieces = self._pieces(offsets, size)
             for row in (0,) if writes else (1, 2):
-                self.stamps[row][pieces] &= ~_IN_FLIGHT
+                self.stamps[row][pieces] &= ~IN_FLIGHT
 
     def finish(
-        self, threads: Threads, offsets: Array, size: int, line: int, writes: bool, warpgroup: bool
+        self, op: ptx.InstructionOp, threads: Threads, offsets: Array, size: int, writes: bool
     ) -> None:
         """An asynchronous access is complete, and counts as made now."""
         if self.enabled:
-            self._stamp(self._pieces(offsets, size), self._actors(threads, warpgroup), line, writes)
+            actors = self._actors(threads, op.opcode == "wgmma")
+            self._stamp(self._pieces(offsets, size), actors, op.line, writes)
 
     def _pieces(self, offsets: Array, size: int) -> Array:
         if size < self.granule:
@@ -108,7 +137,7 @@ class Races:
     def _stamp(
         self, pieces: Array, actors: Array, line: int, writes: bool, in_flight: bool = False
     ) -> None:
-        stamps = actors | (len(self.lines) << _ACTOR_BITS | _IN_FLIGHT * in_flight)
+        stamps = actors | (len(self.lines) << _ACTOR_BITS | IN_FLIGHT * in_flight)
         self.lines.append(line)
         if writes:
             self.stamps[0][pieces] = stamps
@@ -122,15 +151,15 @@ class Races:
         unordered = known < stamps >> _ACTOR_BITS
         if not unordered.any():
             return
-        unordered &= (theirs != actors) | (stamps >= _IN_FLIGHT)
+        unordered &= (theirs != actors) | (stamps >= IN_FLIGHT)
         if not unordered.any():
             return
         index, piece = np.argwhere(unordered)[0]
         thread, stamp = int(threads.ids[index]), int(stamps[index, piece])
-        line = self.lines[(stamp & ~_IN_FLIGHT) >> _ACTOR_BITS]
+        line = self.lines[(stamp & ~IN_FLIGHT) >> _ACTOR_BITS]
         span = 32 * self.warps
         who = self.batch.describe(thread - thread % span + int(theirs[index, piece]) % span)
-        if stamp >= _IN_FLIGHT:
+        if stamp >= IN_FLIGHT:
             cause = f"line {line} {other} asynchronously, before that has been waited for"
         else:
             cause = f"{who} {other} at line {line}, with no barrier between them"

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
+from ...analyses.checks.finding import Finding
 from ...analyses.ranges import align
 from ...analyses.source_lines import source_lines
 from ...dialects import ptx
@@ -28,6 +29,12 @@ MAX_CALL_DEPTH = 1000
 _MAX_TIMEOUTS = 1000
 _TICK_STEPS = 2048
 _UNSET = np.zeros(0)
+
+
+class KernelError(PtxError):
+    """The kernel is at fault, and not its launch or the emulator."""
+
+    finding: Finding
 
 
 class ConvergentGroup(dict[SSAValue, Array]):
@@ -141,9 +148,8 @@ class Scheduler:
                     return
                 machine.steps += 1
                 if machine.steps > self.max_steps:
-                    raise Fault(
-                        f"the budget of {self.max_steps} steps is used up; an endless loop?"
-                    )
+                    message = f"the budget of {self.max_steps} steps is used up; an endless loop?"
+                    raise Fault(message, kind="")
                 if machine.steps % _TICK_STEPS == 0:
                     self.tick()
 
@@ -162,6 +168,8 @@ class Scheduler:
                 elif self._leaves(group, index, step, operands):
                     return
                 group.forget(step.dying)
+                if self.follower:
+                    self.follower.forgot(group.threads, step.dying)
                 index += 1
         except Fault as fault:
             raise self._error(step.op, fault, group.threads) from None
@@ -313,7 +321,7 @@ class Scheduler:
     def _call(self, x: Execution, index: int) -> None:
         call, memory = Call(x.op), self.machine.memory
         if len(x.frame.path) >= MAX_CALL_DEPTH:
-            raise Fault(f"calls are nested more than {MAX_CALL_DEPTH} deep")
+            raise Fault(f"calls are nested more than {MAX_CALL_DEPTH} deep", kind="")
         targets = call.target(x)
         for address in np.unique(targets).tolist():
             which = targets == address
@@ -339,7 +347,7 @@ class Scheduler:
         step = self.program_of(frame.function).steps[index]
         assert isinstance(step.op, ptx.InstructionOp)
         results = [_UNSET] * len(step.results)
-        caller = Execution(self.machine, frame, step.op, x.threads, (), results, None)
+        caller = Execution(self.machine, frame, step.op, x.threads, (), results, step.observer)
         Call(step.op).take_results(caller, x, list(x.operands[: x.op.form.guard_index]))
         group = ConvergentGroup(x.threads, frame)
         for value, array in zip(step.results, results, strict=True):
@@ -354,9 +362,13 @@ class Scheduler:
         who, function = threads.batch.describe(thread), op.parent_op()
         assert isinstance(function, ptx.FuncOp)
         source = source_lines(function).get(ptx.position(op).line)
-        return ptx.error_at(
-            op, f"'{name}' in {who}: {fault.message}" + f" ({source})" * bool(source)
-        )
+        cause = f"'{name}' in {who}: {fault.message}"
+        error = ptx.error_at(op, cause + f" ({source})" * bool(source))
+        if not fault.kind:
+            return error
+        stopped = KernelError(error.message, error.file, error.line, error.column)
+        stopped.finding = Finding(fault.kind, "error", error.line, cause)
+        return stopped
 
     def _deadlock(self) -> PtxError:
         waits = [
@@ -367,7 +379,7 @@ class Scheduler:
         for op, threads in waits[1:4]:
             message += f"; {threads.batch.describe(int(threads.ids[0]))} waits at line "
             message += str(ptx.position(op).line)
-        return self._error(waits[0][0], Fault(message), waits[0][1])
+        return self._error(waits[0][0], Fault(message, kind="deadlock"), waits[0][1])
 
 
 def _enabled(op: ptx.InstructionOp, operands: Sequence[Array]) -> Array | None:

@@ -28,7 +28,7 @@ def _write_registers(i: Issue, data: Array) -> None:
         i.write(target, part, part.shape[1])
 
 
-def _transposed(data: Array) -> Array:
+def transposed_tiles(data: Array) -> Array:
     """Transpose the 8x8 matrices of 16-bit elements that each column of registers holds."""
     count = data.shape[1] // 4
     matrices = data.reshape(-1, 8, 4, count, 2, 2).transpose(0, 3, 1, 2, 4, 5)
@@ -37,7 +37,7 @@ def _transposed(data: Array) -> Array:
 
 
 def transpose(i: Issue, memory: ShadowMemory) -> None:
-    _write_registers(i, _transposed(_register_bytes(i, 1)))
+    _write_registers(i, transposed_tiles(_register_bytes(i, 1)))
 
 
 def move_rows(i: Issue, memory: ShadowMemory) -> None:
@@ -48,14 +48,14 @@ def move_rows(i: Issue, memory: ShadowMemory) -> None:
     if loads:
         data = memory.read(i, form.space, at, CHUNK).reshape(-1, count, 32, 4)
         data = data.swapaxes(1, 2).reshape(-1, 4 * count)
-        _write_registers(i, _transposed(data) if turn else data)
+        _write_registers(i, transposed_tiles(data) if turn else data)
     else:
-        data = _transposed(_register_bytes(i, 1)) if turn else _register_bytes(i, 1)
+        data = transposed_tiles(_register_bytes(i, 1)) if turn else _register_bytes(i, 1)
         rows = data.reshape(-1, 32, count, 4).swapaxes(1, 2).reshape(-1, CHUNK)
         memory.write(i, form.space, at, rows)
 
 
-def _matrices(fragment: Fragment, held: Array) -> Array:
+def as_matrices(fragment: Fragment, held: Array) -> Array:
     """Arrange `[thread, element, …]` as `[warp, row, column, …]`."""
     rows, columns = fragment.coordinates.transpose(2, 0, 1)
     held = held.reshape(-1, *rows.shape, *held.shape[2:])
@@ -64,8 +64,8 @@ def _matrices(fragment: Fragment, held: Array) -> Array:
     return found
 
 
-def _held(fragment: Fragment, matrices: Array) -> Array:
-    """Invert `_matrices`, giving a row for each thread."""
+def as_held(fragment: Fragment, matrices: Array) -> Array:
+    """Invert `as_matrices`, giving a row for each thread."""
     rows, columns = fragment.coordinates.transpose(2, 0, 1)
     return matrices[:, rows, columns].reshape(len(matrices) * len(rows), -1)
 
@@ -94,11 +94,11 @@ def _move_fragment(i: Issue, memory: ShadowMemory) -> None:
     at = at.spread(np.arange(0, length * size, chunk))
     if loads:
         data = memory.read(i, form.space, at, chunk).reshape(-1, lines, length, size)
-        _write_registers(i, _held(fragment, data if by_rows else data.swapaxes(1, 2)))
+        _write_registers(i, as_held(fragment, data if by_rows else data.swapaxes(1, 2)))
         i.zero_if_disabled = form.space == "global"
     else:
         held = _register_bytes(i, 1, fragment.register_type).reshape(i.x.threads.count, -1, size)
-        data = _matrices(fragment, held)
+        data = as_matrices(fragment, held)
         memory.write(
             i, form.space, at, (data if by_rows else data.swapaxes(1, 2)).reshape(-1, chunk)
         )
@@ -120,9 +120,9 @@ def _elements(i: Issue, data: Array, fragment: Fragment) -> Array:
 def _from_registers(i: Issue, position: int, fragment: Fragment) -> Array:
     name, items = fragment.register_type, ptx.items(i.arg(position))
     if fragment.bits < 8:
-        return _matrices(fragment, _elements(i, _register_bytes(i, position), fragment))
+        return as_matrices(fragment, _elements(i, _register_bytes(i, position), fragment))
     held = [i.elements(item, name, fragment.bits // 8) for item in items]
-    return _matrices(fragment, np.concatenate(held, axis=1))
+    return as_matrices(fragment, np.concatenate(held, axis=1))
 
 
 def _from_shared(i: Issue, memory: ShadowMemory, fragment: Fragment, transposed: bool) -> Array:
@@ -181,7 +181,7 @@ def multiply_accumulate(i: Issue, memory: ShadowMemory) -> None:
     made = i.record.node(
         Kind.PRODUCT, form.mnemonic, args, len(values), size, data=True, values=values
     )
-    held, targets = _held(d, made.reshape(args[2].shape)), ptx.items(i.arg(0))
+    held, targets = as_held(d, made.reshape(args[2].shape)), ptx.items(i.arg(0))
     if size < 4:
         return _write_registers(i, as_bytes(held.ravel(), size).reshape(len(held), -1))
     for target, column in zip(targets, held.T, strict=True):

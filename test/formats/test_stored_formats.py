@@ -104,6 +104,13 @@ def test_no_field_of_a_list_has_gone(capsys):
     assert lost(json.loads(old), json.loads(new)) == []
 
 
+def test_no_field_of_the_findings_has_gone(capsys):
+    kernel, launch = (str(HERE / f"2/findings.{end}") for end in ("ptx", "toml"))
+    assert main(["check", kernel, "--launch", launch, "--format", "json"]) == 1
+    old, new = (HERE / "2/findings.json").read_text(), capsys.readouterr().out
+    assert lost(json.loads(old), json.loads(new)) == []
+
+
 def test_a_recipe_still_fits_its_kernel():
     module, recipe = xdsl_ptx.lift(KERNEL.read_text()), FIRST / "phase_1.toml"
     launch = KERNEL.with_suffix(".toml")

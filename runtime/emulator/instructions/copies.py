@@ -31,10 +31,10 @@ _NAN_FILL = 0x7FF77FF7
 
 def await_later(x: Execution, kind: str, offsets: Array, size: int, writes: bool) -> None:
     """Put a shared-memory access in the threads' open group of this kind."""
-    races, line = x.machine.races, x.op.line
+    races, op = x.machine.races, x.op
 
     def finish(threads: Threads, offsets: Array) -> None:
-        races.finish(threads, offsets, size, line, writes, warpgroup=kind == "wgmma")
+        races.finish(op, threads, offsets, size, writes)
 
     if races.enabled:
         x.machine.groups[kind].issue(x.threads, offsets, finish)

@@ -189,10 +189,10 @@ def apply_atomically(
     dtype = dtype_of(name)
     found = np.zeros(len(addresses), dtype)
     for which, threads, where, region, offsets in x.locate(space, addresses, dtype.itemsize, True):
-        if where == "shared":
+        if x.machine.races.covers(where):
             changed = np.ones(threads.count, np.bool_)
             x.machine.races.access(
-                threads, offsets, dtype.itemsize, x.op.line, changed=changed, strong=True
+                x.op, threads, region, offsets, dtype.itemsize, changed, strong=True
             )
         cells, update = (
             region.elements(dtype.itemsize).view(dtype),

@@ -53,7 +53,7 @@ def barrier(i: Instruction) -> Behaviour:
 def warp_barrier(i: Instruction) -> Behaviour:
     members = i.source(0, "b32")
     return Behaviour(
-        lambda x: x.machine.races.converge(x.threads.warps),
+        lambda x: x.machine.races.converge(x.threads, members(x)),
         _released,
         lambda x: x.machine.barriers.sync_warp(x.threads, members(x)),
     )
@@ -87,6 +87,7 @@ def mbarriers_at(
 ) -> Iterator[tuple[MBarrier, Array, Threads]]:
     """Each mbarrier that the threads name, with the indices of its threads and those threads."""
     offsets = x.shared_offsets(space, addresses, 8)
+    x.machine.races.signal(x.op, x.threads, offsets)
     order = np.argsort(offsets, kind="stable")
     for which in np.split(order, np.flatnonzero(np.diff(offsets[order])) + 1):
         found = x.machine.mbarriers.get(int(offsets[which[0]]))

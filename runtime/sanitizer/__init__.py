@@ -1,0 +1,1 @@
+"""Finds bugs while the emulator runs a launch. See docs/checks.md."""
