@@ -44,7 +44,7 @@ def raise_program(module: Operation, launch: Launch, entry: str | None = None) -
     setting, count = _setting(kernel, launch), math.prod(launch.grid)
 
     def trace(block: int) -> Trace:
-        tracer = Tracer(launch, setting.scalars, any_block=True)
+        tracer = Tracer(launch, setting.scalars.keys() - setting.fixed, any_block=True)
         Runner(blocks=[block], check_races=False).run(kernel, launch, tracer)
         return tracer.trace
 
@@ -54,6 +54,6 @@ def raise_program(module: Operation, launch: Launch, entry: str | None = None) -
         if len(bodies) == MOST_PATHS:
             refuse(kernel, f"its blocks take more than {MOST_PATHS} different paths")
         block = int(left[-1])
-        bodies.append(raise_trace(trace(block), setting, block, Choices()))
+        bodies.append(raise_trace(trace(block), setting, block, Choices({*setting.fixed})))
         left = left[:-1][~bodies[-1].covers(left[:-1])]
     return program_of(bodies, setting)

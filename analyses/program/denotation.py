@@ -233,7 +233,8 @@ class Denotation:
     def _reduce(self, op: tile.ReduceOp) -> Term:
         reduction, source = op.reduction.data, op.inputs[0]
         head, inputs = reduction.combiner.replace("add", "sum"), list(map(self._operand, op.inputs))
-        seeds = [inputs.pop()] if reduction.seeds else []
+        starts = [inputs.pop() for _ in range(reduction.seeds)]
+        seeds = [terms.product(*starts)] if starts else []
         body = terms.product(*inputs)
         names = self.axes.of(source)
         span, loops = self._span(

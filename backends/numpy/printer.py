@@ -395,6 +395,8 @@ class NumpyPrinter(TilePrinter):
         working = "f32" if combiner == "add" and element in ("f16", "bf16") else element
         codes = [reinterpreted(self.use(value), element) for value in op.inputs]
         seed = codes.pop() if reduction.seeds else None
+        if seed and reduction.seeds > 1:
+            seed = binary(strong(codes.pop()), "*", seed, element)
         terms = cast(codes[0], working)
         if codes[1:] and op.inputs[0] is op.inputs[1]:
             terms = call("np.square", terms, element=working)

@@ -121,7 +121,10 @@ class Reduction:
     stage's results, that it counts through, from left to right.
     """
     seeds: int = 0
-    """In a block program, 1 if the last operand starts each fold of the first stage."""
+    """
+    In a block program, how many of the last operands start each fold of the first stage: a number,
+    or two whose product is fused into the first sum.
+    """
     swaps: int = 0
     """In a block program, 1 if each fold of the first stage takes its second product first."""
 
@@ -183,8 +186,8 @@ class ReduceOp(FormulaOp):
     def _verify_shapes(self) -> None:
         reduction = self.reduction.data
         factors = self.inputs[: len(self.inputs) - reduction.seeds]
-        if reduction.seeds not in (0, 1) or len(factors) not in (1, 2):
-            self.fail("it takes one tile or two, and at most one seed")
+        if reduction.seeds not in (0, 1, 2) or len(factors) not in (1, 2):
+            self.fail("it takes one tile or two, and a seed or the two factors of one")
         shape, result = shape_of(factors[0]), shape_of(self.result)
         if resized(factors[0], reduction.axis, 1) != result or shape_of(factors[-1]) != shape:
             self.fail("the result must have its operands' shape, with size one on the axis")

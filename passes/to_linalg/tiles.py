@@ -213,11 +213,12 @@ class Tiles:
             )
 
             def seeded(body: Scalars, values: Sequence[SSAValue], _: Coordinate) -> SSAValue:
-                seed, total = (body.read_as(x, element) for x in values)
+                *factors, total = (body.read_as(x, element) for x in values)
+                seed = body.add(times(*factors)) if factors[1:] else factors[0]
                 seed = body.add(times(seed, body.number(chains, element))) if chains > 1 else seed
                 return combine(body, [seed, total])
 
-            self.generic(op.result, [op.inputs[-1], op.result], (), seeded)
+            self.generic(op.result, [*op.inputs[-reduction.seeds :], op.result], (), seeded)
 
 
 def _ring(kind: Scalar) -> tuple[Callable[..., Operation], Callable[..., Operation]]:

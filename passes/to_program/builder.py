@@ -31,6 +31,7 @@ from .closed_forms import collapsed
 from .cones import INDEX, Cones
 from .generalise import Generaliser
 from .loops import Scope, counts
+from .padding import Padding
 from .paths import Paths
 from .polynomials import Poly
 from .values import Carried, Shape, Value, broadcast, reshaped, retyped, splat
@@ -89,8 +90,7 @@ class Builder:
         self.cones = Cones(self.indices)
         self.exact = True
         """Whether every rounding and the order of every sum has been kept."""
-        self._rules = rules
-        self._selects = self.elements.label_set(lambda _, name: name.startswith("selp"))
+        self._rules, self._padding = rules, Padding(self.cones)
         self._requested: dict[tuple[Scope, Shape, int, int], Value] = {}
         self._homes: dict[tuple[Scope, int], list[_Home]] = defaultdict(list)
         self._pending: list[tuple[tuple[int, ...], Request, Value]] = []
@@ -180,36 +180,31 @@ class Builder:
 
     def resolved(self, references: Array, scope: Scope) -> Array:
         """Take the side of each select that the iteration and the assumptions decide."""
-        while (selects := self._selects[self.cones.labels(references)]).any():
-            predicates = np.where(selects, self.elements.arg(references, 2), HOLE)
-            selects &= self.indices.is_index(predicates)
-            verdicts = np.full(references.shape, -1)
-            for at in np.ndindex(counts(scope)):
-                if (chosen := selects[at]).any():
-                    polys = self.indices.polys(predicates[at][chosen], "pred")
-                    cases, which = self.indices.distinct(polys)
-                    decided = map(self.paths.within(scope, at).decide, cases)
-                    verdicts[at][chosen] = np.array([-1 if x is None else x for x in decided])[
-                        which
-                    ]
-            # Deciding only some would turn one step on a whole tile into several on its parts.
-            undecided = selects & (verdicts < 0)
-            if undecided.any():
-                if (selects | (references == HOLE)).all():
-                    break
-                sites = self._sites[self.elements.node_of(references)]
-                selects &= ~np.isin(sites, np.unique(sites[undecided]))
-            if not selects.any():
-                break
+        cones, known = self.cones, references != HOLE
+        while (selects := cones.selects[cones.labels(references)]).any():
+            decidable = selects & self.indices.is_index(self.elements.arg(references, 2))
+            verdicts = self._verdicts(np.where(decidable, references, HOLE), scope)
             sides = (self.elements.arg(references, n) for n in (0, 1))
-            references = np.where(selects, np.where(verdicts == 1, *sides), references)
+            taken = np.where(verdicts < 0, references, np.where(verdicts == 1, *sides))
+            # A select on a whole tile, such as a causal mask, is not to fall into pieces.
+            mixed = verdicts[known].min() < 0 or (
+                verdicts[known].min() < verdicts.max() and np.ptp(cones.labels(taken)[known])
+            )
+            if verdicts.max() < 0 or (mixed and selects[known].all()):
+                break
+            references = taken
         return references
 
-    @cached_property
-    def _sites(self) -> Array:
-        """Number the nodes by their instruction."""
-        numbers: dict[Operation | None, int] = {}
-        return np.array([numbers.setdefault(node.op, len(numbers)) for node in self.elements.nodes])
+    def _verdicts(self, selects: Array, scope: Scope) -> Array:
+        """Return 1 or 0 for each select that is decided in its iteration, and else -1."""
+        verdicts = np.full(selects.shape, -1)
+        for at in np.ndindex(counts(scope)):
+            if (chosen := selects[at] != HOLE).any():
+                polys = self._padding.predicates(selects[at][chosen])
+                cases, which = self.indices.distinct(polys)
+                decided = map(self.paths.within(scope, at).decide, cases)
+                verdicts[at][chosen] = np.array([-1 if x is None else x for x in decided])[which]
+        return verdicts
 
     def _natural_type(self, references: Array, wanted: str) -> str:
         """Return the type that the elements were made with; a user may only know their width."""
@@ -219,7 +214,7 @@ class Builder:
             (kind, name), found = self.elements.kinds[label], wanted
             if kind is Kind.STEP:
                 found = operator(name).result
-                if self._selects[label]:
+                if self.cones.selects[label]:
                     work += [self.elements.arg(latest, n) for n in (0, 1)]
             elif kind is Kind.PRODUCT and (multiply := multiply_of(name)):
                 found = multiply.d_type

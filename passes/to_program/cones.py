@@ -27,6 +27,7 @@ class Cones:
         self.arities *= steps
         self._commutes = self.elements.label_set(lambda k, name: k is Kind.STEP and commutes(name))
         self.products = self.elements.label_set(lambda kind, _: kind is Kind.PRODUCT)
+        self.selects = self.elements.label_set(lambda _, name: name.startswith("selp"))
         self.loads = self.elements.label_set(lambda kind, _: kind is Kind.LOAD)
 
     def labels(self, references: Array) -> Array:

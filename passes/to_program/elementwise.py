@@ -31,9 +31,8 @@ def index_tile(builder: Builder, request: Request) -> Value | None:
 def under(builder: Builder, references: Array, predicates: Array) -> Array:
     """Simplify elements that only matter where the predicates hold."""
     cones, keys = builder.cones, builder.indices.of(predicates)
-    selects = builder.elements.label_set(lambda _, name: name.startswith("selp"))
     while True:
-        same = selects[cones.labels(references)]
+        same = cones.selects[cones.labels(references)]
         same &= builder.indices.of(cones.arg(references, 2)) == keys
         if not same.any():
             return references

@@ -30,8 +30,28 @@ def _cases(p: Poly) -> tuple[bool, list[Poly]]:
     return True, []
 
 
+def _with_small_constant(atom: Atom) -> Poly:
+    if atom.op != "div" or atom.args[1].terms or atom.args[1].constant <= 0:
+        return atom.poly
+    x, d = atom.args
+    whole = x.constant // d.constant
+    return divided(x - d * whole, d) + whole if whole else atom.poly
+
+
+def _without_rounding(p: Poly) -> Poly | None:
+    """Return a lower bound, in which a multiple of `x // d` has become one of `x`."""
+    for monomial, factor in p.terms:
+        if len(monomial) == 1 and monomial[0].op == "div" and not monomial[0].args[1].terms:
+            x, d = monomial[0].args
+            if d.constant > 0 and factor % d.constant == 0:
+                least = x if factor < 0 else x - d + 1
+                return p - monomial[0].poly * factor + least * (factor // d.constant)
+    return None
+
+
 def normal_form(p: Poly) -> Poly:
     """Return the simplest polynomial that is negative exactly when this one is."""
+    p = p.mapped(_with_small_constant)
     if p.divisor > 1:
         p = divided(p, number(p.divisor))
     for monomial, factor in p.terms:
@@ -76,6 +96,8 @@ class Facts:
             self._lower[p.terms] = max(bare.bounds[0], max(bounds, default=-math.inf))
         if self._lower[p.terms] + p.constant >= 0:
             return True
+        if (bound := _without_rounding(p)) and self.is_non_negative(bound):
+            return True
         every, cases = _cases(p)
         return bool(cases) and (all if every else any)(map(self.is_non_negative, cases))
 
@@ -99,9 +121,22 @@ class Facts:
         p, holds = atom.args[0], self.is_non_negative
         if atom.op == "not":
             return None if (verdict := self.decide(p)) is None else not verdict
+        if atom.op == "eq" and any(_divides(p, known) for known in self._atoms):
+            return True
         if holds(-p - 1) or (atom.op == "eq" and holds(p - 1)):
             return False
         return True if holds(p) and (atom.op == "ge" or holds(-p)) else None
+
+    def without_decided(self, p: Poly) -> Poly:
+        """Replace the conditions that are decided by 0 or 1, and leave all else as it is."""
+
+        def replace(atom: Atom) -> Poly:
+            if atom.is_condition and (verdict := self.decide_atom(atom)) is not None:
+                return number(verdict)
+            args = [self.without_decided(arg) for arg in atom.args]
+            return atom.poly if tuple(args) == atom.args else rebuilt(atom, args)
+
+        return p.mapped(replace) if p.has_conditions else p
 
     def tidy(self, p: Poly) -> Poly:
         """Fold what the facts and the ranges of the leaves decide."""
@@ -125,6 +160,14 @@ class Facts:
         if atom.is_condition and (verdict := self.decide(found)) is not None:
             return ONE if verdict else ZERO
         return found
+
+
+def _divides(p: Poly, known: Atom) -> bool:
+    """Return whether `p` is `x % a`, and `known` is `x % b == 0` for a multiple b of a."""
+    a, b = p.atom, known.args[0].atom if known.op == "eq" else None
+    if not a or not b or {a.op, b.op} != {"mod"} or a.args[1].terms or b.args[1].terms:
+        return False
+    return a.args[0] == b.args[0] and b.args[1].constant % a.args[1].constant == 0
 
 
 def _with_ceilings(p: Poly) -> Poly:

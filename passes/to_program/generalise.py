@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -92,7 +92,19 @@ class Generaliser:
         self._operand = operand
 
     def formula(self, polys: Polys, known: Array) -> Poly:
-        return self.facts.tidy(self._poly(polys, known))
+        return self.facts.tidy(self._poly(self._decided(polys), known))
+
+    def _decided(self, polys: Polys) -> Polys:
+        """Fold the conditions that each iteration decides, such as guards on a pointer's steps."""
+        terms, constants = (part.copy() for part in polys)
+        for at in np.ndindex(counts(self.scope)):
+            numbers, which = np.unique(terms[at], return_inverse=True)
+            cases = [Poly(self.indices.terms[n]) for n in numbers.tolist()]
+            if any(p.has_conditions for p in cases):
+                facts = self.paths.within(self.scope, at)
+                new = self.indices.array(map(facts.without_decided, cases)).at(which)
+                terms[at], constants[at] = new.terms, constants[at] + new.constants
+        return Polys(terms, constants)
 
     def with_operands(self, p: Poly) -> Poly:
         """Return a polynomial that is the same in all elements, with operands for its data."""
@@ -162,12 +174,19 @@ class Generaliser:
             if self.always(atoms, which, present):
                 continue
             condition = self._atom(atoms, which, present)
-            if not self._holds_at(condition, known & ~present):
-                needed = self.fit.flags(present, known)
-                condition = negated(negated(condition) * needed)
-            found.append(condition)
+            options = self._continued(condition, present)
+            fitting = next((p for p in options if self._holds_at(p, known & ~present)), None)
+            found.append(fitting or negated(negated(condition) * self.fit.flags(present, known)))
         tidied = (self.facts.tidy(p) for p in found)
         return [self._by_element(p) for x in tidied if x != ONE for p in strongest([x]) or [x]]
+
+    def _continued(self, condition: Poly, present: Array) -> Iterator[Poly]:
+        """Yield the condition, and if only a loop's first tile has it, how it may go on."""
+        yield condition
+        lead, atom = len(self.scope), condition.atom
+        if lead and atom and atom.op == "ge" and not np.delete(present, 0, lead - 1).any():
+            for size in sorted(present.shape[lead:]):
+                yield at_least_zero(atom.args[0] + self.scope[-1].counter * size)
 
     def _holds_at(self, condition: Poly, places: Array) -> bool:
         variables = [axis.atom for axis in self.axes]

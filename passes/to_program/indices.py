@@ -22,6 +22,7 @@ from .setting import Setting
 from .steps import Steps, is_index_step
 
 _MOST_TERMS = 96
+_MOST_WORK = 400_000
 _UNKNOWN, _OPAQUE = -1, -2
 
 
@@ -64,6 +65,7 @@ class Indices(Numbering):
         self._terms, self._constants = np.full(count, _UNKNOWN, np.int32), np.zeros(count, np.int64)
         self._steps = Steps(self._is_negative, self.is_multiple)
         self._results: dict[tuple[Any, ...], tuple[int, int]] = {}
+        self._work = 0
         self._op: Operation | None = None
         self._is_index = np.zeros(len(elements.nodes), np.bool_)
         for node in elements.nodes:
@@ -204,11 +206,19 @@ class Indices(Numbering):
                     made = None
                 else:
                     made = apply(*(Poly(self.terms[n], constant) for n, constant in pairs))
+                self._charge(made)
                 usable = made is not None and len(made.terms) <= _MOST_TERMS
                 result = self.intern(made) if made and usable else (_OPAQUE, 0)
                 self._results[name, case] = result
             found.append(result)
         return Polys(*np.array(found)[inverse].T.reshape(2, *args[0].terms.shape))
+
+    def _charge(self, made: Poly | None) -> None:
+        """Give up on open arguments once their polynomials have grown too much."""
+        self._work += len(made.terms) if made else 0
+        if self._work > _MOST_WORK:
+            symbols = self.setting.symbols.items()
+            self.choices.pin(p for name, p in symbols if name not in self.choices.pinned)
 
     def _input(self, node: Node) -> Poly:
         assert node.values is not None
@@ -219,7 +229,9 @@ class Indices(Numbering):
             return symbol
         symbol = self.setting.symbols[node.name]
         value = int(_signed(node.values, 8 * node.size)[0])
-        return number(value) if node.name in self.choices.pinned else symbol
+        size = node.name.replace("%ctaid", "%nctaid")
+        alone = size in self.choices.pinned and self.value_of(self.setting.symbols[size]) == 1
+        return number(value) if node.name in self.choices.pinned or alone else symbol
 
     def _checked(self, node: Node, polys: Polys) -> Polys:
         """Compare with the values of this run, since the polynomials take it that nothing wraps."""

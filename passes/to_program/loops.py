@@ -18,7 +18,7 @@ from .indices import Indices
 from .polynomials import Poly, divided, leaf, negated, number
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Rolled:
     """A loop of the program. Its iterations in the trace are `first` to `first + count`."""
 
@@ -166,14 +166,15 @@ class Loops:
         """For each node, whether it is computed from what an earlier iteration computed."""
         found: list[bool] = []
         nodes, places = self.elements.nodes, [self.places[n] for n in self.node_places.tolist()]
-        for place, inputs in zip(places, self.elements.inputs, strict=True):
+        computed: list[bool] = []
+        for node, place, inputs in zip(nodes, places, self.elements.inputs, strict=True):
+            # A guarded copy is a select, and computes no more than a load does.
+            copies = node.name.startswith("selp") and not any(computed[n] for n in inputs)
+            computed.append(node.data and node.kind is not Kind.LOAD and not copies)
             outer = place.scope[:1]
             inside = (n for n in inputs if outer and places[n].scope[:1] == outer and nodes[n].data)
             found.append(
-                any(
-                    found[n] or (_is_earlier(places[n], place) and nodes[n].kind is not Kind.LOAD)
-                    for n in inside
-                )
+                any(found[n] or (_is_earlier(places[n], place) and computed[n]) for n in inside)
             )
         return np.array(found)
 

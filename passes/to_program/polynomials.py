@@ -133,6 +133,10 @@ class Poly:
     def leaves(self) -> frozenset[Atom]:
         return frozenset[Atom]().union(*(atom.leaves for atom in self.atoms()))
 
+    @cached_property
+    def has_conditions(self) -> bool:
+        return any(x.is_condition or any(p.has_conditions for p in x.args) for x in self.atoms())
+
     def atoms(self) -> Iterator[Atom]:
         return (atom for monomial, _ in self.terms for atom in monomial)
 
@@ -203,7 +207,7 @@ def divided(a: Poly, b: Poly) -> Poly:
     d = b.constant
     whole, rest = a.split(lambda _, factor: factor % d == 0)
     whole = Poly(tuple((monomial, factor // d) for monomial, factor in whole.terms))
-    if not rest.terms:
+    if not rest.terms or (_is_bit_set(rest) and rest.bounds[1] < d):
         return whole + rest.constant // d
     if (inner := Poly(rest.terms).atom) and inner.op == "div" and not inner.args[1].terms:
         return whole + divided(inner.args[0] + inner.args[1] * rest.constant, inner.args[1] * d)
@@ -217,6 +221,9 @@ def remainder(a: Poly, b: Poly) -> Poly:
         _, a = a.split(lambda _, factor: factor % b.constant == 0)
         if not a.terms:
             return number(a.constant % b.constant)
+        flags = Poly.of((monomial, factor % b.constant) for monomial, factor in a.items)
+        if _is_bit_set(flags) and flags.bounds[1] < b.constant:
+            return flags
     return _atom("mod", (a, b), (0, max(b.bounds[1] - 1, 0)))
 
 
@@ -318,9 +325,9 @@ def _bitwise(op: str, a: Poly, b: Poly) -> Poly:
         return Poly(a.terms, apply(a.constant, b.constant))
     if not b.terms and op == "xor" and b.constant == -1:
         return -a - 1
+    if op == "and" and _is_bit_set(a) and (_is_bit_set(b) or not b.terms):
+        return Poly.of((_product(m, n), x & y) for m, x in a.items for n, y in b.items)
     if not b.terms and op == "and":
-        if _is_bit_set(a):
-            return Poly.of((monomial, factor & b.constant) for monomial, factor in a.items)
         low = b.constant & -b.constant
         size = b.constant // low + 1
         if size & size - 1 == 0:  # One run of bits, which for a size of zero has no end.

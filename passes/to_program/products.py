@@ -10,7 +10,16 @@ from ...analyses.trace.numbering import mix
 from ...dialects import tile
 from ...dialects.fragments import multiply_of
 from ...dialects.ptx import TYPE_BITS, is_float
-from .arrangement import first_seen, lines, rearranged, repeats, split_at, varying_axes
+from .arrangement import (
+    digits_of,
+    first_seen,
+    lines,
+    picked,
+    rearranged,
+    repeats,
+    split_at,
+    varying_axes,
+)
 from .builder import Builder, Request, over_iterations
 from .closed_forms import collapsed
 from .values import Value, broadcast, permuted, reshaped, resized, retyped
@@ -30,13 +39,25 @@ def _operand(builder: Builder, request: Request, references: Array, element: str
 
 
 def gemm(
-    builder: Builder, request: Request, instruction: str, types: Sequence[str], *args: Array
+    builder: Builder,
+    request: Request,
+    instruction: str,
+    types: Sequence[str],
+    a: Array,
+    b: Array,
+    c: Value,
 ) -> Value:
     """Build `a @ b + c`, given `a` as `[…, m, k]` and `b` as `[…, n, k]`."""
-    a, b, c = args
-    left = _operand(builder, request, a, types[0])
-    right = _operand(builder, request, b.swapaxes(-1, -2), types[1])
-    addend = retyped(builder.full(c, types[2], request.scope), types[2])
+    # An order of k that only serves the fragments is stated apart from the matrices.
+    order = np.argsort(builder.cones.positions(a.reshape(-1, a.shape[-1])[-1:])[0], kind="stable")
+    order = order if digits_of(order) else np.arange(len(order))
+    left = _operand(builder, request, a[..., order], types[0])
+    right = _operand(builder, request, b[..., order].swapaxes(-1, -2), types[1])
+    left, right = (
+        picked(x, len(x.shape) - n, np.argsort(order), builder.choices)
+        for n, x in enumerate((left, right), 1)
+    )
+    addend = retyped(c, types[2])
     builder.settle(request)
     product = (tile.Product(instruction),)
     return Value(request.element, request.shape, tile.GemmOp, (left, right, addend), product)
@@ -113,4 +134,6 @@ def product(builder: Builder, request: Request) -> Value | None:
         rest = builder.resolved(elements.arg(rest, 2), request.scope)
     a, b = (np.concatenate(parts, axis=-1) for parts in zip(*factors, strict=True))
     types = (multiply.a_type, multiply.b_type, multiply.c_type)
-    return gemm(builder, request, instruction, types, a, b, rest)
+    return gemm(
+        builder, request, instruction, types, a, b, builder.full(rest, types[2], request.scope)
+    )

@@ -18,9 +18,11 @@ from .cones import factor_bytes
 from .elementwise import index_tile, step
 from .emit import INDEX, Emitter
 from .facts import Facts
+from .fields import unpacked
 from .indices import Indices
 from .loops import Loops
 from .mixtures import mixture, repetition
+from .moments import Moments
 from .paths import Paths, strongest
 from .polynomials import ONE, Poly, is_zero, negated
 from .products import product
@@ -31,17 +33,11 @@ from .setting import Buffer, Scalar, Setting
 from .stores import effects
 from .values import Effect
 
-_RULES: Sequence[Rule] = (
-    index_tile,
-    repetition,
-    loop_result,
-    carried_value,
-    mixture,
-    read,
-    product,
-    reduction,
-    step,
-)
+
+def _rules() -> Sequence[Rule]:
+    """Return the ways to build a tile, in the order in which they are tried."""
+    shared = (index_tile, repetition, carried_value, loop_result, unpacked, mixture)
+    return (*shared, read, product, Moments(), reduction, step)
 
 
 @dataclass
@@ -55,10 +51,10 @@ class Body:
     def conditions(self) -> list[Poly]:
         """What must hold for a block to take that path."""
         indices, given = self.builder.indices, self.builder.paths.given
-        symbols, used = indices.setting.symbols, indices.elements.kinds
+        symbols = indices.setting.symbols
         pins = [
             is_zero(symbols[name] - (indices.value_of(symbols[name]) or 0))
-            for _, name in used
+            for name in symbols
             if name in indices.choices.pinned
         ]
         needed = strongest(given.tidy(p) for p in indices.requirements)
@@ -89,7 +85,7 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
     while True:
         try:
             indices = Indices(elements, setting, block, choices)
-            builder = Builder(Paths(indices, Loops(indices)), _RULES)
+            builder = Builder(Paths(indices, Loops(indices)), _rules())
             found = effects(builder)
             builder.finish()
             for carried in builder.carried.values():

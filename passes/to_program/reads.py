@@ -6,7 +6,7 @@ from ...analyses.trace.elements import HOLE, byte_of
 from ...dialects import tile
 from .builder import Builder, Request
 from .indices import Polys
-from .values import Value, permuted, reshaped
+from .values import Value, broadcast, permuted, reshaped
 from .windows import access, inverse, pin_structs, window
 
 
@@ -30,7 +30,7 @@ def read(builder: Builder, request: Request, fill: int = 0) -> Value | None:
     if seen := window(builder, request.scope, found, buffer, element):
         made = Value(element, seen.view.shape, tile.ReadOp, (seen.view, *seen.corner), filler)
         made.source = request.source
-        return reshaped(permuted(made, inverse(seen.order)), request.shape)
+        return reshaped(broadcast(permuted(made, inverse(seen.order)), seen.split), request.shape)
     pin_structs(builder, found)
     operands = (Value(element, (), name=buffer), *found.tiles())
     return Value(element, request.shape, tile.GatherOp, operands, filler)

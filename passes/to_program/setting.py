@@ -11,6 +11,7 @@ from ...dialects.tile.formula import decode
 from .polynomials import Atom, Poly, leaf
 
 LARGEST_ARGUMENT = 1 << 30
+_MOST_OPEN_FIELDS = 16
 
 
 class Scalar(NamedTuple):
@@ -52,7 +53,9 @@ class Setting:
     def symbols(self) -> dict[str, Poly]:
         """The leaf for each integer argument, and for `%ctaid.x`, `%nctaid.x` and their like."""
         found = {
-            name: leaf("argument", name, 0, max(LARGEST_ARGUMENT, 2 * scalar.value))
+            name: leaf(
+                "argument", name, min(scalar.value, 0), max(LARGEST_ARGUMENT, 2 * scalar.value)
+            )
             for name, scalar in self.scalars.items()
             if scalar.is_index
         }
@@ -69,8 +72,16 @@ class Setting:
             numbers[f"%nctaid.{letter}"] = self.grid[axis]
         return {next(self.symbols[name].atoms()): value for name, value in numbers.items()}
 
-    def fields_beside(self, name: str) -> list[str]:
-        """Return the integer fields of the struct that holds an argument, if one does."""
+    @cached_property
+    def fixed(self) -> set[str]:
+        """The symbols that no program leaves open: negative ones, and those of large structs."""
+        indices = [name for name, x in self.scalars.items() if x.is_index]
+        structs = (x for x in map(self.fixed_with, indices) if len(x) > _MOST_OPEN_FIELDS)
+        return {name for name in indices if self.scalars[name].value < 0}.union(*structs)
+
+    def fixed_with(self, name: str) -> list[str]:
+        """Return the integers of the struct that holds an argument, and the grid's unused axes."""
         struct = self.scalars[name].struct if name in self.scalars else None
         together = (n for n, x in self.scalars.items() if x.is_index and x.struct == struct)
-        return [] if struct is None else list(together)
+        unused = (f"%nctaid.{x}" for x, size in zip("xyz", self.grid, strict=True) if size == 1)
+        return [] if struct is None else [*together, *unused]

@@ -19,6 +19,8 @@ def _sides(p: Poly) -> tuple[Poly, Poly]:
 
 def _comparison(op: str, p: Poly, names: Names) -> str:
     high, low = _sides(p)
+    if op != "ge" and not low.terms:
+        return f"{spell(Poly(p.terms), names)} {op} {-p.constant}"
     if op != "ge":
         return f"{spell(high, names)} {op} {spell(low, names)}"
     if not low.terms:

@@ -13,6 +13,7 @@ from .polynomials import (
     bit_or,
     bit_xor,
     divided,
+    is_flag,
     is_zero,
     maximum,
     minimum,
@@ -62,6 +63,11 @@ class Steps:
         a, b = args[0], args[min(1, len(args) - 1)]
         if kind.source == "pred":
             return _logic(opcode, a, b)
+        monomials = {monomial for p in args for monomial, _ in p.terms}
+        if len(monomials) == 1 and is_flag(flag := monomials.pop()) and opcode != "setp":
+            on = [number(p.constant + sum(factor for _, factor in p.terms)) for p in args]
+            off = [number(p.constant) for p in args]
+            return selected(Poly(((flag, 1),)), self.apply(kind, on), self.apply(kind, off))
         match opcode:
             case "add" | "sub":
                 return with_remainders(a + b if opcode == "add" else a - b)

@@ -124,7 +124,8 @@ def _write(builder: Builder, store: Store, scope: Scope, found: _Stored) -> Valu
         raise TooIrregular(f"an atomic '{combiner}' has no place in a block program")
     places, mask = Polys(*found[1:3]), Polys(*found[3:5])
     where = access(builder, scope, places, mask, found.references != HOLE, value.element)
-    if seen := window(builder, scope, where, store.buffer, value.element):
+    seen = window(builder, scope, where, store.buffer, value.element)
+    if seen and seen.view.size == value.size:
         op, operands = (
             tile.WriteOp,
             (permuted(reshaped(value, seen.split), seen.order), seen.view, *seen.corner),

@@ -18,7 +18,7 @@ from .polynomials import Poly, leaf
 Shape: TypeAlias = tuple[int, ...]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Value:
     """
     The result of `op`. One without an op is pending until it becomes the `same` as another, or is
@@ -44,7 +44,7 @@ class Value:
         return leaf("value", self, low, high)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Carried:
     """A variable that a loop carries: it is `start`, and then each iteration's `following`."""
 
@@ -61,7 +61,7 @@ class Carried:
         self.result = Value(self.following.element, self.following.shape)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Effect:
     write: Value
     scope: Scope

@@ -94,16 +94,29 @@ def _is_scalar(p: Poly) -> bool:
 
 def _moves(monomial: Sequence[Atom], _: int) -> bool:
     """Return whether a term differs between blocks or iterations."""
-    return any(x.poly.depends_on("block", "counter") for x in monomial)
+    return any(x.poly.depends_on("block", "counter", "grid") for x in monomial)
 
 
-def _room(found: Access, axes: Sequence[Poly]) -> list[Poly | None] | None:
+def _by_top_digit(builder: Builder, p: Poly) -> Poly:
+    """Write `64 * i + j < n` as `i < n // 64`, if n is a multiple of 64 and j stays below it."""
+    digits, rest = p.split(lambda monomial, _: all(x.op == "coordinate" for x in monomial))
+    if len(digits.terms) < 2:
+        return p
+    top = Poly((min(digits.terms, key=lambda term: term[1]),))
+    step, (low, high) = top.divisor, (digits - top).bounds
+    if -step < low <= high <= 0 and builder.indices.is_multiple(rest + 1, step):
+        return divided(top, number(step)) + divided(rest + 1, number(step)) - 1
+    return p
+
+
+def _room(builder: Builder, found: Access, axes: Sequence[Poly]) -> list[Poly | None] | None:
     """Return how many elements the mask keeps along each axis, if it only cuts off their ends."""
     room: list[Poly | None] = [None] * len(axes)
     for condition in found.conditions:
         if (atom := condition.atom) is None or atom.op != "ge":
             return None
-        limits = ((n, atom.args[0] + axis + 1) for n, axis in enumerate(axes))
+        margin = _by_top_digit(builder, atom.args[0])
+        limits = ((n, margin + axis + 1) for n, axis in enumerate(axes))
         if (limit := next((x for x in limits if _is_scalar(x[1])), None)) is None:
             return None
         other = room[limit[0]]
@@ -131,10 +144,19 @@ def _extent(builder: Builder, corner: Poly, size: int, facts: Facts) -> Poly:
     for monomial, factor in corner.terms:
         if len(monomial) > 1 or factor < 0 or (atom := monomial[0]).op not in ("block", "counter"):
             continue
+        if atom in (corner - atom.poly * factor).leaves:
+            continue
         is_block = atom.op == "block"
         count = builder.paths.symbol(f"%n{atom.label[1:]}") if is_block else atom.label.trips
         ends[atom] = count - 1
     return facts.tidy(corner.mapped(lambda x: ends.get(x, x.poly)) + size)
+
+
+def _start(limit: Poly, facts: Facts) -> Poly:
+    """Return the corner in `size - corner`, with all of the constant if that can be."""
+    moving = -limit.split(_moves)[0]
+    whole = moving - limit.constant
+    return whole if moving.terms and facts.is_non_negative(whole) else moving
 
 
 def window(
@@ -146,43 +168,43 @@ def window(
     axes = [coordinate(n, size) for n, size in enumerate(found.shape)]
     strides = [found.offsets.factor_of(x.atom) if x.atom else ZERO for x in axes]
     base = found.offsets - sum((x * y for x, y in zip(axes, strides, strict=True)), ZERO)
-    room = _room(found, axes)
+    room = _room(builder, found, axes)
     if room is None or not all(map(_is_scalar, (base, *strides))):
         return None
-    if any(size > 1 and x.bounds[1] <= 0 for x, size in zip(strides, found.shape, strict=True)):
+    long = [n for n, x in enumerate(axes) if x.terms and (strides[n] != ZERO or room[n])]
+    if any(strides[n].bounds[1] < 0 for n in long):
         return None
     values = [builder.indices.value_of(x) or 0 for x in strides]
-    long = [n for n, size in enumerate(found.shape) if size > 1]
     order = list(range(len(axes)))
     for place, axis in zip(long, sorted(long, key=lambda n: -values[n]), strict=True):
         order[place] = axis
+    shape = [size if n in long else 1 for n, size in enumerate(found.shape)]
     corner, sizes = [ZERO] * len(axes), [ONE] * len(axes)
+    held = builder.setting.buffers[buffer]
+    span = math.prod(held.shape) * TYPE_BITS[held.element] // TYPE_BITS[element]
     for axis in order:
         limit = room[axis]
-        start = _steps_of(base, strides[axis]) if limit is None else -limit.split(_moves)[0]
-        if limit is not None and not facts.is_non_negative(start):
-            start -= (
-                limit.split(lambda _, factor: factor < 0)[0]
-                .split(_moves)[1]
-                .split(lambda *_: True)[0]
-            )
+        start = _steps_of(base, strides[axis]) if limit is None else _start(limit, facts)
         if axis not in long or not facts.is_non_negative(start):
             start = ZERO
         corner[axis], base = start, base - start * strides[axis]
         if limit is None:
-            sizes[axis] = _extent(builder, start, found.shape[axis], facts)
+            whole = 0 if strides[axis].terms else span // max(strides[axis].constant, 1)
+            fits = start.terms and facts.is_non_negative(-start + (whole - shape[axis]))
+            sizes[axis] = number(whole) if fits else _extent(builder, start, shape[axis], facts)
         else:
             sizes[axis] = facts.tidy(maximum(limit + start, ZERO))
+        span = strides[axis].constant if axis in long else span
     extents = [*(sizes[n] for n in order), *(strides[n] if n in long else ONE for n in order)]
     operands = [Value(element, (), name=buffer), base, *extents]
-    view = Value(element, tuple(found.shape[n] for n in order), tile.StridedViewOp, operands)
+    view = Value(element, tuple(shape[n] for n in order), tile.StridedViewOp, operands)
     return Window(view, [corner[n] for n in order], found.shape, order)
 
 
 def pin_structs(builder: Builder, found: Access) -> None:
     """Fix the structs behind an irregular access: their fields are mostly computed by the host."""
     atoms = (x for p in (found.offsets, *found.conditions) for x in p.leaves if x.op == "argument")
-    fields = {name for x in atoms for name in builder.setting.fields_beside(x.label)}
+    fields = {name for x in atoms for name in builder.setting.fixed_with(x.label)}
     builder.choices.pin(builder.setting.symbols[name] for name in fields)
 
 

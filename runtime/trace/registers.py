@@ -27,6 +27,8 @@ def trace_registers(i: Issue) -> None:
         _SPECIAL[form.opcode](i)
     elif form.opcode not in _STEPS or form.result_count != 1 or "pack" in form.modifiers:
         i.give_up(f"'{form.mnemonic}' is not traced")
+    elif form.mnemonic == "and.pred":
+        i.write(i.arg(0), i.record.both(*(i.shadow(i.arg(n), "pred") for n in (1, 2))), 1)
     elif (moved := _moved_bits(i)) is not None:
         i.write(i.arg(0), moved, ptx.TYPE_BITS[form.types[0]] // 8)
     else:

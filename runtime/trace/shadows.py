@@ -253,5 +253,10 @@ class Recorder:
         takes_b = (p == FALSE) | ((p >= 0) & free & self.is_unwritten(a))
         found = np.where(takes_a, a, b)
         if (rest := ~takes_a & ~takes_b).any():
-            found[rest] = self.step(f"selp.b{8 * piece}", piece, a[rest], b[rest], p[rest])
+            a, b, p = a[rest], b[rest], p[rest]
+            # Compilers turn some selects of a tile round, so a constant is always put second.
+            if (turned := (a < 0) & (b >= 0) & free[rest]).any():
+                a, b = np.where(turned, b, a), np.where(turned, a, b)
+                p = np.where(turned, self.negated(p), p)
+            found[rest] = self.step(f"selp.b{8 * piece}", piece, a, b, p)
         return found if piece == size else as_bytes(found, piece).reshape(-1, size)
