@@ -15,7 +15,7 @@ from ..backends.program.summary import summarise
 from ..backends.triton import print_triton
 from ..dialects import ptx, tile
 from ..dialects.diagnostics import PtxError, set_source_file, source_file
-from ..passes.idioms import name_idioms
+from ..passes.idioms import name_idioms, simplify_for_reading
 from ..runtime.launch_file import Launch, read_launch
 from .common import load_kernel, lowered, write_atomically
 from .plugins import installed_activations
@@ -49,9 +49,16 @@ class CheckedProgram(NamedTuple):
 
 
 def checked_program(
-    module: ModuleOp, launch: Launch, stage: Callable[[str], None] | None = None
+    module: ModuleOp,
+    launch: Launch,
+    stage: Callable[[str], None] | None = None,
+    *,
+    for_reading: bool = False,
 ) -> CheckedProgram:
-    """Raise a launch, name its idioms and check it. `stage` is told of each step as it starts."""
+    """
+    Raise a launch, name its idioms and check it. `stage` is told of each step as it starts. A
+    program `for_reading` is simpler, and may sum in another order than the kernel.
+    """
     module, stage = lowered(module), stage or (lambda _: None)
     kernel = ptx.find_entry(module, launch.entry)
     stage("tracing")
@@ -59,6 +66,8 @@ def checked_program(
     if file := source_file(kernel):
         set_source_file(program, file)
     stage("naming idioms")
+    if for_reading:
+        simplify_for_reading(program)
     name_idioms(program, installed_activations())
     stage("checking")
     return CheckedProgram(program, check_program(kernel, program, launch))
@@ -92,7 +101,7 @@ def decompile(module: ModuleOp, launch: Launch | str | Path, to: Language = "num
     if to not in get_args(Language):
         raise PtxError(f"the language must be 'numpy', 'triton' or 'mlir', not '{to}'")
     launch = launch if isinstance(launch, Launch) else read_launch(launch)
-    return _printed(checked_program(module, launch), launch, to)
+    return _printed(checked_program(module, launch, for_reading=to == "numpy"), launch, to)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -112,7 +121,8 @@ def run(args: argparse.Namespace) -> int:
         inputs = {Path(args.file).resolve(), Path(args.launch).resolve(), *launch.files}
         if output is not None and Path(output).resolve() in inputs:
             raise PtxError("the program would overwrite this input", output)
-        checked = checked_program(load_kernel(args.file, launch.entry), launch, stage)
+        module = load_kernel(args.file, launch.entry)
+        checked = checked_program(module, launch, stage, for_reading=to == "numpy")
         text = _printed(checked, launch, to).text
     write_atomically(output, text)
     print(checked.check, file=sys.stderr)

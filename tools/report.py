@@ -115,7 +115,7 @@ def describe_launch(
     (kernel,) = describe_module(module, ptx.find_entry(module, launch.entry).symbol, launch.block)
     kernel = replace(kernel, launch_names=launch_names(kernel, launch.names))
     try:
-        program, check = checked_program(module, launch, stage)
+        program, check = checked_program(module, launch, stage, for_reading=True)
     except PtxError as error:
         cause = f"line {error.line}: {error.message}" if error.line else error.message
         return (replace(kernel, program_error=cause),)

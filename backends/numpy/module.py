@@ -22,6 +22,8 @@ def run(args, grid):
     for x, y, z in np.ndindex(*grid):
         block(args, grid, x, y, z)'''
 
+_MOST_LISTED = 3
+"""More fixed arguments go in a dictionary."""
 _IMPORTS = {
     "math": "import math",
     "itemgetter": "from operator import itemgetter",
@@ -73,8 +75,11 @@ def _unpack(printer: NumpyPrinter, program: tile.ProgramOp, assumed: Assumptions
             printer.bind(arg, Code(own, element=element))
     for statement in (*_getters(plain), *numbers):
         printer.emit(statement)
-    if assumed.fixed:
-        printer.emit("assert {name: args[name] for name in FIXED} == FIXED")
+    if len(assumed.fixed) > _MOST_LISTED:
+        printer.require(Code("all(args[name] == value for name, value in FIXED.items())"))
+    else:
+        for name, number in assumed.fixed.items():
+            printer.require(Code(f"{plain.get(name, f'args[{quoted(name)}]')} == {number}"))
     for test in assumed.multiple_tests(plain):
         printer.require(Code(test, Precedence.COMPARISON))
 
@@ -111,7 +116,7 @@ def print_numpy(program: tile.ProgramOp, note: str = "") -> str:
     used = used_names(definitions)
     constants = _aliases([name for name in DTYPES if name in used])
     used |= used_names(constants)
-    if assumed.fixed:
+    if "FIXED" in used:
         pairs = ", ".join(f"{quoted(name)}: {number}" for name, number in assumed.fixed.items())
         constants += folded(f"FIXED = {{{pairs}}}")
     imports = [statement for name, statement in _IMPORTS.items() if name in used]

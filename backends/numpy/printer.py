@@ -32,7 +32,7 @@ from .steps import repeats_operands, write_step
 
 RESERVED = frozenset({
     *DTYPES, *HELPERS, "np", "ml_dtypes", "math", "itemgetter", "args", "grid", "block", "run",
-    "range", "zip", "min", "max", "int", "sum", "object", "FIXED",
+    "range", "zip", "all", "min", "max", "int", "sum", "object", "FIXED",
 })  # fmt: skip
 
 WITHOUT_FUNCTION = tile.BiasOp | tile.MaskOp | tile.FunctionOp
@@ -303,7 +303,9 @@ class NumpyPrinter(TilePrinter):
             fields = (f"{view}.{name}" for name in ("data", "shape", "strides", "offset"))
             view = self.assign(call("View", *fields, fill), [f"{view}_padded"])
         window = self._window(view, op, op.result)
-        self.define(op.result, reshaped(window, window.shape, result.shape))
+        if not isinstance(op.result.get_user_of_unique_use(), tile.ReshapeOp):
+            window = reshaped(window, window.shape, result.shape)
+        self.define(op.result, window)
 
     def _stored(self, value: SSAValue) -> Code:
         if TYPE_BITS[element := block_tile_of(value).element] < 8:
@@ -433,7 +435,7 @@ class NumpyPrinter(TilePrinter):
         if isinstance(op, tile.BiasOp | tile.MaskOp):
             return super().group(op, op.meaning.data.kind.replace("_", " "))
         operands = outside_operands(op)
-        if sum(len(self.peek(value).text) for value in operands) > LONGEST_INLINED:
+        if sum(len(x.text) for x in map(self.peek, operands) if not x.repeatable) > LONGEST_INLINED:
             for value in filter(is_block_tile, operands):
                 self.settle(value)
         codes = self.use_from_above(op)

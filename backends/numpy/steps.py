@@ -269,6 +269,8 @@ class _Writer:
         width = max(TYPE_BITS[x.element], 8)
         if amount.bits is not None:
             amount = integer(min(amount.bits, width))
+        elif width >= 32:
+            amount = cast(amount, x.element)
         else:
             amount = cast(call("np.minimum", cast(amount, "u32"), str(width)), x.element)
         return x if amount.bits == 0 else binary(x, symbol, amount, x.element)

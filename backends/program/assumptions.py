@@ -38,6 +38,7 @@ def simple_assumptions(program: ProgramOp) -> Assumptions:
         if not isinstance(arg, BlockArgument) or not op.condition.has_one_use():
             continue
         name, text = names[arg.index], test.formula.data.text
+        text = re.sub(r"^x0 \+ (\d+) == 0$", r"x0 == -\1", text)
         if (equal := re.fullmatch(r"x0 == (-?\d+)", text)) and name not in found.fixed:
             found.fixed[name] = int(equal[1])
         elif divides := re.fullmatch(r"x0 % (\d+) == 0", text):

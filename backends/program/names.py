@@ -10,6 +10,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import tile
+from ...dialects.tile.formula import Input
 from ...dialects.tile.program import BlockIdOp, GridSizeOp, IndexOp, ProgramOp
 from ...dialects.tile.types import block_tile_of, is_block_tile
 from ...dialects.tile.views import GatherOp, ReadOp, ScatterOp, StridedViewOp, WriteOp
@@ -53,13 +54,20 @@ def buffer_name(value: SSAValue) -> str:
     return next((name for name, arg in program.arguments.items() if arg is value), "buffer")
 
 
+def _shifts_by(op: tile.MapOp, value: SSAValue) -> bool:
+    amount = Input(op.inputs.index(value))
+    return any(x.mnemonic[:3] == "shr" and x.args[1] == amount for x in op.formula.data.steps)
+
+
 def _index_names(value: SSAValue) -> list[str]:
     for use in value.uses:
         match user := use.operation:
             case WriteOp() if value in user.corner:
                 back = len(user.corner) - user.corner.index(value)
                 if len(user.corner) > 1 and back <= 2:
-                    return ["column" if back == 1 else "row", "at"]
+                    return ["column", "first_column"] if back == 1 else ["row", "first_row"]
+            case tile.MapOp() if _shifts_by(user, value):
+                return ["shifts"]
             case scf.ForOp() if value is user.ub:
                 return ["steps"]
             case StridedViewOp() if value is user.offset:

@@ -122,7 +122,9 @@ class TilePrinter(ProgramPrinter):
         """Print an idiom as a function of the values that it uses, and call that."""
         inner, meaning = self.function_printer(), op.meaning.data
         inner.located, inner.grid = False, self.grid
-        arguments = {value: code for value, code in codes.items() if code.bits is None}
+        fixed = [x for x in codes if codes[x].repeatable and isinstance(x.owner, tile.IndexOp)]
+        fixed = [x for x in fixed if isinstance(x.owner, Operation) and not x.owner.operands]
+        arguments = {x: code for x, code in codes.items() if code.bits is None and x not in fixed}
         ordered = sorted(arguments, key=lambda value: -len(set(arguments[value].shape) - {1}))
         parameters: list[str] = []
         for value, code in codes.items():

@@ -1,7 +1,7 @@
-"""Simplifies a block program and names its idioms. No result changes by a bit."""
+"""Simplifies a block program and names its idioms. Naming changes no result by a bit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -15,7 +15,8 @@ from ...dialects import tile
 from .functions import NameActivation, NameLibraryFunction
 from .indices import InlineRemainder, JoinViews, SelectConstants, declare_first, share_sums
 from .operands import NameBias, NameDequantise, NameMask, NameRope
-from .simplify import SIMPLIFICATIONS, InlineIdiom, MergeMaps, SplitMap
+from .rearrangements import PickAlongAxes, SortDepth
+from .simplify import SIMPLIFICATIONS, InlineIdiom, MergeMaps, SplitMap, share_reads
 from .statistics import NameNorm, NameOnlineSoftmax, NameSoftmax
 
 
@@ -30,12 +31,20 @@ def _each_once(program: tile.ProgramOp, *patterns: RewritePattern) -> None:
         walker.rewrite_region(program.body)
 
 
+def simplify_for_reading(program: tile.ProgramOp) -> None:
+    """Rewrite a program for NumPy and for reports, which need not keep the order of its sums."""
+    _to_fixed_point(program, PickAlongAxes(), SortDepth(), *SIMPLIFICATIONS)
+    program.signature = tile.SignatureAttr(replace(program.signature.data, exact=False))
+
+
 def name_idioms(program: tile.ProgramOp, activations: Sequence[Activation] = ()) -> None:
     """Rewrite a program in place. `activations` are looked for beside the built-in ones."""
     share_sums(program)
     _to_fixed_point(program, InlineIdiom(), SplitMap(), InlineRemainder(), *SIMPLIFICATIONS)
     cse(program.body)
     _to_fixed_point(program, JoinViews(), SelectConstants(), *SIMPLIFICATIONS)
+    cse(program.body)
+    share_reads(program)
     cse(program.body)
     _each_once(program, NameLibraryFunction())
     meaning = Denotation(program)

@@ -8,10 +8,11 @@ import numpy as np
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
-from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import is_side_effect_free
 from xdsl.transforms.loop_invariant_code_motion import can_be_hoisted
 
+from ...analyses.program.dataflow import Read, Write, buffer_of
 from ...analyses.program.indices import constant_indices
 from ...dialects import tile
 from ...dialects.tile.formula import Constant, Formula, Input, Step, Term
@@ -176,6 +177,16 @@ class HoistInvariant(RewritePattern):
         movable = op.results and not op.regions and is_side_effect_free(op)
         if isinstance(loop, scf.ForOp) and movable and can_be_hoisted(op, loop.body):
             rewriter.replace(op, [], rewriter.insert(op.clone(), InsertPoint.before(loop)).results)
+
+
+def share_reads(program: tile.ProgramOp) -> None:
+    """Read a tile once in each body, if the program never writes its buffer."""
+    written = {buffer_of(op) for op in program.walk() if isinstance(op, Write)}
+    first: dict[object, SSAValue] = {}
+    for op in [x for x in program.walk() if isinstance(x, Read) and buffer_of(x) not in written]:
+        key = op.parent, op.result.type, op.fill, *op.operands
+        if first.setdefault(key, op.result) is not op.result:
+            Rewriter.replace_op(op, [], [first[key]])
 
 
 SIMPLIFICATIONS = (FoldRearrangement(), DropMove(), HoistInvariant())

@@ -88,6 +88,9 @@ class NameOnlineSoftmax(IdiomPattern):
         carried = [body.args[1 + n] for n in (top, *sums)]
         candidates = before | cone([yielded[n] for n in sums], body, enters)
         ops = {*maxima} | downstream([*carried, *(x.results[0] for x in maxima)], candidates)
+        inputs = {x for inner in ops for x in outside_operands(inner)}
+        scaled = (x.owner for x in inputs if isinstance(x.owner, tile.MapOp))
+        ops |= {x for x in scaled if x.parent is body and inputs.issuperset(x.operands)}
         for value in (x for inner in ops if _is_exp(inner) for x in inner.results):
             suggest_name(value, "weights" if _size(value) > _size(carried[0]) else "rescale")
         for n, name in (top, "row_max"), *((n, "row_sum") for n in sums):
@@ -195,6 +198,8 @@ class NameNorm(_CompletingPattern):
         ops = cone(op.results, op.parent, enters) | {op}
         for value in (v for inner in ops for v in (*inner.results, *outside_operands(inner))):
             coefficient, factors = terms.split(self.meaning[value])
+            if terms.subtract(x, self.meaning[value]).head == "mean":
+                suggest_name(value, "centred")
             if coefficient == 1 and len(factors) == 1 and _size(value) < _size(op.results[0]):
                 ((factor, exponent),) = factors.items()
                 if exponent == -0.5 or (factor.head == "mean" and factor.args[0] is x):
@@ -211,8 +216,12 @@ class NameNorm(_CompletingPattern):
             else "known at run time"
         )
         meaning = _meaning(kind, named, formula, epsilon=written)
-        if not self.wrap(ops, tile.NormOp, meaning, rewriter):
-            self.wrap([op], tile.NormOp, meaning, rewriter)
+        # Statistics that are also stored stay outside.
+        stored = [value for value in escaping(ops) if value.owner is not op]
+        rest = ops - cone(stored, op.parent, lambda value: value.owner in ops)
+        for part in rest, {op}:
+            if self.wrap(part, tile.NormOp, meaning, rewriter):
+                return
 
     def _is_affine(self, user: Operation, op: Operation, named: Term) -> bool:
         """Return whether an op applies a gain or a bias: a vector along the normalised axis."""

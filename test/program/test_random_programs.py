@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 from xdsl_ptx.backends.program.summary import summarise
-from xdsl_ptx.passes.idioms import name_idioms
+from xdsl_ptx.passes.idioms import name_idioms, simplify_for_reading
 
 FORMULAS = [
     "add.f32(x0, x1)",
@@ -133,6 +133,8 @@ def test_a_random_program(seed, parse_program, run_numpy):
     program = parse_program(Builder(seed).text())
     x = np.random.default_rng(seed).uniform(0.1, 1, (20, 20)).astype(np.float32)
     before = run_numpy(program, {"x": x, "y": np.zeros(3072, np.float32)})["y"]
+    if seed % 2:
+        simplify_for_reading(program)
     name_idioms(program)
     program.verify()
     after = run_numpy(program, {"x": x, "y": np.zeros(3072, np.float32)})["y"]
