@@ -80,6 +80,16 @@ def _unpack(printer: NumpyPrinter, program: tile.ProgramOp, assumed: Assumptions
     else:
         for name, number in assumed.fixed.items():
             printer.require(Code(f"{plain.get(name, f'args[{quoted(name)}]')} == {number}"))
+    examples = dict(zip(program.arguments, program.signature.data.examples, strict=False))
+    sizes = [
+        own
+        for name, own in plain.items()
+        if isinstance(program.arguments[name].type, IndexType)
+        and name in examples.keys() - assumed.fixed.keys()
+        and examples[name][0] < 1 << 31
+    ]
+    if sizes:
+        printer.require(Code(f"min({', '.join(sizes)}) >= 0" if sizes[1:] else f"{sizes[0]} >= 0"))
     for test in assumed.multiple_tests(plain):
         printer.require(Code(test, Precedence.COMPARISON))
 

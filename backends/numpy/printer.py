@@ -313,8 +313,10 @@ class NumpyPrinter(TilePrinter):
         return reinterpreted(self.use(value), element)
 
     def _write(self, op: tile.WriteOp) -> None:
-        code, combiner = self._stored(op.tile), op.update.data.combiner
         window = self._window(self.use(op.view), op, op.tile)
+        if 4 * self.depth + len(f"{window} = {self.peek(op.tile)}") > WIDTH:
+            self.settle(op.tile)
+        code, combiner = self._stored(op.tile), op.update.data.combiner
         if code.shape and window.shape != shape_of(op.tile):
             code = reshaped(code, shape_of(op.tile), window.shape)
         self.settle_reads()

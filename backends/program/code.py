@@ -100,6 +100,8 @@ def binary(left: Code, operator: str, right: Code, element: str = "index") -> Co
     if operator == "+" and right.precedence == Precedence.UNARY and right.text[0] == "-":
         positive = right.parts[0] if right.parts else Code(right.text[1:], shape=right.shape)
         return binary(left, "-", positive, element)
+    if operator == "+" and right.operator == "*" and right.text[0] == "-":
+        return binary(left, "-", Code(right.text[1:], right.precedence, shape=right.shape), element)
     precedence = OPERATORS[operator]
     first, second = precedence, precedence + 1
     if precedence == Precedence.BITS:  # Few readers know how these rank.

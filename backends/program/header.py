@@ -29,8 +29,7 @@ def origin(program: tile.ProgramOp) -> str:
     kernel = program.signature.data.kernel
     if len(kernel) > _LONGEST_KERNEL_NAME:
         kernel = f"{kernel[: _LONGEST_KERNEL_NAME - 3]}..."
-    assumes = any(isinstance(op, tile.AssumeOp) for op in program.walk())
-    scope = " It holds wherever its assertions do." if assumes else ""
+    scope = " It holds where its assertions do and the kernel's offsets do not overflow."
     return f"Decompiled from {kernel}. Comments give lines of its PTX.{scope}"
 
 

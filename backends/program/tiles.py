@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from types import UnionType
 from typing import ClassVar, Self
 
@@ -11,7 +12,7 @@ from ...dialects import tile
 from ...dialects.ptx import TYPE_BITS
 from ...dialects.ptx.position import error_at
 from ...dialects.tile.formula import Constant, Formula, Input, Step
-from .code import Code, call
+from .code import Code, call, unary
 from .names import Names, suggest
 from .printer import LONGEST_INLINED, ProgramPrinter
 from .steps import Unprintable, operand_types
@@ -109,7 +110,13 @@ class TilePrinter(ProgramPrinter):
             if inner and (uses.count(number) > 1 or long):
                 code = code if code.is_simple else self.assign(code, "tuvw", op)
             results.append(code)
-        self.define(op.result, results[-1])
+        code = results[-1]
+        if code.operator == "-" and len(code.parts) == 1 and op.result.has_more_than_one_use():
+            # Its users can then subtract.
+            (x,) = code.parts
+            x = x if x.is_simple else self.assign(x, suggest(op.result), op)
+            return self.bind(op.result, replace(unary("-", x), repeatable=True))
+        self.define(op.result, code)
 
     def use_from_above(self, op: tile.GroupOp) -> dict[SSAValue, Code]:
         """Use every value that a group takes from outside itself."""

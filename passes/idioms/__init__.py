@@ -12,12 +12,14 @@ from xdsl.transforms.common_subexpression_elimination import cse
 from ...analyses.idioms.functions import Activation
 from ...analyses.program.denotation import Denotation
 from ...dialects import tile
+from .conditions import CompareCorners, DropShortcut, SelectConstants
 from .functions import NameActivation, NameLibraryFunction
-from .indices import InlineRemainder, JoinViews, SelectConstants, declare_first, share_sums
+from .indices import InlineRemainder, JoinViews, declare_first, share_sums
 from .operands import NameBias, NameDequantise, NameMask, NameRope
 from .rearrangements import PickAlongAxes, SortDepth
 from .simplify import SIMPLIFICATIONS, InlineIdiom, MergeMaps, SplitMap, share_reads
 from .statistics import NameNorm, NameOnlineSoftmax, NameSoftmax
+from .sums import FinishSums, SplitSeed
 
 
 def _to_fixed_point(program: tile.ProgramOp, *patterns: RewritePattern) -> None:
@@ -34,11 +36,15 @@ def _each_once(program: tile.ProgramOp, *patterns: RewritePattern) -> None:
 def simplify_for_reading(program: tile.ProgramOp) -> None:
     """Rewrite a program for NumPy and for reports, which need not keep the order of its sums."""
     _to_fixed_point(program, PickAlongAxes(), SortDepth(), *SIMPLIFICATIONS)
+    _to_fixed_point(program, SplitSeed(), FinishSums(), *SIMPLIFICATIONS)
     program.signature = tile.SignatureAttr(replace(program.signature.data, exact=False))
 
 
 def name_idioms(program: tile.ProgramOp, activations: Sequence[Activation] = ()) -> None:
     """Rewrite a program in place. `activations` are looked for beside the built-in ones."""
+    cse(program.body)
+    _to_fixed_point(program, DropShortcut())
+    _each_once(program, CompareCorners())
     share_sums(program)
     _to_fixed_point(program, InlineIdiom(), SplitMap(), InlineRemainder(), *SIMPLIFICATIONS)
     cse(program.body)

@@ -6,38 +6,35 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...analyses.program.indices import constant_index, evaluate
+from ...analyses.program.indices import constant_index
 from ...analyses.program.samples import loops_around
 from ...dialects import tile
-from ...dialects.ptx import is_float
-from ...dialects.tile.formula import Constant, Formula, Input, Step, operator
 from ...dialects.tile.program import INDEX
 from ...dialects.tile.shapes import shape_of
 
-_OPERAND = re.compile(r"\bx(\d+)\b")
+OPERAND = re.compile(r"\bx(\d+)\b")
 _MOST_DECLARED_VIEWS = 4
 """A buffer with more views holds many arrays, and each is declared where it is used."""
 
 
-def _index_op(text: str, values: Sequence[SSAValue], result: Attribute = INDEX) -> tile.IndexOp:
+def index_op(text: str, values: Sequence[SSAValue], result: Attribute = INDEX) -> tile.IndexOp:
     """Make an op of the values that a formula uses, numbered as they appear in it."""
-    used = list(dict.fromkeys(values[int(n)] for n in _OPERAND.findall(text)))
-    text = _OPERAND.sub(lambda name: f"x{used.index(values[int(name[1])])}", text)
+    used = list(dict.fromkeys(values[int(n)] for n in OPERAND.findall(text)))
+    text = OPERAND.sub(lambda name: f"x{used.index(values[int(name[1])])}", text)
     return tile.IndexOp.of(used, [result], tile.IndexFormula.parse(text))
 
 
-def _addends(node: ast.expr, sign: str = "+") -> list[tuple[str, ast.expr]]:
+def addends(node: ast.expr, sign: str = "+") -> list[tuple[str, ast.expr]]:
     if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Add | ast.Sub):
         return [(sign, node)]
     second = sign if isinstance(node.op, ast.Add) else "+-"[sign == "+"]
-    return [*_addends(node.left, sign), *_addends(node.right, second)]
+    return [*addends(node.left, sign), *addends(node.right, second)]
 
 
 def _depth(value: SSAValue) -> int:
@@ -55,13 +52,13 @@ class _Part(NamedTuple):
 
 def _parts(op: tile.IndexOp, node: ast.expr) -> Iterator[_Part]:
     groups: dict[int, dict[tuple[object, ...], ast.expr]] = {}
-    for sign, term in _addends(node):
+    for sign, term in addends(node):
         text = ast.unparse(term)
-        values = [op.inputs[int(n)] for n in _OPERAND.findall(text)]
+        values = [op.inputs[int(n)] for n in OPERAND.findall(text)]
         scalar = not re.search(r"\bi\d", text) and all(x.type == IndexType() for x in values)
         if values and scalar and sign == "+" and not isinstance(term, ast.Compare):
             group = groups.setdefault(max(map(_depth, values)), {})
-            group.setdefault((_OPERAND.sub("x", text), *values), term)
+            group.setdefault((OPERAND.sub("x", text), *values), term)
         elif values:
             for inner in _sums_in(term):
                 yield from _parts(op, inner)
@@ -76,26 +73,26 @@ def _parts(op: tile.IndexOp, node: ast.expr) -> Iterator[_Part]:
 def _sums_in(node: ast.AST) -> Iterator[ast.expr]:
     """Yield the outermost sums below a node, and the sides of its comparisons."""
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.expr) and (isinstance(node, ast.Compare) or _addends(child)[1:]):
+        if isinstance(child, ast.expr) and (isinstance(node, ast.Compare) or addends(child)[1:]):
             yield child
         else:
             yield from _sums_in(child)
 
 
-def _rewritten(node: ast.AST, names: dict[ast.AST, str]) -> ast.AST:
+def rewritten(node: ast.AST, names: dict[ast.AST, str]) -> ast.AST:
     """Replace terms by names, or drop those whose name is empty."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-        terms = [(sign, x) for sign, x in _addends(node) if names.get(x) != ""]
+        terms = [(sign, x) for sign, x in addends(node) if names.get(x) != ""]
         terms.sort(key=lambda term: ast.unparse(term[1])[0] == "i" or term[0] == "-")
-        text = " ".join(f"{sign} ({ast.unparse(_rewritten(x, names))})" for sign, x in terms)
+        text = " ".join(f"{sign} ({ast.unparse(rewritten(x, names))})" for sign, x in terms)
         return ast.parse(text.removeprefix("+ "), mode="eval").body
     if node in names:
         return ast.Name(names[node])
     for field, old in ast.iter_fields(node):
         if isinstance(old, ast.expr):
-            setattr(node, field, _rewritten(old, names))
+            setattr(node, field, rewritten(old, names))
         elif field in ("args", "comparators", "elts"):
-            setattr(node, field, [_rewritten(x, names) for x in old])
+            setattr(node, field, [rewritten(x, names) for x in old])
     return node
 
 
@@ -104,7 +101,7 @@ def share_sums(program: tile.ProgramOp) -> None:
     trees = {op: op.formula.data.tree() for op in program.walk() if isinstance(op, tile.IndexOp)}
     parts = {op: list(_parts(op, tree)) for op, tree in trees.items()}
     counts = Counter(part.key for found in parts.values() for part in found)
-    whole = {x.key for op in parts for x in parts[op] if len(x.nodes) == len(_addends(trees[op]))}
+    whole = {x.key for op in parts for x in parts[op] if len(x.nodes) == len(addends(trees[op]))}
     spelled: dict[object, tuple[str, list[SSAValue]]] = {}
     # Users come first, so that no operand in `spelled` has been replaced when it is needed.
     for op, found in reversed(parts.items()):
@@ -113,13 +110,13 @@ def share_sums(program: tile.ProgramOp) -> None:
             shared = counts[part.key] > 1 and (part.key in whole or part.nodes[1:])
             if shared or part.is_scaled_counter:
                 text = " + ".join(f"({ast.unparse(node)})" for node in part.nodes)
-                new = _index_op(*spelled.setdefault(part.key, (text, list(values))))
+                new = index_op(*spelled.setdefault(part.key, (text, list(values))))
                 Rewriter.insert_op(new, InsertPoint.before(op))
                 names |= dict.fromkeys(part.nodes, "") | {part.nodes[0]: f"x{len(values)}"}
                 values.append(new.result)
         if not names:
             continue
-        new = _index_op(ast.unparse(_rewritten(trees[op], names)), values, op.result.type)
+        new = index_op(ast.unparse(rewritten(trees[op], names)), values, op.result.type)
         if new.formula.data.text == "x0" and new.inputs[0].type == op.result.type:
             same = new.inputs[0]
             new.drop_all_references()
@@ -136,62 +133,8 @@ class InlineRemainder(RewritePattern):
         inner = op.inputs[0].owner if op.formula.data.text == "x0 == 0" else None
         if isinstance(inner, tile.IndexOp) and re.fullmatch(r"x0 % \d+", inner.formula.data.text):
             rewriter.replace(
-                op, _index_op(f"{inner.formula.data.text} == 0", inner.inputs, op.result.type)
+                op, index_op(f"{inner.formula.data.text} == 0", inner.inputs, op.result.type)
             )
-
-
-class SelectConstants(RewritePattern):
-    """Makes a select of integers that are the bits of one of two floats, as a mask's are."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: tile.MapOp, rewriter: PatternRewriter) -> None:
-        for value in op.inputs:
-            source = value.owner
-            if (
-                not isinstance(source, tile.IndexOp)
-                or (held := tile.block_tile_of(value)).bits < 16
-            ):
-                continue
-            element = _float_type(op, value)
-            if element is None or (choice := _choice(source.formula.data)) is None:
-                continue
-            test, numbers = choice
-            flags = _index_op(test, source.inputs, tile.block_type("pred", held.shape))
-            args = *(Constant(number % (1 << held.bits)) for number in numbers), Input(0)
-            formula = Formula(
-                (Step(f"selp.{element if held.bits > 16 else 'b16'}", args, held.bits),)
-            )
-            chosen = tile.MapOp.of(
-                [flags.result], [tile.block_type(element, held.shape)], formula, at=op.at
-            )
-            inputs = [chosen.result if x is value else x for x in op.inputs]
-            new = tile.MapOp.of(inputs, op.result_types, op.formula.data, at=op.at)
-            return rewriter.replace(op, [flags, chosen, new])
-
-
-def _float_type(op: tile.MapOp, value: SSAValue) -> str | None:
-    """Return the type of float that a map of one step takes an operand for, if it does."""
-    step, result = op.formula.data.steps[0], tile.block_tile_of(op.result).element
-    kind = operator(step.mnemonic)
-    taken = [kind.operand(n) for n, x in enumerate(step.args) if x == Input(op.inputs.index(value))]
-    element = result if kind.opcode == "mov" else next(iter(taken), "pred")
-    return element if is_float(element) else None
-
-
-def _choice(formula: tile.IndexFormula) -> tuple[str, list[int]] | None:
-    """Return the one condition that a formula depends on, and its values if true and if not."""
-    tree = formula.tree()
-    calls = (x for x in ast.walk(tree) if isinstance(x, ast.Call))
-    test = next((x.args[0] for x in calls if ast.unparse(x.func) == "where"), None)
-    if test is None:
-        return None
-    text = ast.unparse(test)
-    rest = tile.IndexFormula(ast.unparse(_rewritten(tree, {test: "i9999"})))
-    if rest.inputs or len(rest.axes) > 1:
-        return None
-    return text, evaluate(
-        tile.IndexFormula(rest.text.replace("i9999", "i0")), [], [np.array([1, 0])]
-    ).tolist()
 
 
 def _displacement(view: tile.StridedViewOp) -> tuple[SSAValue | None, int]:

@@ -16,13 +16,13 @@ from ...dialects.tile.shapes import shape_of
 _Moving = tile.ReshapeOp | tile.PermuteOp | tile.BroadcastOp | tile.TakeOp
 
 
-def _origins(value: SSAValue) -> tuple[SSAValue, Integers]:
+def origins(value: SSAValue) -> tuple[SSAValue, Integers]:
     """Return the tile that a value rearranges, and the number there of each of its elements."""
     op, shape = value.owner, shape_of(value)
     indices = constant_indices(op.indices) if isinstance(op, tile.TakeOp) else []
     if not isinstance(op, _Moving) or indices is None:
         return value, np.arange(math.prod(shape)).reshape(shape)
-    source, numbers = _origins(op.source)
+    source, numbers = origins(op.source)
     match op:
         case tile.ReshapeOp():
             return source, numbers.reshape(shape)
@@ -80,7 +80,7 @@ class PickAlongAxes(RewritePattern):
         held = tile.block_tile_of(op.result)
         if not isinstance(op.source.owner, _Moving) or len(shape_of(op.source)) <= len(held.shape):
             return
-        value, numbers = _origins(op.result)
+        value, numbers = origins(op.result)
         sizes = [size for size in shape_of(value) if size > 1]
         if not sizes or (lines := _lines(numbers.squeeze(), sizes)) is None:
             return

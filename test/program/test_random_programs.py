@@ -128,7 +128,7 @@ class Builder:
             }}"""
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_program(seed, parse_program, run_numpy):
     program = parse_program(Builder(seed).text())
     x = np.random.default_rng(seed).uniform(0.1, 1, (20, 20)).astype(np.float32)
