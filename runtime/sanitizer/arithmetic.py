@@ -13,7 +13,7 @@ from ..emulator.instructions import behaviour_of
 from ..emulator.instructions.decoder import cast
 from ..emulator.instructions.lanes import source_lanes
 from ..emulator.threads import lane_flags
-from .marks import BITS, UNDEFINED, Flow, bytes_in, either, whole
+from .marks import BITS, LOGISTIC, UNDEFINED, Flow, bytes_in, either, whole
 
 _BITWISE = frozenset({
     "mov", "selp", "and", "or", "xor", "not", "lop3", "shl", "shr", "shf", "prmt", "bfe", "bfi",
@@ -61,84 +61,76 @@ def mark_new_specials(f: Flow, results: Array, all_finite: Array, any_nan: Array
     return marks
 
 
-class Arithmetic:
-    """Follows marks through registers."""
-
-    def __init__(self) -> None:
-        self._logistic: set[object] = set()
-        """The instructions that have added one to an infinity."""
-
-    def follow(self, f: Flow) -> None:
-        form = f.form
-        on_floats = any(map(format_of, form.types))
-        if exchange := EXCHANGES.get(form.opcode):
-            exchange(f)
-        elif form.opcode in _BITWISE or (form.opcode == "cvt" and not on_floats):
-            _follow_bits(f)
-        elif on_floats and form.opcode in _FLOATING:
-            self._follow_floats(f)
-        elif form.opcode in ("mul", "mad") and not form.implicit:
-            name, (a, b, *rest) = form.types[-1], form.args[1:]
-            marked = [f.any_of(a), f.any_of(b)]
-            # Unlike a float, any integer times zero is zero.
-            zero = [
-                (f.values(factor, name) == 0) & (marks is None or marks == 0)
-                for factor, marks in zip((a, b), marked, strict=True)
-            ]
-            for marks in marked:
-                f.taint(None if marks is None else marks * ~(zero[0] | zero[1]))
-            f.taint(f.any_of(*rest))
-        else:
-            f.taint(f.any_of(*map(In, range(form.guard_index))))
-
-    def _follow_floats(self, f: Flow) -> None:
-        """Follow each half of a packed instruction on its own."""
-        form, count = f.form, f.x.threads.count
-        result, source = form.types[0], form.types[-1]
-        lanes = 2 if result.endswith("x2") else 1
-        args = form.args[1:3] if form.opcode == "setp" else form.args[1:]
-        marks = [
-            whole(f.read(arg, bytes_in(source)).reshape(count, -1, _size(source))) for arg in args
+def follow_registers(f: Flow) -> None:
+    form = f.form
+    on_floats = any(map(format_of, form.types))
+    if exchange := EXCHANGES.get(form.opcode):
+        exchange(f)
+    elif form.opcode in _BITWISE or (form.opcode == "cvt" and not on_floats):
+        _follow_bits(f)
+    elif on_floats and form.opcode in _FLOATING:
+        _follow_floats(f)
+    elif form.opcode in ("mul", "mad") and not form.implicit:
+        name, (a, b, *rest) = form.types[-1], form.args[1:]
+        marked = [f.any_of(a), f.any_of(b)]
+        # Unlike a float, any integer times zero is zero.
+        zero = [
+            (f.values(factor, name) == 0) & (marks is None or marks == 0)
+            for factor, marks in zip((a, b), marked, strict=True)
         ]
-        values = [_decoded(f.values(arg, source), source) for arg in args]
-        if lanes == 2 and not source.endswith("x2"):
-            # The first operand goes to the upper half.
-            marks, values = [np.hstack(marks[::-1])], [np.hstack(values[::-1])]
-        merged = np.maximum.reduce(self._without_harmless(f, marks, values))
-        if form.opcode in ("setp", "testp"):
-            targets = ptx.items(form.args[0])
-            for number, target in enumerate(targets):
-                f.write(target, merged[:, [number % lanes]])
-            return f.taint(f.any_of(*form.args[3:]))
-        if may_overflow(form) and f.x.results and overflows(form, f.x.results[0]):
-            results = _decoded(cast(f.x.results[0], np.dtype(f"u{bytes_in(result)}")), result)
-            finite, nan = np.isfinite(values).min(axis=0), np.isnan(values).max(axis=0)
-            merged = np.maximum(merged, mark_new_specials(f, results, finite, nan))
-            if form.opcode in ("add", "fma") and any((v == 1).all() for v in values):
-                self._logistic.add(f.x.op.line)
-        f.write(form.args[0], merged.repeat(_size(result), axis=1), signed=result[0] == "s")
+        for marks in marked:
+            f.taint(None if marks is None else marks * ~(zero[0] | zero[1]))
+        f.taint(f.any_of(*rest))
+    else:
+        f.taint(f.any_of(*map(In, range(form.guard_index))))
 
-    def _without_harmless(self, f: Flow, marks: list[Array], values: list[Array]) -> list[Array]:
-        """Drop the marks of infinities that act as the true value would, or are tested for."""
-        form, harmless = f.form, [np.zeros(1, np.bool_)] * len(marks)
-        opcode, words = form.opcode, form.modifiers
-        if opcode == "testp" or "nan" in words or "num" in words:
-            harmless = [np.ones(1, np.bool_)] * len(marks)
-        elif opcode == "setp":
-            a, b = f.x.op.args[1:3]
-            limit = [np.isinf(v) & (m == 0) for m, v in zip(marks, values, strict=True)]
-            harmless = [(v == -np.inf) | limit[0] | limit[1] | (a is b) for v in values]
-        elif opcode == "max":
-            harmless = [(v == -np.inf) & (np.fmax.reduce(values) > v) for v in values]
-        elif opcode == "ex2" or "sat" in words:
-            harmless = [v == -np.inf for v in values]
-        elif opcode in ("rcp", "div"):
-            # 1 / (1 + exp(x)) is right to be zero.
-            divisor = f.x.op.args[-1]
-            owner = getattr(divisor, "owner", None)
-            if isinstance(owner, ptx.InstructionOp) and owner.line in self._logistic:
-                harmless[-1] = values[-1] == np.inf
-        return [m * (~drop | (m >= UNDEFINED)) for m, drop in zip(marks, harmless, strict=True)]
+
+def _follow_floats(f: Flow) -> None:
+    """Follow each half of a packed instruction on its own."""
+    form, count = f.form, f.x.threads.count
+    result, source = form.types[0], form.types[-1]
+    lanes = 2 if result.endswith("x2") else 1
+    args = form.args[1:3] if form.opcode == "setp" else form.args[1:]
+    marks = [whole(f.read(arg, bytes_in(source)).reshape(count, -1, _size(source))) for arg in args]
+    values = [_decoded(f.values(arg, source), source) for arg in args]
+    if lanes == 2 and not source.endswith("x2"):
+        # The first operand goes to the upper half.
+        marks, values = [np.hstack(marks[::-1])], [np.hstack(values[::-1])]
+    merged = np.maximum.reduce(_without_harmless(f, marks, values))
+    if form.opcode in ("setp", "testp"):
+        targets = ptx.items(form.args[0])
+        for number, target in enumerate(targets):
+            f.write(target, merged[:, [number % lanes]])
+        return f.taint(f.any_of(*form.args[3:]))
+    if may_overflow(form) and f.x.results and overflows(form, f.x.results[0]):
+        results = _decoded(cast(f.x.results[0], np.dtype(f"u{bytes_in(result)}")), result)
+        finite, nan = np.isfinite(values).min(axis=0), np.isnan(values).max(axis=0)
+        merged = np.maximum(merged, mark_new_specials(f, results, finite, nan))
+        if form.opcode in ("add", "fma") and any((v == 1).all() for v in values):
+            merged |= LOGISTIC * (merged != 0) * (merged < UNDEFINED)
+    f.write(form.args[0], merged.repeat(_size(result), axis=1), signed=result[0] == "s")
+
+
+def _without_harmless(f: Flow, marks: list[Array], values: list[Array]) -> list[Array]:
+    """Drop the marks of infinities that act as the true value would, or are tested for."""
+    form, harmless = f.form, [np.zeros(1, np.bool_)] * len(marks)
+    opcode, words = form.opcode, form.modifiers
+    if opcode == "testp" or "nan" in words or "num" in words:
+        harmless = [np.ones(1, np.bool_)] * len(marks)
+    elif opcode == "setp":
+        a, b = f.x.op.args[1:3]
+        limit = [np.isinf(v) & (m == 0) for m, v in zip(marks, values, strict=True)]
+        harmless = [(v == -np.inf) | limit[0] | limit[1] | (a is b) for v in values]
+    elif opcode == "max":
+        harmless = [(v == -np.inf) & (np.fmax.reduce(values) > v) for v in values]
+    elif opcode == "ex2" or "sat" in words:
+        harmless = [v == -np.inf for v in values]
+    elif opcode in ("rcp", "div"):
+        # 1 / (1 + exp(x)) is right to be zero.
+        harmless[-1] = (values[-1] == np.inf) & (marks[-1] & LOGISTIC != 0)
+    elif opcode == "tanh":
+        harmless = [np.isinf(values[0])]
+    return [m * (~drop | (m >= UNDEFINED)) for m, drop in zip(marks, harmless, strict=True)]
 
 
 def _size(ptx_type: str) -> int:

@@ -70,7 +70,7 @@ class BankConflicts:
         added = sum(tally.bytes * (tally.ways - 1) for tally in heavy.values())
         for op, tally in heavy.items() if added >= _LEAST_SHARE * total else ():
             ways, who = tally.worst
-            message = f"{who} meets a {ways}-way bank conflict; conflicts of {HEAVY} ways or more "
+            message = f"{who} meets a bank conflict of {ways} ways; those of {HEAVY} ways or more "
             message += f"take {added / total:.0%} of the passes through shared memory"
             findings.add("bank_conflict", op, message, "warning")
 

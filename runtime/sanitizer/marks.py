@@ -1,8 +1,8 @@
 """Marks on the bytes that depend on something undefined, or on a NaN or infinity.
 
 A mark is zero for a clean byte. Otherwise it holds, from the top: whether the cause is an undefined
-value; its origin, counted down; the thread at that origin; and the bits of the byte that depend on
-it. So the greater of two marks is the undefined one, or else the earlier.
+value; its origin, counted down; `LOGISTIC`; the thread at that origin; and the bits of the byte
+that depend on it. So the greater of two marks is the undefined one, or else the earlier.
 """
 
 from dataclasses import dataclass, field
@@ -23,6 +23,8 @@ BITS = 0xFF
 UNDEFINED = 1 << 62
 UNWRITTEN_REGISTER = UNDEFINED | BITS
 """The mark of a register until an instruction other than a move reads it."""
+LOGISTIC = 1 << 23
+"""Set once an infinity has been added to one, as in the denominator of a sigmoid."""
 _ORIGIN_SHIFT = 24
 _LAST_ORIGIN = (1 << 38) - 1
 
@@ -53,7 +55,7 @@ class Origins:
     def of(self, mark: int) -> tuple[Origin, str]:
         """Return a mark's origin, and the thread there."""
         origin = self._all[_LAST_ORIGIN - (mark >> _ORIGIN_SHIFT & _LAST_ORIGIN)]
-        return origin, origin.batch.describe(mark >> 8 & 0xFFFF)
+        return origin, origin.batch.describe(mark >> 8 & 0x7FFF)
 
 
 def whole(marks: Array, axis: int = -1) -> Array:

@@ -7,7 +7,7 @@ unless it polls a flag. It reports a race and goes on.
 import math
 from collections.abc import Collection
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from xdsl.ir import Operation
@@ -17,6 +17,7 @@ from ..emulator.floats import Array
 from ..emulator.memory import Region
 from ..emulator.races import IN_FLIGHT, Races
 from ..emulator.threads import Batch, Threads, lane_flags, lane_mask
+from ..trace.memory import thread_numbers
 from .exits import Exits
 from .findings import Findings
 from .flags import NOTHING, Events, Flags, Knowledge, by_warp
@@ -27,6 +28,14 @@ _MAX_READS_OF_INPUT = 1 << 21
 _READS_BETWEEN_SWEEPS = 1 << 19
 _PROXIED = {"shared": 2, "global": 3}
 """The columns of a clock for the stores that a proxy fence has followed."""
+
+
+Doubts: TypeAlias = dict[int, tuple[str, set[int]]]
+"""
+Loads from global memory that race with a store of their own block, by line: the cause, and the
+threads by their numbers in the grid. Compilers let spare warps load what they never use, so these
+are faults only if an output depends on them.
+"""
 
 
 class Timeline:
@@ -44,6 +53,9 @@ class Timeline:
         self.signals: dict[int, int] = {}
         """For each cluster, the time of its last strong write to global memory."""
         self.polls_of = cache(polls_of)
+        self.loads: set[int] = set()
+        """The lines of `ld`."""
+        self.doubts: Doubts = {}
 
     def incomplete_buffers(self) -> set[str]:
         """Return the buffers whose reads were dropped before they turned out to be written."""
@@ -120,6 +132,8 @@ class StrictRaces(Races):
         if history.is_written:
             self._check_access(access, pieces, changed)
         self.lines.append(op.line)
+        if op.opcode == "ld":
+            self.timeline.loads.add(op.line)
         stamps = actors | (self.now << TIME_SHIFT | strength << STRENGTH_SHIFT)
         if history is self._shared and self.batch.cluster_size > 1:
             self._exits.visit(op, threads, offsets)
@@ -308,10 +322,27 @@ class StrictRaces(Races):
         racing = ~observed
         if _may_hit_stale_cache(access) and (far := observed & ~near).any():
             racing[far] = ~self._are_known(self._flags.acquired, ids[far], stamps[far])
+        if verb == "reads" and access.history is not self._shared and (racing & near).any():
+            own = np.flatnonzero(racing & near)
+            racing[own] = ~self._doubt(access, stamps[own])
         if racing.any():
             n = racing.argmax()
             self._report(access, int(ids[n]), int(stamps[n]), verb, bool(observed[n]))
         return bool(racing.any())
+
+    def _doubt(self, access: _Access, stamps: Array) -> Array:
+        """Leave the reads that are plain loads to a second run, and return which those are."""
+        times, inverse = np.unique(stamps >> TIME_SHIFT, return_inverse=True)
+        lines = np.array([self.lines[int(time)] for time in times])[inverse]
+        clusters, within = np.divmod(stamps & ACTOR, self._span)
+        readers = Threads(self.batch, (clusters - self._first) * 32 * self.warps + within)
+        cause = f"reads bytes of {access.history.name} in a race with line {access.op.line}, which "
+        cause += "overwrites them with no barrier between"
+        loads = self.timeline.loads.intersection(lines.tolist())
+        for line in loads:
+            numbers = thread_numbers(readers[lines == line]).tolist()
+            self.timeline.doubts.setdefault(line, (cause, set()))[1].update(numbers)
+        return np.isin(lines, list(loads))
 
     def _are_known(self, events: Events, ids: Array, stamps: Array) -> Array:
         """Return whether each thread has learnt of its stamp through flags."""

@@ -16,7 +16,7 @@ from ..emulator.threads import Batch, Threads
 from .banks import BankConflicts
 from .findings import Findings
 from .offsets import Offsets
-from .races import StrictRaces, Timeline
+from .races import Doubts, StrictRaces, Timeline
 from .taint import Taint
 
 
@@ -28,26 +28,29 @@ def sanitize(
     error if the emulator has given up on it. A fault of the kernel that ends the run is a finding.
     """
     written: set[str] = set()
+    doubts: Doubts = {}
     while True:
-        sanitizer = Sanitizer(check_races, written)
+        sanitizer = Sanitizer(check_races, written, doubts)
         try:
             run(sanitizer)
         except KernelError as error:
             return [*sanitizer.findings(), error.finding], None
         except PtxError as error:
             return sanitizer.findings(), error
-        if not (incomplete := sanitizer.timeline.incomplete_buffers()):
+        # Runs are deterministic, so the next can make use of what this one has learnt too late.
+        incomplete, found = sanitizer.timeline.incomplete_buffers(), sanitizer.timeline.doubts
+        if not incomplete and found == doubts:
             return sanitizer.findings(), None
-        written |= incomplete
+        written, doubts = written | incomplete, found
 
 
 class Sanitizer(Follower):
-    def __init__(self, check_races: bool, written: Collection[str]):
+    def __init__(self, check_races: bool, written: Collection[str], doubts: Doubts):
         self._findings = Findings()
         self._check_races = check_races
         self._races: StrictRaces | None = None
         self.timeline = Timeline(self._findings, written)
-        self._taint = Taint(self._findings)
+        self._taint = Taint(self._findings, doubts)
         self._banks = BankConflicts()
         self._offsets = Offsets(self._findings)
 

@@ -7,24 +7,27 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...analyses.cfg.control_flow import ControlFlow, terminator
+from ...analyses.cfg.slices import backward_slice
 from ...dialects import ptx
 from ...dialects.ptx.operands import In
 from ..emulator.floats import Array
 from ..emulator.machine import Execution, Machine
 from ..emulator.observer import Access, Product
 from ..emulator.threads import Threads
-from .arithmetic import EXCHANGES, Arithmetic, may_overflow, overflows
+from ..trace.memory import thread_numbers
+from .arithmetic import EXCHANGES, follow_registers, may_overflow, overflows
 from .findings import Findings
 from .marks import BITS, UNDEFINED, UNWRITTEN_REGISTER, Flow, Origins, either, whole
+from .races import Doubts
 from .transfers import TRANSFERS, MarkedMemory, data_operands
 
 
 class Taint:
-    def __init__(self, findings: Findings):
+    def __init__(self, findings: Findings, doubts: Doubts):
         self._findings = findings
+        self._doubts = {line: (cause, np.array([*who])) for line, (cause, who) in doubts.items()}
         self._origins = Origins()
         self._memory = MarkedMemory(self._origins)
-        self._arithmetic = Arithmetic()
         self._flow = cache(ControlFlow)
         self._region = cache(self._region_of)
         self._accesses: list[Access] = []
@@ -155,8 +158,11 @@ class Taint:
             f.operands = [m if m is None else self._named(m, x.op, x.threads) for m in f.operands]
         transfer = TRANSFERS.get(form.opcode)
         if transfer is None:
-            return self._arithmetic.follow(f)
+            return follow_registers(f)
         transfer(f, self._memory)
+        if form.opcode == "ld" and (doubt := self._doubts.get(x.op.line)):
+            racing = np.isin(thread_numbers(x.threads), doubt[1])
+            f.taint(self._origins.new("global_race", x.op, x.threads, doubt[0]) * racing)
         if f.is_marked:
             data = set(ptx.leaves(*data_operands(form)))
             marks = f.any_of(*(In(n) for n in range(form.reads) if In(n) not in data))
@@ -218,5 +224,11 @@ class Taint:
 
 
 def _writes_output(op: ptx.InstructionOp) -> bool:
-    """Return whether the op names global memory as its target."""
+    """Return whether the op may write global memory."""
+    if op.opcode in ("st", "atom", "red") and op.form.space is None:
+        # A debug build has generic addresses even for its stack.
+        bases = (arg.base for arg in op.args if isinstance(arg, ptx.Address))
+        owners = (v.owner for v in backward_slice(bases, lambda step: step.opcode != "ld"))
+        casts = (x for x in owners if isinstance(x, ptx.InstructionOp) and x.opcode == "cvta")
+        return all(cast.form.space == "global" for cast in casts)
     return ptx.Effect.WRITE in op.effects and (op.form.space == "global" or op.opcode == "sust")

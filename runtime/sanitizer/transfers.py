@@ -13,8 +13,8 @@ from ..emulator.machine import Machine
 from ..emulator.memory import Region
 from ..emulator.observer import Access
 from ..trace.matrices import transposed_tiles
-from .arithmetic import format_of, mark_new_specials
-from .marks import Flow, Origins, bytes_in, either, whole
+from .arithmetic import format_of, mark_new_specials, not_finite
+from .marks import BITS, Flow, Origins, bytes_in, either, whole
 from .matrices import (
     bytes_of,
     elements_of,
@@ -129,44 +129,60 @@ def _store(f: Flow, memory: MarkedMemory) -> None:
         memory.write(access, None if marks is None else marks[_rows_of(f, access)])
 
 
-def _update(f: Flow, memory: MarkedMemory, access: Access, marks: Array | None) -> Array | None:
-    """Combine marks with those in memory, as an atomic does its values. Return the former ones."""
-    old, size = memory.read(access), access.size
-    merged = np.zeros(access.threads.count, np.int64) if marks is None else whole(marks)
-    if old is not None and "exch" not in f.form.modifiers:
-        merged = np.maximum(merged, whole(old))
-    before = memory.before.pop(0)
-    if f.form.types and (format := format_of(f.form.types[-1])) and "add" in f.form.modifiers:
-        after = access.region.elements(size)[access.places // size]
-        found, made = (
-            decode(v.view(format.bits), format).reshape(len(v), -1) for v in (before, after)
-        )
-        given = np.ones(len(made), np.bool_)
-        if f.form.opcode != "cp":
-            items = ptx.items(f.form.args[-1 - ("L2::cache_hint" in f.form.modifiers)])
-            values = np.stack([f.values(item, f.form.types[-1]) for item in items], axis=1)
-            given &= np.isfinite(decode(values.view(format.bits), format)).all()
-        owners = Flow(f.x.by(access.threads), f.origins, [], [], None)
-        finite = np.isfinite(found) & given[:, None]
-        merged = np.maximum(merged, mark_new_specials(owners, made, finite, ~finite).max(axis=1))
-    if merged.any():
-        places, inverse = np.unique(access.places, return_inverse=True)
-        np.maximum.at(totals := np.zeros(len(places), np.int64), inverse, merged)
-        merged = totals[inverse]
-    memory.write(access, merged[:, None].repeat(size, axis=1))
+def _update(f: Flow, memory: MarkedMemory, access: Access, given: Array | None) -> Array | None:
+    """Merge the marks of each access's operand into memory's, and return what those were."""
+    old, size, words = memory.read(access), access.size, f.form.modifiers
+    merged = _overflows(f, access, memory.before.pop(0))
+    merged = merged if given is None else np.maximum(merged, whole(given))
+    if old is None and not merged.any():
+        return memory.write(access, None)
+    places, inverse = np.unique(access.places, return_inverse=True)
+    np.maximum.at(totals := np.zeros(len(places), np.int64), inverse, merged)
+    marks = totals[inverse, None].repeat(size, axis=1)
+    if old is not None and f.form.opcode != "cp" and ("and" in words or "or" in words):
+        # Cooperative groups set up their words in this way, a bit at a time.
+        operand = _operands(f)[_rows_of(f, access)].view(np.uint8)
+        kept = np.full((len(places), size), BITS, np.uint8)
+        np.bitwise_and.at(kept, inverse, operand if "and" in words else ~operand)
+        bits = old & kept[inverse]
+        marks = either(marks, (old & ~BITS | bits) * (bits != 0))
+    elif old is not None and "exch" not in words:
+        marks = np.maximum(marks, whole(old)[:, None])
+    memory.write(access, marks)
     return old
 
 
+def _operands(f: Flow) -> Array:
+    """Return the first operand of an atomic as `[thread, element]`."""
+    items = ptx.items(data_operands(f.form)[0])
+    return np.stack([f.values(item, f.form.types[-1]) for item in items], axis=1)
+
+
+def _overflows(f: Flow, access: Access, before: Array) -> Array:
+    """Return a mark for each access whose atomic sum of finite floats is not finite."""
+    format, count = format_of(f.form.types[-1]), access.threads.count
+    after = access.region.elements(access.size)[access.places // access.size]
+    if format is None or not not_finite(after.view(format.bits), format).any():
+        return np.zeros(count, np.int64)
+    finite = ~not_finite(before.view(format.bits), format).reshape(count, -1)
+    if f.form.opcode == "cp" or not_finite(_operands(f).view(format.bits), format).any():
+        finite[:] = False
+    sums = decode(after.view(format.bits), format).reshape(count, -1)
+    owners = Flow(f.x.by(access.threads), f.origins, [], [], None)
+    return mark_new_specials(owners, sums, finite, ~finite).max(axis=1)
+
+
 def _atomic(f: Flow, memory: MarkedMemory) -> None:
-    form = f.form
-    given = f.any_of(*form.args[1 + (form.opcode == "atom") :])
+    given, found = f.any_of(*data_operands(f.form)), None
     for access in f.accesses:
         rows = _rows_of(f, access)
         old = _update(f, memory, access, None if given is None else given[rows, None])
-        if old is not None:
-            marks = np.zeros(f.x.threads.count, np.int64)
-            marks[rows] = whole(old)
-            f.taint(marks)
+        if old is not None and f.form.opcode == "atom":
+            if found is None:
+                found = np.zeros((f.x.threads.count, access.size), np.int64)
+            found[rows] = either(found[rows], old)
+    if found is not None:
+        f.write(f.form.args[0], np.tile(found, len(ptx.items(f.form.args[0]))))
 
 
 def _move_rows(f: Flow, memory: MarkedMemory) -> None:

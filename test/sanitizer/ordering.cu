@@ -62,6 +62,14 @@ TWINS(stencil_in_place, global_race, 3, 32, 1) {
   (BUG ? x : y)[i] = sum;  // here
 }
 
+// Both warps load the row. Only in the bug does the second use it.
+TWINS(spare_warp_loads_in_place, global_race, 2, 64, 1) {
+  float v;
+  asm volatile("ld.f32 %0, [%1];" : "=f"(v) : "l"(x + 32 * b + t % 32) : "memory");  // here
+  if (t < 32) x[32 * b + t] = 2 * v;
+  else if (BUG) y[64 * b + t] = v;
+}
+
 TWINS(tiles_overlap, global_race, 2, 32, 1) {
   y[(32 - BUG) * b + t] = x[32 * b + t];  // here
 }

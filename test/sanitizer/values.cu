@@ -38,6 +38,13 @@ TWINS(bins_never_cleared, unwritten_memory, 1, 64, 1) {
   if (t < 16) work[t] = bins[t];
 }
 
+TWINS(bits_cleared_by_an_atomic, unwritten_memory, 1, 4, 1) {
+  __shared__ unsigned word;
+  atomicAnd(&word, ~(1 << t));  // here
+  __syncthreads();
+  work[t] = word & (BUG ? 31 : 15);
+}
+
 TWINS(local_array, unwritten_memory, 1, 32, 1) {
   float sums[24];
   for (int i = 0; i < n - BUG; i++) sums[i] = x[i];
@@ -161,6 +168,11 @@ TWINS(hidden_by_relu, not_finite, 1, 32, 1) {
 TWINS(tanh_from_exponentials, not_finite, 1, 32, 1) {
   float e = __expf(80 * x[t]);  // here
   y[t] = BUG ? (e - 1) / (e + 1) : 1 - 2 / (e + 1);
+}
+
+TWINS(sigmoid_in_half, not_finite, 1, 32, 1) {
+  __half e = hexp(__half(20 * x[t])), one = 1;  // here
+  y[t] = BUG ? e / (one + e) : one - one / (one + e);
 }
 
 TWINS(division_by_an_empty_sum, not_finite, 1, 32, 1) {
