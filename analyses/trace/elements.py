@@ -115,7 +115,7 @@ class Elements:
         """Return an argument of steps or loads, or the C of products; a hole for any constant."""
         nodes = self.node_of(references)
         places = self._bases[nodes, position] + element_of(references) - self.starts[nodes]
-        return np.where(references < 0, HOLE, np.take(self._pool, places, mode="clip"))
+        return np.where(references < 0, HOLE, self._pool.take(np.asarray(places), mode="clip"))
 
     def vectors(self, references: Array, position: int) -> Array:
         """Name the row of A (0) or column of B (1) that each element of a product multiplies."""

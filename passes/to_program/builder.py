@@ -59,7 +59,7 @@ class Request:
     @cached_property
     def present(self) -> Array:
         """Which elements of the tile are known in some iteration."""
-        return self.known.any(axis=tuple(range(len(self.scope))))
+        return np.asarray(self.known.any(axis=tuple(range(len(self.scope)))))
 
     @cached_property
     def tile_keys(self) -> Array:

@@ -41,7 +41,13 @@ def axes_of(scope: Scope, shape: Sequence[int]) -> list[Poly]:
 def collapsed(values: Array, known: Array, axis: int) -> tuple[Array, Array] | None:
     """Return one slice for all, if the known values do not vary along the axis."""
     first = np.take_along_axis(values, known.argmax(axis=axis, keepdims=True), axis)
-    return (first, known.any(axis, keepdims=True)) if ((values == first) | ~known).all() else None
+    some = np.asarray(known.any(axis, keepdims=True))
+    return (first, some) if ((values == first) | ~known).all() else None
+
+
+def _grid(array: Array) -> tuple[Array, ...]:
+    """Return the coordinate along each axis, shaped to broadcast against the array."""
+    return np.indices(tuple(map(int, array.shape)), sparse=True)
 
 
 def _compressed(values: Array, known: Array) -> tuple[Array, Array]:
@@ -80,7 +86,7 @@ class Fitter:
                 a, b = places[:2].tolist()
                 stride = (int(lines[line, b]) - int(lines[line, a])) // (b - a)
                 found += self.axes[axis] * stride
-                rest = rest - stride * np.indices(values.shape, sparse=True)[axis]
+                rest = rest - stride * _grid(values)[axis]
         rest = rest[known]
         return found + int(rest[0]) if (rest == rest[0]).all() else None
 
@@ -161,7 +167,7 @@ class Fitter:
         """Return bounds on the last axis that are formulas in the others."""
         axis = max(n for n, size in enumerate(flags.shape) if size > 1)
         size, true = flags.shape[axis], flags & known
-        place, some = np.indices(flags.shape, sparse=True)[axis], true.any(axis, keepdims=True)
+        place, some = _grid(flags)[axis], true.any(axis, keepdims=True)
         low = np.where(true, place, size).min(axis, keepdims=True)
         high = np.where(true, place, -1).max(axis, keepdims=True)
         found, truth = ONE, np.ones(flags.shape, np.bool_)
@@ -171,7 +177,7 @@ class Fitter:
                 if (end := self._formula(*_compressed(ends, seen))) is None:
                     return None
                 found *= at_least_zero((self.axes[axis] - end) * sign)
-        grid = np.indices(flags.shape, sparse=True)
+        grid = _grid(flags)
         values = {atom: x for p, x in zip(self.axes, grid, strict=True) for atom in p.atoms()}
         truth &= np.asarray(found.evaluate(values), np.bool_)
         return found if ((truth == flags) | ~known).all() else None

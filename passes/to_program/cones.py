@@ -54,7 +54,8 @@ class Cones:
         known = (a != HOLE) & (b != HOLE)
         if not known.any():
             return a, b
-        first = np.unravel_index(known.size - 1 - known.ravel()[::-1].argmax(), known.shape)
+        last = known.size - 1 - int(known.ravel()[::-1].argmax())
+        first = np.unravel_index(last, tuple(map(int, known.shape)))
         for depth in range(3):
             left, right = self.signature(a, depth), self.signature(b, depth)
             if left[first] != right[first]:

@@ -79,7 +79,7 @@ def _field(steps: Sequence[_Step], element: str) -> _Field | None:
     """Return the field that these steps convert, if that is all that they do."""
     bits = TYPE_BITS[formula.operator(steps[0][0]).source]
     probes = _run(steps, np.append(1 << np.arange(bits), 0), element)
-    used = np.flatnonzero(probes[:-1] != probes[-1]) if probes is not None else []
+    used = np.flatnonzero(probes[:-1] != probes[-1]) if probes is not None else list[int]()
     if not 0 < len(used) <= 8 or used[0] // 8 != used[-1] // 8:
         return None
     shift, count = int(used[0]), 1 << len(used)

@@ -99,7 +99,7 @@ class Generaliser:
         terms, constants = (part.copy() for part in polys)
         for at in np.ndindex(counts(self.scope)):
             numbers, which = np.unique(terms[at], return_inverse=True)
-            cases = [Poly(self.indices.terms[n]) for n in numbers.tolist()]
+            cases = [Poly(self.indices.terms[n]) for n in map(int, numbers)]
             if any(p.has_conditions for p in cases):
                 facts = self.paths.within(self.scope, at)
                 new = self.indices.array(map(facts.without_decided, cases)).at(which)
@@ -119,7 +119,7 @@ class Generaliser:
 
     def _poly(self, polys: Polys, known: Array) -> Poly:
         numbers, which = np.unique(np.where(known, polys.terms, 0), return_inverse=True)
-        cases = [_slots(self.indices.terms[n]) for n in numbers.tolist()]
+        cases = [_slots(self.indices.terms[n]) for n in map(int, numbers)]
         which, found = which.reshape(known.shape), self.fit.numbers(polys.constants, known)
         for slot in dict.fromkeys(slot for case in cases for slot in case):
             terms = [case.get(slot, ((), 0)) for case in cases]
@@ -159,7 +159,7 @@ class Generaliser:
         """Return whether each condition follows from the iteration in which it is used."""
         for at in np.ndindex(counts(self.scope)):
             facts = self.paths.within(self.scope, at)
-            cases = (atoms[n] for n in np.unique(which[at][known[at]]).tolist())
+            cases = (atoms[n] for n in map(int, np.unique(which[at][known[at]])))
             if not all(atom is None or facts.decide_atom(atom) for atom in cases):
                 return False
         return True

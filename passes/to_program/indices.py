@@ -93,7 +93,7 @@ class Indices(Numbering):
         """Return the different polynomials of an array, and which of them each entry is."""
         _, first, inverse = np.unique(mix(*polys).ravel(), return_index=True, return_inverse=True)
         pairs = zip(*(part.ravel()[first].tolist() for part in polys), strict=True)
-        return [Poly(self.terms[n], c) for n, c in pairs], inverse.reshape(polys.terms.shape)
+        return [Poly(self.terms[int(n)], c) for n, c in pairs], inverse.reshape(polys.terms.shape)
 
     def require(self, condition: Poly, op: Operation | None = None) -> None:
         if condition.terms:
@@ -205,7 +205,7 @@ class Indices(Numbering):
                 if min(case[::2]) < 0:
                     made = None
                 else:
-                    made = apply(*(Poly(self.terms[n], constant) for n, constant in pairs))
+                    made = apply(*(Poly(self.terms[int(n)], constant) for n, constant in pairs))
                 self._charge(made)
                 usable = made is not None and len(made.terms) <= _MOST_TERMS
                 result = self.intern(made) if made and usable else (_OPAQUE, 0)
@@ -240,7 +240,7 @@ class Indices(Numbering):
         width = 1 if node.values.dtype == np.bool_ else 8 * node.size
         values, (terms, constants) = _signed(node.values, width), polys
         numbers, inverse = np.unique(terms, return_inverse=True)
-        known = [self._known[n] if n >= 0 else None for n in numbers.tolist()]
+        known = [self._known[n] if n >= 0 else None for n in map(int, numbers)]
         sums = np.array([x if x and abs(x) < 1 << 63 else 0 for x in known])[inverse] + constants
         wrong = np.array([x is not None for x in known])[inverse] & (sums != values) & (terms != 0)
         return Polys(np.where(wrong, _OPAQUE, terms), np.where(terms == 0, values, constants))

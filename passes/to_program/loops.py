@@ -165,7 +165,10 @@ class Loops:
     def recurrent(self) -> Array:
         """For each node, whether it is computed from what an earlier iteration computed."""
         found: list[bool] = []
-        nodes, places = self.elements.nodes, [self.places[n] for n in self.node_places.tolist()]
+        nodes, places = (
+            self.elements.nodes,
+            [self.places[int(n)] for n in self.node_places.tolist()],
+        )
         computed: list[bool] = []
         for node, place, inputs in zip(nodes, places, self.elements.inputs, strict=True):
             # A guarded copy is a select, and computes no more than a load does.

@@ -36,8 +36,8 @@ def by_class(builder: Builder, request: Request, classes: Array) -> Value:
         return picked(joined(parts, axis - lead), axis - lead, places, builder.choices)
     chosen = classes == classes[known][0]
     flags = builder.generaliser(request.scope, request.shape).fit.flags(chosen, known)
-    sides = (builder.part(request, np.where(x, references, HOLE)) for x in (chosen, ~chosen))
-    return selected(indexed(flags, "pred", request.shape), *sides, request)
+    a, b = (builder.part(request, np.where(x, references, HOLE)) for x in (chosen, ~chosen))
+    return selected(indexed(flags, "pred", request.shape), a, b, request)
 
 
 def mixture(builder: Builder, request: Request) -> Value | None:

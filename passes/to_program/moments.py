@@ -18,13 +18,18 @@ from .reductions import reduced, term_tiles
 from .trees import expand, family_of
 from .values import Value, mapped, reshaped, splat
 
+
+def _fma(a: Array, b: Array, c: Array) -> Array:
+    return a * b + c
+
+
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
     "neg": np.negative,
-    "fma": lambda a, b, c: a * b + c,
+    "fma": _fma,
 }
 _LEAST_DEPTH = 12
 _MOST_ROOTS = 1024

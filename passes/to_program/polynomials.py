@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -301,7 +300,7 @@ def _possible_bits(p: Poly) -> int:
     if not p.terms:
         return p.constant
     if _is_bit_set(p):
-        return reduce(operator.or_, (factor for _, factor in p.items))
+        return reduce(lambda a, b: a | b, (factor for _, factor in p.items))
     step, (low, high) = math.gcd(p.divisor, p.constant), p.bounds
     below = (1 << int(high).bit_length()) - 1 if low >= 0 and high < math.inf else -1
     return below & -(step & -step)
@@ -310,7 +309,7 @@ def _possible_bits(p: Poly) -> int:
 def _is_bit_set(p: Poly) -> bool:
     """Return whether each term is a condition that sets bits of its own."""
     factors = [factor for _, factor in p.items]
-    apart = sum(factors) == reduce(operator.or_, factors, 0) and min(factors, default=0) >= 0
+    apart = sum(factors) == reduce(lambda a, b: a | b, factors, 0) and min(factors, default=0) >= 0
     return apart and all(is_flag(monomial) for monomial, _ in p.terms)
 
 
@@ -363,18 +362,27 @@ def table(entries: Iterable[int], index: Poly) -> Poly:
     return _atom("table", (index,), (min(listed), max(listed)), listed)
 
 
+def _unary(function: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Give a lambda its parameter's type."""
+    return function
+
+
+def _binary(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return function
+
+
 OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Poly]]] = {
-    "div": (lambda a, b: a // np.maximum(b, 1), divided),
-    "mod": (lambda a, b: a % np.maximum(b, 1), remainder),
+    "div": (_binary(lambda a, b: a // np.maximum(b, 1)), divided),
+    "mod": (_binary(lambda a, b: a % np.maximum(b, 1)), remainder),
     "min": (np.minimum, minimum),
     "max": (np.maximum, maximum),
-    "ge": (lambda a: (a >= 0) * 1, at_least_zero),
-    "eq": (lambda a: (a == 0) * 1, is_zero),
-    "not": (lambda a: (a == 0) * 1, negated),
-    "and": (operator.and_, bit_and),
-    "or": (operator.or_, bit_or),
-    "xor": (operator.xor, bit_xor),
-    "exp2": (lambda a: 1 << np.clip(a, 0, 62), power_of_two),
+    "ge": (_unary(lambda a: (a >= 0) * 1), at_least_zero),
+    "eq": (_unary(lambda a: (a == 0) * 1), is_zero),
+    "not": (_unary(lambda a: (a == 0) * 1), negated),
+    "and": (_binary(lambda a, b: a & b), bit_and),
+    "or": (_binary(lambda a, b: a | b), bit_or),
+    "xor": (_binary(lambda a, b: a ^ b), bit_xor),
+    "exp2": (_unary(lambda a: 1 << np.clip(a, 0, 62)), power_of_two),
 }
 """How to compute each atom from numbers, and how to make it from polynomials."""
 

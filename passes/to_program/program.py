@@ -111,12 +111,6 @@ def _with_data(builder: Builder, conditions: Sequence[Poly]) -> list[Poly]:
     return found
 
 
-def _guarded(block: Block, condition: SSAValue) -> Block:
-    inner = Block([scf.YieldOp()])
-    block.add_op(scf.IfOp(condition, [], Region(inner)))
-    return inner
-
-
 def _emit(body: Body, block: Block, arguments: dict[str, SSAValue], chosen: Poly) -> None:
     builder = body.builder
     common = [p for p in body.conditions if not p.depends_on("block")]

@@ -16,7 +16,7 @@ def read(builder: Builder, request: Request, fill: int = 0) -> Value | None:
     if not builder.cones.loads[labels.max()]:
         return None
     loads = np.where(labels == labels.max(), request.references, HOLE)
-    buffer = elements.kinds[labels.max()][1]
+    buffer = elements.kinds[int(labels.max())][1]
     base = indices.polys(elements.arg(loads, 0), "s64")
     bias = np.where(loads == HOLE, 0, elements.arg(loads, 2) + byte_of(loads))
     places, mask = (

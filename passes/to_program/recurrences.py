@@ -41,7 +41,7 @@ def loop_result(builder: Builder, request: Request) -> Value | None:
     made = ~builder.indices.is_index(references)
     places = loops.places_of(references)
     others = {
-        n: _other_loop(loops.places[n].scope, scope) for n in np.unique(places[made]).tolist()
+        n: _other_loop(loops.places[n].scope, scope) for n in map(int, np.unique(places[made]))
     }
     if (loop := next((x for x in others.values() if x), None)) is None:
         return None

@@ -141,7 +141,7 @@ def _write(builder: Builder, store: Store, scope: Scope, found: _Stored) -> Valu
 
 def _as_matrix(shape: Shape, heights: set[int]) -> Shape:
     """Make a vector a column if it has an element for each row of another tile."""
-    return shape if len(shape) > 1 else (*shape, 1) if shape[0] in heights else (1, *shape)
+    return shape if len(shape) > 1 else (*shape, 1) if max(shape) in heights else (1, *shape)
 
 
 def effects(builder: Builder) -> list[Effect]:

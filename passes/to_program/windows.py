@@ -142,7 +142,7 @@ def _extent(builder: Builder, corner: Poly, size: int, facts: Facts) -> Poly:
     """Return the size of a view that holds the windows of all blocks and iterations."""
     ends: dict[Atom, Poly] = {}
     for monomial, factor in corner.terms:
-        if len(monomial) > 1 or factor < 0 or (atom := monomial[0]).op not in ("block", "counter"):
+        if len(monomial) != 1 or factor < 0 or (atom := monomial[0]).op not in ("block", "counter"):
             continue
         if atom in (corner - atom.poly * factor).leaves:
             continue
