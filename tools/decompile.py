@@ -89,7 +89,7 @@ def _printed(checked: CheckedProgram, launch: Launch, to: Language) -> Decompile
         warps = 1 << (-(-math.prod(launch.block) // 32) - 1).bit_length()
         text = print_triton(program, f"Its NumPy form was c{str(check)[1:]}", warps=warps)
     else:
-        text = f"// {check}\n{module}\n"
+        text = f"// {check}\n{module!s}\n"
     return Decompiled(text, summarise(program).formula, check.errors, module)
 
 

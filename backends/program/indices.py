@@ -65,7 +65,10 @@ class IndexWriter(ABC):
             case ast.BinOp(left, operator, right):
                 return self.operation(self.write(left), SYMBOLS[type(operator)], self.write(right))
             case ast.Compare(left, [operator], [right]):
-                return binary(self.write(left), SYMBOLS[type(operator)], self.write(right), "pred")
+                a, symbol, b = self.write(left), SYMBOLS[type(operator)], self.write(right)
+                if a.operator == symbol == "==" and b.bits == 0:
+                    return binary(a.parts[0], "!=", a.parts[1], "pred")
+                return binary(a, symbol, b, "pred")
             case ast.Call(ast.Name(name), args):
                 return self.function(name, [self.write(arg) for arg in args])
             case ast.Subscript(ast.Tuple(items), place):
