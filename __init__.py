@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .tools.launch_file import launch_file
     from .tools.list import list_kernels
     from .tools.optimise import optimise
+    from .tools.prove import prove
     from .tools.report import report
     from .tools.splicing import Splice, read_taps, splice
 
@@ -58,6 +59,7 @@ __all__ = [
     "lift",
     "list_kernels",
     "optimise",
+    "prove",
     "read_launch",
     "read_taps",
     "report",
@@ -85,6 +87,7 @@ _EXPORTS = {
     "tools.launch_file": ("launch_file",),
     "tools.list": ("list_kernels",),
     "tools.optimise": ("optimise",),
+    "tools.prove": ("prove",),
     "tools.report": ("report",),
     "tools.splicing": ("Splice", "read_taps", "splice"),
 }

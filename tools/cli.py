@@ -20,6 +20,7 @@ COMMANDS = {
     "check": "report likely bugs",
     "run": "run a kernel on the CPU or on a card",
     "compare": "say whether two kernels give the same bytes",
+    "prove": "decide whether two kernels agree for all data",
     "cut": "describe a region's interface, and export it as a function",
     "splice": "replace regions with other code",
     "optimise": "retarget GEMMs to wgmma",

@@ -140,22 +140,26 @@ def _variables(a: Outcome, b: Outcome) -> tuple[list[_Output], list[str]]:
     return outputs, warnings
 
 
-def _bits(data: Array) -> Array:
+def bits_of(data: Array) -> Array:
     return data.reshape(-1).view(f"u{data.itemsize}")
 
 
+def spell_element(data: Array, index: int) -> str:
+    """Return the value and the bits of one element of a flat array."""
+    return f"{data[index]} ({int(bits_of(data)[index]):#0{2 + 2 * data.itemsize}x})"
+
+
 def _compare_buffer(name: str, a: Array, b: Array) -> BufferComparison:
-    differing = np.flatnonzero(_bits(a) != _bits(b))
+    differing = np.flatnonzero(bits_of(a) != bits_of(b))
     if not len(differing):
         return BufferComparison(name, a.size, a.size)
     x, y = a.reshape(-1)[differing], b.reshape(-1)[differing]
     if a.dtype.kind in "iu":
-        errors = _bits(np.maximum(x, y) - np.minimum(x, y)).astype(np.float64)
+        errors = bits_of(np.maximum(x, y) - np.minimum(x, y)).astype(np.float64)
     else:
         errors = np.abs(x.astype(np.float64) - y.astype(np.float64))
         errors = np.where(np.isnan(x) & np.isnan(y), 0, np.where(np.isnan(errors), np.inf, errors))
     scale = np.linalg.norm(np.nan_to_num(a.astype(np.float64), posinf=0, neginf=0))
-    shown = [f"{v[0]} ({int(_bits(v)[0]):#0{2 + 2 * a.itemsize}x})" for v in (x, y)]
     return BufferComparison(
         name,
         a.size,
@@ -163,19 +167,19 @@ def _compare_buffer(name: str, a: Array, b: Array) -> BufferComparison:
         float(errors.max()),
         float(np.linalg.norm(errors) / scale) if errors.any() else 0.0,
         tuple(map(int, np.unravel_index(int(differing[0]), a.shape))),
-        (shown[0], shown[1]),
+        (spell_element(x, 0), spell_element(y, 0)),
     )
 
 
 def _vacuity(data: Array, before: Array) -> str | None:
     if same_bytes(data, before):
         return "is unwritten"
-    written = data.reshape(-1)[_bits(data) != _bits(before)]
+    written = data.reshape(-1)[bits_of(data) != bits_of(before)]
     if not np.isfinite(written).any():
         return "receives only NaN" if np.isnan(written).all() else "receives only NaN and infinity"
-    if data.size > 1 and (_bits(data) == _bits(data)[0]).all():
+    if data.size > 1 and (bits_of(data) == bits_of(data)[0]).all():
         return f"is the constant {written[0]}"
-    if len(written) > 16 and (_bits(written) == _bits(written)[0]).all():
+    if len(written) > 16 and (bits_of(written) == bits_of(written)[0]).all():
         return f"receives only the constant {written[0]}"
     return None
 

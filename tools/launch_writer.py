@@ -152,7 +152,7 @@ class _Writer:
     def _buffer(self, name: str) -> dict[str, Value]:
         data = self.launch.buffers[name]
         keys: dict[str, Value] = {
-            "type": _type_name(data.dtype),
+            "type": type_name(data.dtype),
             "shape": data.shape,
             "file": self.file(name),
         }
@@ -180,7 +180,7 @@ class _Writer:
         return entry
 
 
-def _type_name(dtype: np.dtype[Any]) -> str:
+def type_name(dtype: np.dtype[Any]) -> str:
     for name, known in DTYPES.items():
         if known == dtype:
             return name
@@ -188,7 +188,7 @@ def _type_name(dtype: np.dtype[Any]) -> str:
 
 
 def _scalar(value: np.generic) -> dict[str, Value]:
-    name, array = _type_name(value.dtype), np.array([value])
+    name, array = type_name(value.dtype), np.array([value])
     if name not in FORMATS:
         return {"type": name, "value": int(array[0])}
     if np.isnan(array[0]):  # TOML's `nan` has no payload.

@@ -95,7 +95,8 @@ def emulate(
 
     one = Batch(grid, block, cluster, range(1))
     footprint = memory.shared_size * one.blocks + memory.frame_bytes[kernel] * one.size
-    step = max(min(BATCH_THREADS // one.size, _BATCH_BYTES // max(footprint, 1)), 1)
+    most = (follower and follower.batch_threads) or BATCH_THREADS
+    step = max(min(most // one.size, _BATCH_BYTES // max(footprint, 1)), 1)
     total = len(clusters) * one.blocks
     with np.errstate(all="ignore"):
         for first in range(0, len(clusters), step):

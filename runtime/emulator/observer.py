@@ -83,6 +83,9 @@ class Observer:
 class Follower(Observer):
     """An observer that keeps state beside the registers, and so sees every value that changes."""
 
+    batch_threads: int | None = None
+    """The most threads of a batch, for a follower that keeps much for each."""
+
     def race_check(self, batch: Batch, shared_bytes: int) -> Races | None:
         """Return a check for the batch that takes the place of the emulator's own, if any."""
 

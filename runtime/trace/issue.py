@@ -35,11 +35,7 @@ class Issue:
 
     def operand(self, index: int) -> Array:
         shadow, values = self.operands[index], self.x.operands[index]
-        if shadow is not None:
-            return shadow
-        if values.itemsize > 8:
-            return ~values.view(np.uint8).reshape(len(values), -1).astype(np.int64)
-        return self.record.constants(values)
+        return self.record.register(values) if shadow is None else shadow
 
     def guard(self) -> Array:
         form = self.x.op.form

@@ -12,7 +12,7 @@ from ..emulator.matrices import Fragment, fragment_of
 from ..emulator.memory import RANK_SHIFT, SHARED_START
 from .issue import Issue
 from .memory import ShadowMemory, constant_accesses
-from .shadows import as_bytes, full
+from .shadows import as_bytes, full, has_data
 from .transfers import accesses, with_step
 
 
@@ -173,6 +173,9 @@ def multiply_accumulate(i: Issue, memory: ShadowMemory) -> None:
         roles: tuple[Role, ...] = ("a", "b", "c")
         args = [_from_registers(i, n, fragment_of(multiply, r)) for n, r in enumerate(roles, 1)]
     elif i.shared_reads:
+        descriptors = (i.arg(n) for n in (1, 2) if not isinstance(i.arg(n), ptx.Vector))
+        if any(has_data(i.shadow(descriptor, "b64"), 8) for descriptor in descriptors):
+            i.lose("a descriptor depends on data")
         args = _warpgroup_operands(i, memory, multiply)
     else:
         return i.give_up("a wgmma is skipped by a guard on sizes")

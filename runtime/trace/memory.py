@@ -67,7 +67,10 @@ class ShadowMemory:
         self.record = record
         self.buffers = buffers
         """By the identity of the launch's array."""
+        self.constant_buffers: dict[int, Buffer] = {}
+        """Those that are `.const` variables, by address."""
         self.parameters = parameters
+        self.checks_agreement = False
         self.shared = record.unwritten("shared memory", len(machine.shared.data))
         self.local = np.zeros((machine.batch.size, 0), np.int64)
 
@@ -78,7 +81,8 @@ class ShadowMemory:
         else:
             kinds = at.addresses & PARAM_START * (space == "param")
         live = at.mask != FALSE
-        for kind in np.unique(kinds[live]).tolist():
+        uniform = (kinds == kinds[:1]).all() and live.any()
+        for kind in (kinds[:1] if uniform else np.unique(kinds[live])).tolist():
             found = space or next((s for s in WINDOWS if WINDOWS[s] >> SEGMENT_BITS == kind), None)
             rows = np.flatnonzero(live & (kinds == kind))
             part = at if len(rows) == len(kinds) else at.take(rows)
@@ -107,14 +111,22 @@ class ShadowMemory:
             shadow, offsets = ~machine.memory.const.data.astype(np.int64), offsets - CONST_START
         return shadow, (offsets[:, None] + np.arange(size)).clip(0, len(shadow) - 1)
 
-    def _global(self, at: Accesses) -> tuple[Buffer | None, Array | None, Array]:
+    def in_global_memory(self, addresses: Array) -> tuple[Buffer | None, Array | None, Array]:
         """Return the launch's buffer, or else the bytes of a module's variable, and the offsets."""
-        number = int(at.addresses[0] >> SEGMENT_BITS) - FIRST_BUFFER
-        offsets = (at.addresses & 2 * BUFFER_START - 1) - BUFFER_START
+        number = int(addresses[0] >> SEGMENT_BITS) - FIRST_BUFFER
+        offsets = (addresses & 2 * BUFFER_START - 1) - BUFFER_START
         regions = self.machine.memory.buffers
         if not 0 <= number < len(regions):
             return None, None, offsets
         return self.buffers.get(id(regions[number].source)), regions[number].data, offsets
+
+    def _constant_buffer(self, at: Accesses) -> tuple[Buffer, Array] | None:
+        """Return the launch's buffer in constant memory that is accessed, and the offsets."""
+        for start, buffer in self.constant_buffers.items():
+            offsets = (at.addresses & 0xFFFFFFFF) - start
+            if ((offsets >= 0) & (offsets < buffer.length)).any():
+                return buffer, offsets
+        return None
 
     def require(self, i: Issue, predicates: Array, holds: bool) -> None:
         """Note a condition of the trace that no branch makes."""
@@ -132,11 +144,14 @@ class ShadowMemory:
         """Return a reference for each byte; a buffer gives zeros where the mask is false."""
         found = np.full((at.threads.count, size), FALSE)
         for where, rows, part in self._spaces(space, at):
+            if where == "const" and (named := self._constant_buffer(part)):
+                found[rows] = self.read_buffer(named[0], part, named[1], size)
+                continue
             if where != "global":
                 shadow, index = self._private(i, where, part, size)
                 found[rows] = shadow[index]
                 continue
-            buffer, variable, offsets = self._global(part)
+            buffer, variable, offsets = self.in_global_memory(part.addresses)
             if buffer:
                 found[rows] = self.read_buffer(buffer, part, offsets, size)
             elif variable is None:
@@ -147,6 +162,13 @@ class ShadowMemory:
                 index = (offsets[:, None] + np.arange(size)).clip(0, len(variable) - 1)
                 found[rows] = ~variable[index].astype(np.int64)
         return found
+
+    def read_shared(self, threads: Threads, addresses: Array, size: int) -> Array:
+        """Do as `read` for aligned accesses that all happen, where there is no cluster."""
+        offsets = (
+            (addresses & 0xFFFFFFFF) - SHARED_START + threads.block * self.machine.shared_stride
+        )
+        return self.shared.reshape(-1, size).take(offsets // size, axis=0)
 
     def read_buffer(self, buffer: Buffer, at: Accesses, offsets: Array, size: int) -> Array:
         record, args = self.record, (at.references, at.mask)
@@ -163,6 +185,8 @@ class ShadowMemory:
         stored[(index < 0) | (index >= buffer.length)] = 0
         if stored.any() and depends_on_data(at.references).any() and record.op:
             record.trace.gaps.append((record.op, "it gathers from a buffer that it has written"))
+        if record.op and stored[depends_on_data(at.mask)].any():
+            record.trace.gaps.append((record.op, "data decides whether it reads what it wrote"))
         return np.where(stored == 0, found, stored - (stored > 0))
 
     def write(
@@ -171,7 +195,7 @@ class ShadowMemory:
         size = data.shape[1]
         for where, rows, part in self._spaces(space, at):
             if where == "global":
-                buffer, variable, offsets = self._global(part)
+                buffer, variable, offsets = self.in_global_memory(part.addresses)
                 if buffer:
                     self.write_buffer(i, buffer, part, offsets, data[rows], combiner)
                 elif variable is None:
@@ -184,6 +208,16 @@ class ShadowMemory:
             if (part.mask != TRUE).any():
                 new = as_bytes(self.record.select(part.mask, new, shadow[index], size), size)
             shadow[index] = new
+            if self.checks_agreement and where == "shared":
+                self._agree(i, new, shadow[index])
+
+    def _agree(self, i: Issue, stored: Array, kept: Array) -> None:
+        """Require that threads that store to the same bytes at once store the same."""
+        if (rows := (stored != kept).any(axis=1)).any():
+            record, size = self.record, stored.shape[1]
+            piece = record.piece_size(stored[rows], size)
+            a, b = (record.elements(x[rows], size, piece).reshape(-1) for x in (stored, kept))
+            self.require(i, record.step(f"setp.eq.b{8 * piece}", 1, a, b), True)
 
     def write_buffer(
         self,
@@ -204,9 +238,11 @@ class ShadowMemory:
         record.trace.stores.append(
             Store(buffer.name, piece, elements.reshape(-1), *address, combiner, *place)
         )
-        if combiner:
+        if combiner or depends_on_data(at.mask).any():
             reason = "it reads what atomics have updated"
-            updated = record.node(Kind.OPAQUE, reason, [elements[:, 0]], len(data), size, data=True)
+            reason = reason if combiner else "it reads what it stores only for some data"
+            args = [elements[:, 0]]
+            updated = record.node(Kind.OPAQUE, reason, args, len(data), size, data=True, item=piece)
             data = as_bytes(updated, size)
         if buffer.stored is None:
             buffer.stored = np.zeros(buffer.length, np.int64)

@@ -37,6 +37,8 @@ def as_bytes(shadow: Array, size: int) -> Array:
     if shadow.ndim == 2:
         return shadow
     whole, place = shadow[:, None], np.arange(size)
+    if shadow.min(initial=0) >= 0:
+        return whole + place
     return np.where(whole < 0, ~(~whole >> 8 * place & 255), whole + place)
 
 
@@ -64,6 +66,17 @@ def has_data(shadow: Array, size: int) -> bool:
 
 def _element_bytes(references: Array) -> Array:
     return 1 << (references >> SIZE_SHIFT & 3)
+
+
+def as_whole(shadow: Array) -> Array:
+    """Return a shadow of bytes as one of whole elements, if that is what every thread holds."""
+    size, first = shadow.shape[1], shadow[:, 0].copy()
+    # The sign, the size, and the low bits of the byte, in one test.
+    fields, fitting = -(2**63) | 3 << SIZE_SHIFT | size - 1, size.bit_length() - 1 << SIZE_SHIFT
+    whole = (first & fields == fitting).all()
+    for byte in range(1, size):
+        whole = whole and (shadow[:, byte] - first == byte).all()
+    return first if whole else shadow
 
 
 def _joined(parts: Array, width: int) -> Array:
@@ -107,11 +120,17 @@ class Recorder:
 
     def constants(self, values: Array) -> Array:
         bits = values.view(f"u{values.itemsize}").astype(np.int64)
-        if values.itemsize < 8 or bits.min() >= 0:
+        if values.itemsize < 8 or bits.min(initial=0) >= 0:
             return ~bits
         distinct, inverse = np.unique(bits.view(np.uint64), return_inverse=True)
         wide = self.node(Kind.CONSTANT, "", (), len(distinct), 8, values=distinct)
         return np.where(bits >= 0, ~bits, wide[inverse])
+
+    def register(self, bits: Array) -> Array:
+        """Return the shadow of a register of any width that holds constants."""
+        if bits.itemsize > 8:
+            return ~bits.view(np.uint8).reshape(len(bits), -1).astype(np.int64)
+        return self.constants(bits)
 
     def step(self, mnemonic: str, size: int, *args: Array, values: Array | None = None) -> Array:
         """Return the results of a step. Given its `values`, those of constants are constants."""

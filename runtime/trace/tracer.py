@@ -21,12 +21,13 @@ from ..launch_file import Launch, Position
 from .issue import Issue
 from .matrices import MATRICES
 from .memory import Buffer, ShadowMemory, thread_numbers
+from .register_file import ShadowRegisters
 from .registers import trace_registers
-from .shadows import Recorder, as_bytes, full, in_one_form
+from .shadows import Recorder, as_bytes, full
 from .transfers import TRANSFERS
 
 _HANDLERS = TRANSFERS | MATRICES
-_BOOKKEEPING = frozenset({
+BOOKKEEPING = frozenset({
     "bar", "barrier", "mbarrier", "membar", "fence", "prefetch", "prefetchu", "applypriority",
     "createpolicy", "nanosleep", "setmaxnreg", "pmevent", "griddepcontrol", "elect", "activemask",
 })  # fmt: skip
@@ -66,6 +67,7 @@ class Tracer(Follower):
         self._undefined = self._record.unwritten("a register", 16)
         self._flow = cache(ControlFlow)
         self._shared_reads: list[Access] = []
+        self._group: Threads | None = None
 
     def started(self, machine: Machine, kernel: ptx.FuncOp, buffers: Mapping[str, Array]) -> None:
         record, batch, memory = self._record, machine.batch, machine.memory
@@ -79,7 +81,11 @@ class Tracer(Follower):
                 shadow = as_bytes(self._input(name, value), value.itemsize)
                 parameters[start + sum(offsets) :][: value.itemsize] = shadow[0]
         self._memory = ShadowMemory(machine, record, self._buffers, parameters)
-        self._shadows: dict[SSAValue, Array] = {}
+        for buffer in self._buffers.values():
+            place = memory.module_symbols.get(buffer.name)
+            if place and place.space == "const" and buffer.name in self._launch.globals:
+                self._memory.constant_buffers[place.address] = buffer
+        self._shadows = ShadowRegisters(record, self._undefined)
         self._iterations: list[Iterations] = [()]
         self._iteration_of = np.zeros(batch.size, np.int64)
         self._specials: dict[str, Array] = {}
@@ -96,66 +102,38 @@ class Tracer(Follower):
         bits = np.array([value]).view(f"u{size}")
         return self._record.node(Kind.INPUT, name, (), 1, size, data=data, values=bits)
 
+    def watches(self, op: ptx.InstructionOp) -> bool:
+        return op.opcode == "wgmma"
+
     def accessed(self, access: Access) -> None:
         if access.op.opcode == "wgmma":
             self._shared_reads.append(access)
 
     def _enter(self, op: Operation, threads: Threads) -> None:
         record = self._record
-        record.op, record.threads = op, thread_numbers(threads)
+        if threads is not self._group:
+            self._group, self._group_numbers = threads, thread_numbers(threads)
+        record.op, record.threads = op, self._group_numbers
         record.iterations = self._iterations[self._iteration_of[threads.ids[0]]]
-
-    def _read(self, value: SSAValue, threads: Threads) -> Array | None:
-        shadow = self._shadows.get(value)
-        if shadow is None and isinstance(value.owner, ptx.UndefOp):
-            size = max(ptx.width(value) // 8, 1)
-            whole = self._undefined[0] if size <= 8 else self._undefined[None, :size]
-            return np.repeat(whole, threads.count, axis=0)
-        if shadow is None or threads.count == len(shadow):
-            return shadow
-        shadow = shadow[threads.ids]
-        return shadow if (shadow >= 0).any() else None
-
-    def _write(self, value: SSAValue, threads: Threads, shadow: Array | None, bits: Array) -> None:
-        """Give a value its shadow in some threads. A value with none is constant in all."""
-        if shadow is not None and shadow.max() < 0:
-            shadow = None
-        if threads.count == threads.batch.size:
-            if shadow is None:
-                self._shadows.pop(value, None)
-            else:
-                self._shadows[value] = shadow
-            return
-        others = self._shadows.get(value)
-        if others is None:
-            # Other threads' constants are not at hand, so every value that is written in part has
-            # a shadow.
-            others = full(threads.batch.size, FALSE)
-        new = self._constants(bits) if shadow is None else shadow
-        others, new = in_one_form(others, new, bits.itemsize)
-        others = others.copy()
-        others[threads.ids] = new
-        self._shadows[value] = others
-
-    def _constants(self, bits: Array) -> Array:
-        if bits.itemsize > 8:
-            return ~bits.view(np.uint8).reshape(len(bits), -1).astype(np.int64)
-        return self._record.constants(bits)
 
     def issued(
         self, x: Execution, operands: Sequence[SSAValue], results: Sequence[SSAValue]
     ) -> None:
         op, form, threads = x.op, x.op.form, x.threads
-        shadows = [self._read(value, threads) for value in operands]
+        shadows = [self._shadows.read(value, threads) for value in operands]
         reads, self._shared_reads = self._shared_reads, []
         handler, computed = _HANDLERS.get(form.opcode), x.results
         issue = Issue(x, self._record, shadows, self._specials, reads)
         inputs = not all(map(issue.is_constant, form.args)) if self._specials else False
-        if handler or inputs or any(shadow is not None for shadow in shadows):
+        if handler or inputs or self._is_needed(issue):
             self._enter(op, threads)
             self._trace(issue)
         for index, (value, bits) in enumerate(zip(results, computed, strict=True)):
-            self._write(value, threads, issue.results.get(index), bits)
+            self._shadows.write(value, threads, issue.results.get(index), bits)
+
+    def _is_needed(self, i: Issue) -> bool:
+        """Return whether an instruction that touches no memory may give more than constants."""
+        return any(shadow is not None for shadow in i.operands)
 
     def _trace(self, i: Issue) -> None:
         x, form = i.x, i.x.op.form
@@ -173,18 +151,23 @@ class Tracer(Follower):
             pass
         elif handler := _HANDLERS.get(form.opcode):
             handler(i, self._memory)
-        elif form.opcode in _BOOKKEEPING and "red" not in form.modifiers:
+        elif form.opcode in BOOKKEEPING and "red" not in form.modifiers:
             pass
-        elif ptx.Effect.WRITE in form.effects and form.opcode not in _BOOKKEEPING:
+        elif ptx.Effect.WRITE in form.effects and form.opcode not in BOOKKEEPING:
             i.lose(f"'{form.mnemonic}' is not traced")
-        elif not all(map(i.is_constant, form.args)) or form.implicit:
-            trace_registers(i)
+        else:
+            self._compute(i)
         for index, bits in enumerate(i.x.results if guard is not None else ()):
             assert guard is not None
             new, old = i.results.get(index), i.operand(form.ties[index])
-            new = self._constants(bits) if new is None else new
+            new = self._record.register(bits) if new is None else new
             if not (i.zero_if_disabled and (old == FALSE).all()):
                 i.results[index] = i.record.select(guard, new, old, bits.itemsize)
+
+    def _compute(self, i: Issue) -> None:
+        form = i.x.op.form
+        if not all(map(i.is_constant, form.args)) or form.implicit:
+            trace_registers(i)
 
     def _exit(self, x: Execution, guard: Array, exits: Array) -> None:
         for rows, leaves in ((exits & (guard >= 0), True), (~exits & (guard >= 0), False)):
@@ -204,13 +187,20 @@ class Tracer(Follower):
         assert isinstance(function, ptx.FuncOp)
         flow = self._flow(function)
         self._enter(op, threads)
-        if op.selector is not None and (shadow := self._read(op.selector, threads)) is not None:
+        if (
+            op.selector is not None
+            and (shadow := self._shadows.read(op.selector, threads)) is not None
+        ):
             self._note_branch(op, flow, edge, shadow, operands[0])
-        shadows = [self._read(value, threads) for value in passed]
+        shadows = [self._shadows.read(value, threads) for value in passed]
         start = op.selects + sum(len(block.args) for block in op.successors[:edge])
         for argument, shadow, bits in zip(target.args, shadows, operands[start:], strict=False):
-            self._write(argument, threads, shadow, bits)
+            self._shadows.write(argument, threads, shadow, bits)
+        self._count_iterations(flow, source, target, threads)
 
+    def _count_iterations(
+        self, flow: ControlFlow, source: Block, target: Block, threads: Threads
+    ) -> None:
         left, entered = _loops_around(flow, source), _loops_around(flow, target)
         if left != entered or (entered and target is entered[-1].header):
             for number in map(int, np.unique(self._iteration_of[threads.ids])):

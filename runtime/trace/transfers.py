@@ -15,7 +15,7 @@ from ..emulator.instructions.decoder import address_reader
 from ..emulator.instructions.movement import UPDATES
 from .issue import Issue
 from .memory import Accesses, ShadowMemory, constant_accesses
-from .shadows import as_bytes, full
+from .shadows import as_bytes, as_whole, full
 
 
 def accesses(i: Issue, position: int, space: str | None) -> Accesses:
@@ -50,7 +50,7 @@ def _data(i: Issue, position: int, name: str) -> Array:
 def _receive(i: Issue, data: Array, name: str) -> None:
     targets = ptx.items(i.arg(0))
     for target, part in zip(targets, np.split(data, len(targets), axis=1), strict=True):
-        i.write(target, part, part.shape[1], signed=name[0] == "s")
+        i.write(target, as_whole(part), part.shape[1], signed=name[0] == "s")
 
 
 def load(i: Issue, memory: ShadowMemory) -> None:

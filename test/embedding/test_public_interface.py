@@ -21,6 +21,8 @@ from xdsl_ptx.tools.cli import COMMANDS, main
 from xdsl_ptx.tools.cut import Cut
 from xdsl_ptx.tools.decompile import Decompiled
 from xdsl_ptx.tools.optimise import Optimised
+from xdsl_ptx.tools.proving.verdict import Proof
+from xdsl_ptx.tools.proving.witness import Witness
 from xdsl_ptx.tools.recording import CapturedLaunch
 from xdsl_ptx.tools.splicing import Spliced
 from xdsl_ptx.universe import UNIVERSE
@@ -46,7 +48,7 @@ def options_of(command):
 
 def interface():
     lines = [name + spelled(getattr(xdsl_ptx, name)) for name in xdsl_ptx.__all__]
-    for result in (Cut, Spliced, Optimised, Decision, CapturedLaunch, Decompiled):
+    for result in (Cut, Spliced, Optimised, Decision, CapturedLaunch, Decompiled, Proof, Witness):
         fields = " ".join(field.name for field in dataclasses.fields(result))
         lines.append(f"result {result.__name__}: {fields}")
     lines += [f"pass {name}: {load().__name__}" for name, load in UNIVERSE.all_passes.items()]

@@ -1,0 +1,1 @@
+"""The steps of `prove`: tracing both kernels, comparing fingerprints, and finding witnesses."""
