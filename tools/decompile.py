@@ -87,7 +87,8 @@ def _printed(checked: CheckedProgram, launch: Launch, to: Language) -> Decompile
         text = print_numpy(program, str(check))
     elif to == "triton":
         warps = 1 << (-(-math.prod(launch.block) // 32) - 1).bit_length()
-        text = print_triton(program, f"Its NumPy form was c{str(check)[1:]}", warps=warps)
+        note = f"Its NumPy form was c{str(check)[1:]}"
+        text = print_triton(program, note, plain_sums=True, warps=warps)
     else:
         text = f"// {check}\n{module!s}\n"
     return Decompiled(text, summarise(program).formula, check.errors, module)

@@ -8,6 +8,11 @@ def on_nvidia(_semantic=None):
     return tl.constexpr(_semantic.builder.options.backend_name == "cuda")
 
 
+@tl.core.builtin
+def multiplies_fp8(_semantic=None):
+    return tl.constexpr(_semantic.builder.options.arch.startswith(("gfx94", "gfx95", "gfx12")))
+
+
 @triton.jit
 def floor_mod(a, b):
     return (a % b + b) % b
@@ -129,10 +134,23 @@ def widen_fp8(x):
 
 
 @triton.jit
+def fp8_to_f16(x):
+    """Convert by shifting. Triton's conversion takes minutes to compile for a card without fp8."""
+    if x.dtype == tl.float8e4nv:
+        bits = x.to(tl.int8, bitcast=True).to(tl.int16)
+        scaled = (bits << 7 & -0x4001).to(tl.float16, bitcast=True) * 256
+        return tl.where(bits & 127 == 127, float("nan"), scaled)
+    else:
+        return x.to(tl.float16)
+
+
+@triton.jit
 def dot_fp8(a, b, c):
     """Return c + a @ b.T with the bits of mma.sync on an H100. tl.dot is faster and coarser."""
-    if not on_nvidia():
-        return tl.dot(a.to(tl.float16), b.to(tl.float16).T, c, out_dtype=c.dtype)
+    if multiplies_fp8():
+        return tl.dot(a, b.T, c.to(tl.float32)).to(c.dtype)
+    elif not on_nvidia():
+        return tl.dot(fp8_to_f16(a), fp8_to_f16(b).T, c.to(tl.float32)).to(c.dtype)
     elif a.shape[1] == 32:
         # Triton would make an addition part of the product.
         product = tl.dot(widen_fp8(a), widen_fp8(b).T, out_dtype=c.dtype)

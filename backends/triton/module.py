@@ -81,9 +81,34 @@ def _aligns_accesses(value: SSAValue) -> bool:
         elif not isinstance(op, tile.IndexOp):
             if not isinstance(op, tile.AssumeOp):
                 return True
-        elif _is_term(op.formula.data.tree(), f"x{use.index}") and _aligns_accesses(op.result):
-            return True
+        elif _is_term(op.formula.data.tree(), name := f"x{use.index}"):
+            if not _only_masks_rows(op, name) and _aligns_accesses(op.result):
+                return True
     return False
+
+
+def _only_masks_rows(op: tile.IndexOp, name: str) -> bool:
+    """Return whether an operand of a mask cuts no run of adjacent elements."""
+    tests = [x for x in ast.walk(op.formula.data.tree()) if isinstance(x, ast.Compare)]
+    named = [{x.id for x in ast.walk(test) if isinstance(x, ast.Name)} for test in tests]
+    axes = {x for names in named if name in names for x in names if x[0] == "i"}
+    for use in op.result.uses:
+        user = use.operation
+        if not isinstance(user, tile.GatherOp | tile.ScatterOp) or user.mask is not op.result:
+            return False
+        offsets = user.offsets.owner
+        if not isinstance(offsets, tile.IndexOp) or any(map(tile.is_block_tile, offsets.inputs)):
+            return False
+        if any(_is_unscaled(offsets.formula.data.tree(), axis) for axis in axes):
+            return False
+    return bool(axes)
+
+
+def _is_unscaled(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+        return False
+    named = isinstance(node, ast.Name) and node.id == name
+    return named or any(_is_unscaled(part, name) for part in ast.iter_child_nodes(node))
 
 
 def _is_term(node: ast.AST, name: str) -> bool:
@@ -145,12 +170,17 @@ def _checks(assumed: Assumptions) -> str:
 
 
 def print_triton(
-    program: tile.ProgramOp, note: str = "", *, exact: bool = True, warps: int | None = None
+    program: tile.ProgramOp,
+    note: str = "",
+    *,
+    exact: bool = True,
+    plain_sums: bool = False,
+    warps: int | None = None,
 ) -> str:
     """
     Return a Python module that defines `kernel`, `run(args, grid)` and `build(arch)`. Its docstring
-    ends with `note`. Unless it is `exact`, Triton chooses the order of sums and multiplies fp8
-    natively. Raise `PtxError` for what Triton lacks.
+    ends with `note`. With `plain_sums` Triton chooses the order of sums; unless it is `exact` it
+    also multiplies fp8 natively. Raise `PtxError` for what Triton lacks.
     """
     assumed = simple_assumptions(program)
     steps = (
@@ -163,6 +193,7 @@ def print_triton(
         program.arguments[x]: Range(n, n) for x, n in assumed.fixed.items()
     }
     printer.exact, printer.ranges = exact, Ranges(fixed)
+    printer.ordered = exact and not plain_sums
     printer.conflicting = conflicting_accesses(program)
     try:
         parameters, types = _parameters(printer, program, assumed)

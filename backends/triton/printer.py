@@ -123,7 +123,9 @@ class TritonPrinter(TilePrinter):
     def __init__(self, functions: Functions, skipped: Collection[Operation] = ()):
         super().__init__(functions, skipped)
         self.exact = True
-        """Whether sums keep their order, and fp8 products the rounding of `mma.sync`."""
+        """Whether fp8 products keep the rounding of `mma.sync`."""
+        self.ordered = True
+        """Whether sums keep their order."""
         self.ranges = Ranges()
         self.instructions: dict[str, str] = {}
         """The sources of the functions that stand for instructions, by name."""
@@ -135,6 +137,7 @@ class TritonPrinter(TilePrinter):
     def function_printer(self) -> Self:
         inner = super().function_printer()
         inner.exact, inner.ranges, inner.instructions = self.exact, self.ranges, self.instructions
+        inner.ordered = self.ordered
         return inner
 
     def constant(self, bits: int, element: str) -> Code:

@@ -74,6 +74,7 @@ def write_product(op: tile.GemmOp, a: Code, b: Code, c: Code, exact: bool) -> Co
 
 class Context(Protocol):
     exact: bool
+    ordered: bool
     instructions: dict[str, str]
 
 
@@ -156,7 +157,7 @@ def write_reduction(op: tile.ReduceOp, codes: Sequence[Code], context: Context) 
     element = kind.result
     factors = [reinterpreted(code, element) for code in codes]
     seeds = [factors.pop() for _ in range(reduction.seeds)]
-    if combiner == "add" and is_float(element) and reduction.order and context.exact:
+    if combiner == "add" and is_float(element) and reduction.order and context.ordered:
         return _ordered_sum(op, factors, seeds, context)
     seed = binary(strong(seeds[0]), "*", seeds[1], element) if seeds[1:] else (*seeds, None)[0]
     terms = binary(factors[0], "*", factors[1], element) if factors[1:] else factors[0]

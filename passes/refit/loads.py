@@ -17,6 +17,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...analyses.program.indices import constant_indices, evaluate
 from ...dialects import tile
 from ...dialects.ptx import TYPE_BITS
+from ...dialects.tile.formula import Constant, Formula, Input, Step
 from ...dialects.tile.shapes import shape_of
 from ...dialects.tile.views import Permutation
 from .formulas import Formulas, names_in, parse, polynomial, substituted
@@ -190,6 +191,47 @@ def load_in_memory_order(op: tile.GatherOp, formulas: Formulas) -> None:
     held += [bit for axis in axes[::-1] for bit in axis_bits(shape, axis)]
     bits = [held.index(bit) for bit in range(len(held))]
     Rewriter.replace_op(op, [], [reordered(value, bits, shape, place)])
+
+
+def _conjuncts(tree: ast.expr) -> list[ast.expr]:
+    if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitAnd):
+        return [*_conjuncts(tree.left), *_conjuncts(tree.right)]
+    return [tree]
+
+
+def _keeps_a_prefix(test: ast.expr, axis: int) -> bool:
+    """Return whether a comparison that holds anywhere along an axis holds at its start."""
+    match test:
+        case ast.Compare(a, [ast.Lt() | ast.LtE()], [b]) | ast.Compare(
+            b, [ast.Gt() | ast.GtE()], [a]
+        ):
+            terms = polynomial(parse("a - b", a=a, b=b))
+            others = (x for factors in terms if factors != (f"i{axis}",) for x in factors)
+            return terms.get((f"i{axis}",), 0) > 0 and not any(f"i{axis}" in x for x in others)
+        case _:
+            return False
+
+
+def load_once(op: tile.GatherOp, formulas: Formulas) -> None:
+    """Load one row where only the mask differs between rows, as for a bias under a bounds check."""
+    held = tile.block_tile_of(op.result)
+    if op.mask is None or held.bits < 16 or not all(map(formulas.is_closed, op.operands[1:])):
+        return
+    offsets, mask = map(formulas.tree, op.operands[1:])
+    axes, tests = _axes_in(mask) - _axes_in(offsets), _conjuncts(mask)
+    if not axes or not all(
+        isinstance(test, ast.Compare)
+        and all(_keeps_a_prefix(test, n) for n in axes & _axes_in(test))
+        for test in tests
+    ):
+        return
+    shape = tuple(1 if n in axes else size for n, size in enumerate(held.shape))
+    first = substituted(mask, {f"i{axis}": parse("0") for axis in axes})
+    operands = [op.buffer, *_places(op, [offsets, first], shape, formulas)]
+    row = tile.GatherOp.of(operands, [tile.block_type(held.element, shape)], op.fill.data, at=op.at)
+    step = Step(f"selp.b{held.bits}", (Input(0), Constant(op.fill.data.bits), Input(1)), held.bits)
+    masked = tile.MapOp.of([row.result, op.mask], [op.result.type], Formula((step,)), at=op.at)
+    Rewriter.replace_op(op, [row, masked])
 
 
 def _joined_constants(numbers: Sequence[int], element: str, place: InsertPoint) -> SSAValue:

@@ -16,7 +16,7 @@ from ...dialects.tile.shapes import shape_of
 from .assumptions import Assumer
 from .fit import register_limit
 from .formulas import enclosing_loops
-from .loads import feed_from_registers, load_in_memory_order
+from .loads import feed_from_registers, load_in_memory_order, load_once
 from .operands import computes_only_b, convert_by_bits, regroup, transpose
 from .retile import deepen, only_accumulates, split
 from .specialise import flatten, pin_arguments, remove_unused, specialise
@@ -126,6 +126,9 @@ def prepare(
     loops = [op for op in assumer.program.walk() if isinstance(op, scf.ForOp)]
     deepened = [deepen(loop, variant.depth, assumer) for loop in loops if variant.depth > 1]
     parts = variant.parts if _split(assumer, variant.parts, warps) else 1
+    for op in list(assumer.program.walk()):
+        if isinstance(op, tile.GatherOp):
+            load_once(op, assumer.formulas)
     for loop in loops:
         _arrange_operands(loop, assumer, warps, exact)
     turned = [transpose(loop) for loop in loops if variant.transposed]
