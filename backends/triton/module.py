@@ -81,9 +81,12 @@ def _aligns_accesses(value: SSAValue) -> bool:
         elif not isinstance(op, tile.IndexOp):
             if not isinstance(op, tile.AssumeOp):
                 return True
-        elif _is_term(op.formula.data.tree(), name := f"x{use.index}"):
-            if not _only_masks_rows(op, name) and _aligns_accesses(op.result):
-                return True
+        elif (
+            _is_term(op.formula.data.tree(), name := f"x{use.index}")
+            and not _only_masks_rows(op, name)
+            and _aligns_accesses(op.result)
+        ):
+            return True
     return False
 
 
@@ -95,13 +98,15 @@ def _only_masks_rows(op: tile.IndexOp, name: str) -> bool:
     for use in op.result.uses:
         user = use.operation
         if not isinstance(user, tile.GatherOp | tile.ScatterOp) or user.mask is not op.result:
+            if isinstance(user, tile.MapOp):
+                continue
             return False
         offsets = user.offsets.owner
         if not isinstance(offsets, tile.IndexOp) or any(map(tile.is_block_tile, offsets.inputs)):
             return False
         if any(_is_unscaled(offsets.formula.data.tree(), axis) for axis in axes):
             return False
-    return bool(axes)
+    return bool(tests)
 
 
 def _is_unscaled(node: ast.AST, name: str) -> bool:

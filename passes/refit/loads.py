@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...analyses.program.indices import constant_indices, evaluate
@@ -19,67 +19,17 @@ from ...dialects import tile
 from ...dialects.ptx import TYPE_BITS
 from ...dialects.tile.formula import Constant, Formula, Input, Step
 from ...dialects.tile.shapes import shape_of
-from ...dialects.tile.views import Permutation
 from .formulas import Formulas, names_in, parse, polynomial, substituted
+from .rearrange import Shape, axis_bits, bit_count, has_whole_bits, moved, reordered, repeated
 
-Shape = tuple[int, ...]
 Stride = frozenset[tuple[tuple[str, ...], int]]
 """The coefficient of each product of scalars."""
 _UNIT: Stride = frozenset({((), 1)})
 _NARROWEST_COPY = 32
 """The bits of the smallest `cp.async`."""
+_WIDE_ROW = 256
+"""The bits of a sector. Triton copies rows as long as this at full speed."""
 _MOST_TABLE_BITS = 3
-
-
-def bit_count(size: int) -> int:
-    return size.bit_length() - 1
-
-
-def _moved(kind: type[tile.TileOp], x: SSAValue, shape: Sequence[int], *data: object) -> Operation:
-    return kind.of([x], [tile.block_type(tile.block_tile_of(x).element, tuple(shape))], *data)
-
-
-def reordered(value: SSAValue, bits: Sequence[int], shape: Shape, place: InsertPoint) -> SSAValue:
-    """Return a tile whose row-major index has these bits of the value's, from the lowest up."""
-
-    def add(op: Operation) -> SSAValue:
-        Rewriter.insert_op(op, place)
-        return op.results[0]
-
-    runs: list[list[int]] = []
-    for bit in bits:
-        if runs and runs[0][-1] == bit - 1:
-            runs[0].append(bit)
-        else:
-            runs.insert(0, [bit])
-    if len(runs) > 1:
-        source = sorted(runs, reverse=True)
-        value = add(_moved(tile.ReshapeOp, value, [1 << len(run) for run in source]))
-        axes = Permutation(tuple(map(source.index, runs)))
-        value = add(_moved(tile.PermuteOp, value, [1 << len(run) for run in runs], axes))
-    return value if shape_of(value) == shape else add(_moved(tile.ReshapeOp, value, shape))
-
-
-def axis_bits(shape: Shape, axis: int) -> range:
-    """Return the bits of a row-major index that count along an axis."""
-    low = bit_count(math.prod(shape[axis + 1 :]))
-    return range(low, low + bit_count(shape[axis]))
-
-
-def source_bits(value: SSAValue) -> tuple[SSAValue, list[int]]:
-    """Look through reshapes and permutes. Return their source, and its bits as for `reordered`."""
-    op = value.owner
-    if not isinstance(op, tile.ReshapeOp | tile.PermuteOp):
-        return value, list(range(bit_count(math.prod(shape_of(value)))))
-    source, bits = source_bits(op.source)
-    if isinstance(op, tile.PermuteOp):
-        axes = op.permutation.data.axes[::-1]
-        bits = [bits[bit] for axis in axes for bit in axis_bits(shape_of(op.source), axis)]
-    return source, bits
-
-
-def has_whole_bits(value: SSAValue) -> bool:
-    return math.prod(shape_of(value)).bit_count() == 1
 
 
 def _axes_in(tree: ast.expr) -> set[int]:
@@ -138,16 +88,6 @@ def _runs(strides: dict[int, Stride]) -> list[_Run]:
     return sorted(reversed(runs), key=lambda run: run.stride == _UNIT)
 
 
-def _repeated(value: SSAValue, times: int, place: InsertPoint) -> SSAValue:
-    """Add a last axis, along which each element is repeated."""
-    if times == 1:
-        return value
-    shape = shape_of(value)
-    Rewriter.insert_op(column := _moved(tile.ReshapeOp, value, (*shape, 1)), place)
-    Rewriter.insert_op(wide := _moved(tile.BroadcastOp, column.results[0], (*shape, times)), place)
-    return wide.results[0]
-
-
 def _places(
     op: tile.GatherOp, trees: Sequence[ast.expr], shape: Shape, formulas: Formulas
 ) -> list[SSAValue]:
@@ -167,8 +107,9 @@ def load_in_memory_order(op: tile.GatherOp, formulas: Formulas) -> None:
     if not (strides := _strides(offsets, shape, kept)) or not (runs := _runs(strides)):
         return
     repeats, last = [bit for bit in strides if not strides[bit]], runs[-1]
-    whole = any(last.bits == [*axis_bits(shape, n)][: len(last.bits)] for n in range(len(shape)))
-    if last.stride != _UNIT or (whole and not repeats):
+    needed = last.bits[: bit_count(_WIDE_ROW // tile.block_tile_of(op.result).bits)]
+    wide = any(needed == [*axis_bits(shape, n)][: len(needed)] for n in range(len(shape)))
+    if last.stride != _UNIT or (wide and not repeats):
         return
 
     axes = sorted(kept)
@@ -186,7 +127,7 @@ def load_in_memory_order(op: tile.GatherOp, formulas: Formulas) -> None:
         [op.buffer, *operands], [tile.block_type(element, dense)], op.fill.data, at=op.at
     )
     Rewriter.insert_op(new, place)
-    value = _repeated(new.result, 1 << len(repeats), place)
+    value = repeated(new.result, 1 << len(repeats), place)
     held = [*repeats, *(bit for run in runs[::-1] for bit in run.bits)]
     held += [bit for axis in axes[::-1] for bit in axis_bits(shape, axis)]
     bits = [held.index(bit) for bit in range(len(held))]
@@ -255,7 +196,7 @@ def _from_constants(value: SSAValue, numbers: Sequence[int], place: InsertPoint)
     table = array[(index & sum(1 << bit for bit in unused)) == 0].tolist()
     joined = _joined_constants(table, tile.block_tile_of(value).element, place)
     bits = [[*unused, *used].index(bit) for bit in range(count)]
-    return reordered(_repeated(joined, 1 << len(unused), place), bits, shape_of(value), place)
+    return reordered(repeated(joined, 1 << len(unused), place), bits, shape_of(value), place)
 
 
 def _loaded_repeatedly(
@@ -273,17 +214,11 @@ def _loaded_repeatedly(
     offsets = parse(f"start + 16 * (i{axes[0]} // {times})", start=offsets)
     operands = _places(op, [offsets, *masks], wide, formulas)
     result = tile.block_type(held.element, wide)
-    ops: list[Operation] = [
-        tile.GatherOp.of([op.buffer, *operands], [result], op.fill.data, at=op.at)
-    ]
-    for kind, sizes in (
-        (tile.ReshapeOp, (times, 1)),
-        (tile.BroadcastOp, (times, rest)),
-        (tile.ReshapeOp, (times * rest,)),
-    ):
-        ops.append(_moved(kind, ops[-1].results[0], (*before, *sizes, *after)))
-    Rewriter.insert_op(ops, InsertPoint.before(op))
-    return ops[-1].results[0]
+    new = tile.GatherOp.of([op.buffer, *operands], [result], op.fill.data, at=op.at)
+    Rewriter.insert_op(new, place := InsertPoint.before(op))
+    copies = moved(tile.ReshapeOp, new.result, (*before, times, 1, *after), place)
+    copies = moved(tile.BroadcastOp, copies, (*before, times, rest, *after), place)
+    return moved(tile.ReshapeOp, copies, (*before, times * rest, *after), place)
 
 
 def feed_from_registers(op: tile.MapOp, threads: int, formulas: Formulas) -> None:

@@ -9,7 +9,7 @@ from ...dialects.fragments import multiply_of
 from ...dialects.tile.formula import Constant, Formula, Step, Term, decode, encode, operator
 from ...dialects.tile.shapes import shape_of
 from ...dialects.tile.views import Permutation
-from .loads import axis_bits, has_whole_bits, reordered, source_bits
+from .rearrange import axis_bits, has_whole_bits, reordered, source_bits
 from .retile import only_accumulates
 
 _MOVES = tile.PermuteOp | tile.ReshapeOp | tile.TakeOp | tile.ConcatOp | tile.BroadcastOp

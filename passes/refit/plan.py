@@ -19,6 +19,7 @@ from .formulas import enclosing_loops
 from .loads import feed_from_registers, load_in_memory_order, load_once
 from .operands import computes_only_b, convert_by_bits, regroup, transpose
 from .retile import deepen, only_accumulates, split
+from .softmax import branch_on_scalar, spread_over_chains
 from .specialise import flatten, pin_arguments, remove_unused, specialise
 
 _ROW_BITS = 1024
@@ -98,7 +99,7 @@ def _split(assumer: Assumer, parts: int, warps: int) -> bool:
     return columns >= parts * 128 and split(assumer, parts, -1)
 
 
-def _arrange_operands(loop: scf.ForOp, assumer: Assumer, warps: int, exact: bool) -> None:
+def _respell(loop: scf.ForOp, assumer: Assumer, warps: int, exact: bool) -> None:
     ops = list(loop.body.ops)
     if not any(isinstance(op, tile.GemmOp) for op in ops):
         return
@@ -108,6 +109,10 @@ def _arrange_operands(loop: scf.ForOp, assumer: Assumer, warps: int, exact: bool
         elif isinstance(op, tile.MapOp) and only_accumulates(loop):
             convert_by_bits(op)
             feed_from_registers(op, 32 * warps, assumer.formulas)
+        elif isinstance(op, tile.MapOp):
+            branch_on_scalar(op, assumer.formulas)
+        elif isinstance(op, tile.ReduceOp) and op.reduction.data.seeds:
+            spread_over_chains(op, assumer.formulas)
         elif isinstance(op, tile.GemmOp) and not exact:
             regroup(op)
 
@@ -130,7 +135,7 @@ def prepare(
         if isinstance(op, tile.GatherOp):
             load_once(op, assumer.formulas)
     for loop in loops:
-        _arrange_operands(loop, assumer, warps, exact)
+        _respell(loop, assumer, warps, exact)
     turned = [transpose(loop) for loop in loops if variant.transposed]
     remove_unused(assumer.program)
     done = replace(

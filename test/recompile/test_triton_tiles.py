@@ -132,6 +132,13 @@ def test_sums_keep_their_order(check):
     expect(f"{x}, {y}", fragments, swapped, options=", swaps = 1")
     seeded = ordered([data], fragments, lambda columns: reduce(np.add, columns, seeds))
     expect(f"{x}, {seed}", fragments, seeded, options=", seeds = 1")
+
+    def from_product(columns):
+        first = (seeds.astype(np.float64) * seeds + columns[0]).astype(np.float32)
+        return reduce(np.add, columns[1:], first)
+
+    rescaled = ordered([data], fragments, from_product)
+    expect(f"{x}, {seed}, {seed}", fragments, rescaled, options=", seeds = 2")
     assert ordered([data], fragments).tobytes() != ordered([data], thirds).tobytes()
 
     tiny = np.float32([[1e-39, 2e-38, 2e-38, 1e-39]])

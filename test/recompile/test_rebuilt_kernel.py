@@ -1,0 +1,70 @@
+"""A rebuilt kernel gives the original's bytes, by its new body only where its assumptions hold."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xdsl_ptx
+from xdsl_ptx.runtime.arguments import Pointer
+from xdsl_ptx.runtime.emulator.observer import Observer
+from xdsl_ptx.tools.runner import Runner
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+class Bodies(Observer):
+    """Notes with which instruction each block multiplies."""
+
+    def __init__(self):
+        self.opcodes = {}
+
+    def watches(self, op):
+        return op.opcode in ("mma", "wgmma")
+
+    def multiplied(self, product):
+        self.opcodes |= dict.fromkeys(product.threads.grid_block.tolist(), product.op.opcode)
+
+
+@pytest.fixture(scope="module")
+def linear():
+    pytest.importorskip("triton")
+    original = xdsl_ptx.lift((EXAMPLES / "linear.ptx").read_text())
+    launch = xdsl_ptx.read_launch(EXAMPLES / "linear.toml")
+    result = xdsl_ptx.optimise(original, launch=launch)
+    return original, launch, result, xdsl_ptx.lift(xdsl_ptx.emit(result.module))
+
+
+def test_the_account(linear):
+    _, _, result, _ = linear
+    assert result.changed and result.comparison.identical
+    assert result.rebuilt.startswith("3 stages, 2 steps of k to an iteration")
+    assert "chosen because the kernel streams tiles through shared memory" in str(result)
+
+
+@pytest.mark.parametrize(
+    "changes, opcodes",
+    [
+        pytest.param({"k": 64}, ["wgmma", "wgmma"], id="another depth"),
+        pytest.param({"k": 64, "m": 201}, ["wgmma", "mma"], id="an edge block"),
+        pytest.param({"k": 96}, ["mma", "mma"], id="an odd number of steps"),
+        pytest.param({"k": 64, "n": 126}, ["mma"], id="an unaligned stride"),
+        pytest.param({"k": 64, "y": 4}, ["mma"], id="an unaligned pointer"),
+        pytest.param({"k": 64, "m": 1 << 30}, ["mma"], id="a huge size"),
+        pytest.param({"k": 64, "grid": (1 << 20, 2, 1)}, ["mma"], id="a huge grid"),
+        pytest.param({"k": 64, "block": (64, 2, 1)}, ["mma"], id="another block"),
+    ],
+)
+def test_a_broken_assumption_gives_the_original(linear, changes, opcodes):
+    original, launch, _, rebuilt = linear
+    args = dict(zip(launch.names.values(), launch.args, strict=True))
+    args |= {name: np.int32(changes[name]) for name in "mnk" if name in changes}
+    args["y"] = Pointer(args["y"], changes.get("y", 0))
+    shapes = {name: changes[name] for name in ("grid", "block") if name in changes}
+    launch, bodies = replace(launch, args=[*args.values()], **shapes), Bodies()
+    # With another block the original reads stages that it has only half filled.
+    runner = Runner(blocks=range(len(opcodes)), check_races="block" not in changes)
+    expected, found = runner.run(original, launch), runner.run(rebuilt, launch, bodies)
+    assert [bodies.opcodes[n] for n in runner.blocks] == opcodes
+    assert expected.buffers["y"].any()
+    assert found.buffers["y"].tobytes() == expected.buffers["y"].tobytes()
