@@ -238,6 +238,7 @@ class ProgramPrinter(ABC):
         with self.indented():
             if scaled:
                 bounds = [*(_times(end, scaled[1]) for end in bounds[:2]), integer(scaled[1])]
+                bounds[1] = self._covered(op.ub, scaled[1]) or bounds[1]
             name = self.names.fresh(*_counter_names(counter, bounds))
             shown = bounds[1:2] if [b.bits for b in bounds[::2]] == [0, 1] else bounds
             self.statements.append(Line(self.depth - 1, f"for {name} in {self.range_call(shown)}:"))
@@ -249,6 +250,15 @@ class ProgramPrinter(ABC):
             self._body(body, variables)
         for result, variable in zip(op.results, variables, strict=True):
             self.bind(result, variable)
+
+    def _covered(self, steps: SSAValue, size: int) -> Code | None:
+        """Return the name of the length, if a number of steps is just enough to cover one."""
+        op = steps.owner
+        if not isinstance(op, IndexOp) or op.formula.data.text != f"(x0 + {size - 1}) // {size}":
+            return None
+        length = op.inputs[0]
+        is_argument = isinstance(length.owner.parent_op(), tile.ProgramOp)
+        return code if is_argument and (code := self.peek(length)).is_simple else None
 
     def _condition(self, op: scf.IfOp) -> None:
         test = self.use(op.cond)

@@ -16,7 +16,7 @@ from .conditions import CompareCorners, DropShortcut, SelectConstants
 from .functions import NameActivation, NameLibraryFunction
 from .indices import InlineRemainder, JoinViews, declare_first, share_sums
 from .operands import NameBias, NameDequantise, NameMask, NameRope
-from .rearrangements import PickAlongAxes, SortDepth
+from .rearrangements import PickAlongAxes, ReadRepeatOnce, SortDepth
 from .simplify import SIMPLIFICATIONS, InlineIdiom, MergeMaps, SplitMap, share_reads
 from .statistics import NameNorm, NameOnlineSoftmax, NameSoftmax
 from .sums import FinishSums, SplitSeed
@@ -35,7 +35,8 @@ def _each_once(program: tile.ProgramOp, *patterns: RewritePattern) -> None:
 
 def simplify_for_reading(program: tile.ProgramOp) -> None:
     """Rewrite a program for NumPy and for reports, which need not keep the order of its sums."""
-    _to_fixed_point(program, PickAlongAxes(), SortDepth(), *SIMPLIFICATIONS)
+    cse(program.body)
+    _to_fixed_point(program, ReadRepeatOnce(), PickAlongAxes(), SortDepth(), *SIMPLIFICATIONS)
     _to_fixed_point(program, SplitSeed(), FinishSums(), *SIMPLIFICATIONS)
     program.signature = tile.SignatureAttr(replace(program.signature.data, exact=False))
 

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ...analyses.program.indices import Integers, constant_indices
+from ...analyses.program.indices import Integers, constant_index, constant_indices
 from ...dialects import tile
 from ...dialects.fragments import multiply_of
 from ...dialects.layout import fit_digits
@@ -132,3 +134,43 @@ class SortDepth(RewritePattern):
         factors = [x[-1].results[0] if x else y for x, y in zip(sides, (a, b), strict=True)]
         new = tile.GemmOp.of([*factors, op.c], op.result_types, op.product.data, at=op.at)
         rewriter.replace(op, [*sides[0], *sides[1], new])
+
+
+def _only_written_within(value: SSAValue, axis: int, corner: SSAValue, size: SSAValue) -> bool:
+    """Return whether elements past an edge go nowhere but to writes that stop at the same edge."""
+    for user in (use.operation for use in value.uses):
+        match user:
+            case tile.WriteOp() if isinstance(view := user.view.owner, tile.StridedViewOp):
+                kept = user.corner[axis] is corner and view.sizes[axis] is size
+            case tile.PermuteOp():
+                turned = user.permutation.data.axes.index(axis)
+                kept = _only_written_within(user.result, turned, corner, size)
+            case tile.MapOp() if shape_of(user.result) == shape_of(value):
+                kept = _only_written_within(user.result, axis, corner, size)
+            case _:
+                kept = False
+        if not kept:
+            return False
+    return True
+
+
+class ReadRepeatOnce(RewritePattern):
+    """Reads a vector as one, where a kernel loads it again under the guard of each row's store."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: tile.ReadOp, rewriter: PatternRewriter) -> None:
+        view, held = op.view.owner, tile.block_tile_of(op.result)
+        assert isinstance(view, tile.StridedViewOp)
+        for axis, stride in enumerate(view.strides):
+            repeats = constant_index(stride) == 0 and held.shape[axis] > 1
+            if repeats and _only_written_within(op.result, axis, op.corner[axis], view.sizes[axis]):
+                one = arith.ConstantOp(IntegerAttr(1, IndexType()))
+                extents, corner, shape = [*view.extents], [*op.corner], [*held.shape]
+                extents[axis], corner[axis], shape[axis] = one.result, stride, 1
+                line = tile.StridedViewOp.of(
+                    [view.buffer, view.offset, *extents], view.result_types
+                )
+                result = tile.block_type(held.element, shape)
+                read = tile.ReadOp.of([line.result, *corner], [result], op.fill.data, at=op.at)
+                spread = tile.BroadcastOp.of([read.result], op.result_types)
+                return rewriter.replace(op, [one, line, read, spread])

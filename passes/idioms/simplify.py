@@ -138,6 +138,13 @@ class FoldRearrangement(RewritePattern):
                 new = tile.PermuteOp.of(
                     [first.source], op.result_types, tile.Permutation(axes), at=op.at
                 )
+            case tile.PermuteOp(), tile.BroadcastOp() if shape_of(first.source):
+                axes, small = op.permutation.data.axes, tile.block_tile_of(first.source)
+                turned = tile.block_type(small.element, [small.shape[n] for n in axes])
+                inner = tile.PermuteOp.of([first.source], [turned], op.permutation.data, at=op.at)
+                return rewriter.replace(
+                    op, [inner, tile.BroadcastOp.of([inner.result], op.result_types, at=op.at)]
+                )
             case tile.PermuteOp(), _:
                 moved = [axis for axis in op.permutation.data.axes if shape[axis] > 1]
                 if moved != sorted(moved):
