@@ -2,11 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-demo: .venv/.product ## lift enc4, raise it and print its report
+demo: .venv/.product ## show a kernel's PTX, and decompile it to NumPy
 	mkdir -p build
-	$(BIN)/xdsl-opt examples/enc4.ptx -o build/enc4.mlir
-	$(BIN)/xdsl-opt -p recognise-phases build/enc4.mlir -o build/enc4.tile.mlir
-	$(BIN)/xdsl-ptx report examples/enc4.ptx --block 32,1,8 --brief
+	sed -n '536,587p' examples/linear.ptx | grep -v '//'
+	$(BIN)/xdsl-ptx decompile examples/linear.ptx --launch examples/linear.toml -o build/linear.py
+	cat build/linear.py
 
 install: .venv/.development ## build .venv, with the tools for development
 
@@ -33,6 +33,7 @@ benchmarks: install ## run the benchmarks that need no GPU
 	$(BIN)/python benchmarks/libraries.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/emulator.py
+	$(BIN)/python benchmarks/decompile.py
 
 generated: install ## rewrite docs/dialects.md and the report's JSON Schema
 	$(BIN)/python docs/make_dialects.py

@@ -72,6 +72,15 @@ def test_the_file_holds_for_other_sizes_and_asserts_the_rest(tmp_path, capsys):
             program(args | broken, (8, 1, 1))
 
 
+def test_the_readme_quotes_the_example_and_its_program():
+    readme, example = (ROOT / "README.md").read_text(), ROOT / "examples" / "linear.ptx"
+    source, python = re.search(r"```\n(cp.*?)```.*?```python\n(.*?)```", readme, re.S).groups()
+    words = " ".join(example.read_text().split())
+    assert [line for line in source.splitlines() if line.rstrip("…") not in words] == []
+    lines = decompiled(example).text.splitlines()
+    assert [line for line in python.splitlines() if line not in lines] == []
+
+
 def test_the_mlir_parses_and_keeps_the_order_of_sums(parse_program):
     program = parse_program(decompiled(KERNELS / "cu_flash_wgmma", "mlir").text)
     sums = [op.reduction.data for op in program.walk() if isinstance(op, tile.ReduceOp)]
