@@ -25,6 +25,8 @@ from ..runtime.launch_file import Launch, read_launch
 from .common import dimensions, load_kernel, write_atomically
 from .comparison import Comparison, compare_outcomes, diagnosed
 from .decompile import block_program, sample_blocks
+from .prove import try_proof
+from .proving.verdict import Proof
 from .recompile import Rebuilder, Rebuilt
 from .run_options import add_options, runner_for
 from .runner import Outcome as Run
@@ -58,6 +60,8 @@ class Optimised:
     """Why this result was chosen, and why others were not."""
     comparison: Comparison | None = None
     """Of the original and the result, if a launch was given."""
+    proof: Proof | None = None
+    """That they agree for all data: in bits, or over the reals under fast numerics."""
 
     @property
     def changed(self) -> bool:
@@ -200,8 +204,20 @@ class _Search:
             return best
         return self.compared(self._unchanged(retargeted, "no result is faster on this card"))
 
+    def _proof(self, result: Optimised) -> Proof | None:
+        assert result.comparison is not None
+        if not result.changed or (self.exact and not result.comparison.identical):
+            return None
+        over = "bits" if self.exact else "reals"
+        if math.prod(self.launch.grid) > _WHOLE_LAUNCH:
+            reason = f"the launch has over {_WHOLE_LAUNCH} blocks; use 'xdsl-ptx prove'"
+            return Proof("undecided", over, (reason,))
+        runner = replace(self.runner, device="cpu", repeat=0)
+        return try_proof(self.module, result.module, self.launch, runner, over)
+
     def best(self, method: Method) -> Optimised:
-        return replace(self._choose(method), notes=tuple(self.notes))
+        result = self._choose(method)
+        return replace(result, notes=tuple(self.notes), proof=self._proof(result))
 
 
 def optimise(
@@ -308,6 +324,10 @@ def run(args: argparse.Namespace) -> int:
     if result.comparison:
         print(result.comparison, file=account)
         if args.numerics == "exact" and not (args.source or result.comparison.identical):
+            return 1
+    if result.proof:
+        print(result.proof.summary, file=account)
+        if args.numerics == "exact" and result.proof.verdict == "different":
             return 1
     write_atomically(args.output, emit(result.module))
     return 0
