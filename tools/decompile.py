@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import IndexType, ModuleOp, i1
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..backends.numpy import print_numpy
+from ..backends.program.assumptions import simple_assumptions
 from ..backends.program.summary import summarise
 from ..backends.triton import print_triton
 from ..dialects import ptx, tile
@@ -19,7 +21,7 @@ from ..passes.idioms import name_idioms, simplify_for_reading
 from ..runtime.launch_file import Launch, read_launch
 from .common import load_kernel, lowered, write_atomically
 from .plugins import installed_activations
-from .program_check import Check, check_program, sample_blocks
+from .program_check import Check, check_program, named_arguments, sample_blocks
 from .raising import raise_program
 from .run_options import stages
 
@@ -48,6 +50,18 @@ class CheckedProgram(NamedTuple):
     check: Check
 
 
+def _fix_integers(program: tile.ProgramOp, launch: Launch) -> None:
+    """Make a program assume the launch's own sizes and strides."""
+    body, fixed = program.body.block, simple_assumptions(program).fixed
+    values = named_arguments(launch, launch.buffers)
+    for name, arg in reversed(program.arguments.items()):
+        if isinstance(arg.type, IndexType) and arg.uses and name not in fixed:
+            test = tile.IndexOp.of([arg], [i1], tile.IndexFormula.parse(f"x0 == {values[name]}"))
+            Rewriter.insert_op(
+                [test, tile.AssumeOp.of([test.result], [])], InsertPoint.at_start(body)
+            )
+
+
 def checked_program(
     module: ModuleOp,
     launch: Launch,
@@ -70,7 +84,10 @@ def checked_program(
         simplify_for_reading(program)
     name_idioms(program, installed_activations())
     stage("checking")
-    return CheckedProgram(program, check_program(kernel, program, launch))
+    check = check_program(kernel, program, launch)
+    if check.resized is False:
+        _fix_integers(program, launch)
+    return CheckedProgram(program, check)
 
 
 def block_program(module: ModuleOp, launch: Launch) -> tile.ProgramOp:

@@ -1,14 +1,23 @@
 """Gives a launch other data that is still valid, to check a block program on."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..analyses.number_formats import Array
-from ..analyses.program.dataflow import Read, buffer_of, element_moved, steering_arguments
+from ..analyses.program.dataflow import (
+    Read,
+    buffer_of,
+    element_moved,
+    size_arguments,
+    steering_arguments,
+)
+from ..analyses.program.samples import Samples
+from ..backends.program.assumptions import simple_assumptions
 from ..dialects import tile
 from ..dialects.ptx import TYPE_BITS, is_float
 from ..runtime.arguments import Argument, bytes_of
@@ -52,12 +61,46 @@ def _vary(data: Array, read_as: Collection[str], rng: np.random.Generator) -> bo
     return True
 
 
-def _scaled(argument: Argument, position: Position, chosen: Collection[Position]) -> Argument:
-    if isinstance(argument, Mapping):
-        return {at: _scaled(field, (*position, at), chosen) for at, field in argument.items()}
-    number: Any = argument
-    scalable = position in chosen and np.isscalar(number) and np.asarray(number).dtype.kind == "f"
-    return np.asarray(number) * 0.875 if scalable else argument
+def _with_numbers(launch: Launch, change: Callable[[str, Array], Any]) -> Launch:
+    """Return a launch with the same buffers, and each named number as `change` has it."""
+
+    def changed(argument: Argument, position: Position) -> Argument:
+        if isinstance(argument, Mapping):
+            return {at: changed(field, (*position, at)) for at, field in argument.items()}
+        if not np.isscalar(given := cast(Any, argument)):
+            return argument
+        number = np.asarray(given)
+        return number.dtype.type(change(launch.names[position], number))
+
+    return replace(launch, args=[changed(x, (index,)) for index, x in enumerate(launch.args)])
+
+
+def _assumptions_hold(program: tile.ProgramOp, sizes: Mapping[str, int]) -> bool:
+    signature, copy = program.signature.data, program.clone()
+    pairs = zip(signature.names, signature.examples, strict=True)
+    examples = tuple((sizes[name],) if name in sizes else given for name, given in pairs)
+    copy.signature = tile.SignatureAttr(replace(signature, examples=examples))
+    samples = Samples(copy)
+    return all(
+        (samples.at(op.condition, ()).ravel() | (samples.active(op.parent) == 0)).all()
+        for op in copy.walk()
+        if isinstance(op, tile.AssumeOp) and op.parent
+        if not tile.is_block_tile(op.condition) and not samples.reads_memory(op.condition)
+    )
+
+
+def with_smaller_sizes(launch: Launch, program: tile.ProgramOp) -> Launch | None:
+    """Return a launch whose edges cut its tiles elsewhere, if the program allows one."""
+    examples = dict(zip(program.arguments, program.signature.data.examples, strict=False))
+    assumed, sizes = simple_assumptions(program), dict[str, int]()
+    for name in (x for x in size_arguments(program) if x in examples and x not in assumed.fixed):
+        (size,) = examples[name]
+        divisors = (n for n, names in assumed.multiples.items() if name in names)
+        # A compiler may have been promised the alignment that the size has.
+        smaller = size - math.lcm(math.gcd(size, 16), *divisors)
+        if 0 < smaller < 1 << 31 and _assumptions_hold(program, sizes | {name: smaller}):
+            sizes[name] = smaller
+    return _with_numbers(launch, sizes.get) if sizes else None
 
 
 def with_fresh_data(launch: Launch, program: tile.ProgramOp, seed: int) -> tuple[Launch, list[str]]:
@@ -81,10 +124,9 @@ def with_fresh_data(launch: Launch, program: tile.ProgramOp, seed: int) -> tuple
             bytes_of(data)[:] = bytes_of(redraw(seed))
         elif not redraw and (name in steering or unknown or not _vary(data, read_as[name], rng)):
             kept += [name] if read_as[name] else []
-    free = {
-        position
-        for position, name in launch.names.items()
-        if name in names and program.arguments[name].uses and name not in steering
-    }
-    args = [_scaled(argument, (index,), free) for index, argument in enumerate(args)]
-    return replace(launch, args=args, buffers=buffers), kept
+    free = {name for name, arg in program.arguments.items() if arg.uses} - steering
+
+    def scaled(name: str, number: Array) -> Any:
+        return 0.875 * number if name in free and number.dtype.kind == "f" else number
+
+    return _with_numbers(replace(launch, args=args, buffers=buffers), scaled), kept

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple, cast
 
@@ -19,7 +19,7 @@ from ..dialects.diagnostics import PtxError
 from ..runtime.arguments import DTYPES, Image, Pointer, Resource, TensorMap, array_of, bytes_of
 from ..runtime.emulator.emulate import check_kernel
 from ..runtime.launch_file import Launch
-from .fresh_data import with_fresh_data
+from .fresh_data import with_fresh_data, with_smaller_sizes
 from .runner import Runner
 
 SAMPLED_BLOCKS = 8
@@ -54,6 +54,8 @@ class Check:
     total_blocks: int
     kept: tuple[str, ...]
     """The inputs that kept the launch's data, such as indices."""
+    resized: bool | None = None
+    """Whether it matched for smaller sizes too, if any could be tried."""
 
     def __str__(self) -> str:
         whole = self.blocks == self.total_blocks
@@ -61,7 +63,12 @@ class Check:
         data = f"fresh data (but for {', '.join(self.kept)})" if self.kept else "fresh data"
         worst = max(self.errors.values())
         verdict = f"relative error {worst:.1e}" if worst else "the same values"
-        return f"Checked against the emulator on {data} in {scope}: {verdict}."
+        sizes = {None: "", True: " Smaller sizes match too.", False: " Only these sizes match."}
+        return f"Checked against the emulator on {data} in {scope}: {verdict}.{sizes[self.resized]}"
+
+
+class _Stopped(Exception):
+    """The program gave no result to compare."""
 
 
 class _Difference(NamedTuple):
@@ -77,8 +84,8 @@ class _Difference(NamedTuple):
     """Whether the outliers may be elements that fell on the other side of a comparison."""
 
     @property
-    def is_small(self) -> bool:
-        return self.error <= self.tolerance and not self.outliers
+    def is_plausible(self) -> bool:
+        return self.error <= self.tolerance and (self.by_chance or not self.outliers)
 
     def __str__(self) -> str:
         for place, (theirs, ours) in self.outliers.items():
@@ -86,7 +93,7 @@ class _Difference(NamedTuple):
         return f"'{self.buffer}' is off by {self.error:.1e}; rounding explains {self.tolerance:.1e}"
 
 
-def _arguments(launch: Launch, buffers: Mapping[str, Array]) -> dict[str, Any]:
+def named_arguments(launch: Launch, buffers: Mapping[str, Array]) -> dict[str, Any]:
     """Return what a decompiled `run` takes, with these arrays for the launch's own."""
     copies = {id(launch.buffers[name]): data for name, data in buffers.items()}
     found: dict[str, Any] = dict(buffers)
@@ -105,18 +112,18 @@ def _run_numpy(
     program: tile.ProgramOp, launch: Launch, blocks: Sequence[Shape]
 ) -> dict[str, Array]:
     """Return the buffers after some blocks. Those that the program only reads are not copied."""
-    given = _arguments(launch, launch.buffers)
+    given = named_arguments(launch, launch.buffers)
     written = {id(given[name]) for name in output_drifts(program)}
     buffers = {n: x.copy() if id(x) in written else x for n, x in launch.buffers.items()}
     names: dict[str, Any] = {}
     exec(compile(print_numpy(program), "<decompiled>", "exec"), names)
-    args = _arguments(launch, buffers)
+    args = named_arguments(launch, buffers)
     for block in blocks:
         try:
             names["block"](args, launch.grid, *block)
         except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
             cause = "an assumption fails" if isinstance(error, AssertionError) else repr(error)
-            raise PtxError(f"in block {block}, {cause}") from None
+            raise _Stopped(f"in block {block}, {cause}") from error
     return buffers
 
 
@@ -166,11 +173,11 @@ def _differences(
     assert runner.blocks is not None
     width, height, _ = launch.grid
     blocks = [(n % width, n // width % height, n // width // height) for n in runner.blocks]
-    ours = _run_numpy(program, launch, blocks)
     outcome = runner.run(kernel.module, launch)
+    ours = _run_numpy(program, launch, blocks)
     for name in outcome.changed_variables:
-        raise PtxError(f"the kernel also writes '{name}', which the launch file does not name")
-    given, drifts = _arguments(launch, launch.buffers), output_drifts(program)
+        raise _Stopped(f"the kernel also writes '{name}', which the launch file does not name")
+    given, drifts = named_arguments(launch, launch.buffers), output_drifts(program)
     names = program.signature.data.names
     writes = [(op, names[buffer_of(op).index]) for op in program.walk() if isinstance(op, Write)]
     for name, before in launch.buffers.items():
@@ -202,6 +209,21 @@ def _with_clusters(blocks: Sequence[int], grid: Shape, cluster: Shape) -> list[i
     return np.unique(np.ravel_multi_index(tuple(members.T), grid, order="F")).tolist()
 
 
+def _holds_for_smaller_sizes(
+    kernel: ptx.FuncOp, program: tile.ProgramOp, launch: Launch, runner: Runner
+) -> bool | None:
+    """Return None if the program or the kernel takes no such sizes."""
+    if (smaller := with_smaller_sizes(launch, program)) is None:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            return all(x.is_plausible for x in _differences(kernel, program, smaller, runner))
+    except _Stopped as error:
+        return None if isinstance(error.__cause__, AssertionError) else False
+    except PtxError:
+        return None
+
+
 def check_program(
     kernel: ptx.FuncOp,
     program: tile.ProgramOp,
@@ -218,26 +240,27 @@ def check_program(
         message = f"the decompiled program fails its check on fresh data: {cause}"
         return PtxError(message, ptx.error_at(kernel, "").file, line)
 
-    def trial(seed: int) -> tuple[list[_Difference], list[str]]:
-        fresh, kept = with_fresh_data(launch, program, seed)
+    def compared(fresh: Launch, runner: Runner) -> list[_Difference]:
         try:
             with np.errstate(all="ignore"):
-                return list(_differences(kernel, program, fresh, runner)), kept
-        except PtxError as error:
-            raise (error if error.line else refusal(error.message)) from None
+                return list(_differences(kernel, program, fresh, runner))
+        except _Stopped as error:
+            raise refusal(error) from None
 
-    found, kept = trial(_SEEDS[0])
+    fresh, kept = with_fresh_data(launch, program, _SEEDS[0])
+    found = compared(fresh, runner)
     for difference in found:
-        if difference.error > difference.tolerance or not (
-            difference.is_small or difference.by_chance
-        ):
+        if not difference.is_plausible:
             raise refusal(difference, difference.op)
-    if any(difference.outliers for difference in found):
-        for first, second in zip(found, trial(_SEEDS[1])[0], strict=True):
-            elsewhere = second.by_chance and not first.outliers.keys() & second.outliers.keys()
-            if not (second.is_small or elsewhere):
-                raise refusal(second, second.op)
     if not any(difference.finite for difference in found):
         raise refusal("the sampled blocks write no finite number, which shows nothing")
+    ends = _with_clusters([blocks[0], blocks[-1]], launch.grid, cluster)
+    resized = _holds_for_smaller_sizes(kernel, program, fresh, replace(runner, blocks=ends))
+    if any(difference.outliers for difference in found):
+        del fresh  # Large buffers are not held twice.
+        again = compared(with_fresh_data(launch, program, _SEEDS[1])[0], runner)
+        for first, second in zip(found, again, strict=True):
+            if not second.is_plausible or first.outliers.keys() & second.outliers.keys():
+                raise refusal(second, second.op)
     errors = {x.buffer: x.error for x in sorted(found, key=lambda x: x.error)}
-    return Check(errors, len(blocks), math.prod(launch.grid), tuple(kept))
+    return Check(errors, len(blocks), math.prod(launch.grid), tuple(kept), resized)

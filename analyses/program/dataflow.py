@@ -11,6 +11,7 @@ from ...dialects import tile
 from ...dialects.fragments import multiply_of
 from ...dialects.ptx import TYPE_BITS, is_float
 from ...dialects.tile.formula import Formula, Input, Operator, operator
+from ...dialects.tile.program import is_integer
 
 Read = tile.ReadOp | tile.GatherOp
 Write = tile.WriteOp | tile.ScatterOp
@@ -69,15 +70,41 @@ def _addresses(op: Operation) -> Iterable[SSAValue]:
             return ()
 
 
-def steering_arguments(program: tile.ProgramOp) -> set[str]:
-    """Return the arguments that addresses, masks of accesses, trip counts or assumptions use."""
-    seen = {value for op in program.walk() for value in _addresses(op)}
+def _arguments_behind(program: tile.ProgramOp, values: Iterable[SSAValue]) -> set[str]:
+    seen = set(values)
     work = list(seen)
     while work:
         fresh = set(_feeds(work.pop())) - seen
         seen |= fresh
         work += fresh
     return {name for name, arg in program.arguments.items() if arg in seen}
+
+
+def steering_arguments(program: tile.ProgramOp) -> set[str]:
+    """Return the arguments that addresses, masks of accesses, trip counts or assumptions use."""
+    return _arguments_behind(program, (x for op in program.walk() for x in _addresses(op)))
+
+
+def size_arguments(program: tile.ProgramOp) -> list[str]:
+    """Return the integers that bound accesses or loops, unless less would make writes overlap."""
+    bounding, spacing = set[str](), set[str]()
+    for op in program.walk():
+        match op:
+            case tile.StridedViewOp():
+                bounds, steps = op.sizes, [op.offset, *op.strides]
+                writes = any(isinstance(use.operation, Write) for use in op.result.uses)
+            case tile.GatherOp() | tile.ScatterOp():
+                bounds, steps = [op.mask] if op.mask else [], [op.offsets]
+                writes = isinstance(op, Write)
+            case scf.ForOp():
+                bounds, steps, writes = [op.ub], [], False
+            case _:
+                continue
+        own = _arguments_behind(program, bounds)
+        bounding |= own
+        spacing |= _arguments_behind(program, steps) - own if writes else set()
+    sizes = bounding - spacing
+    return [name for name, arg in program.arguments.items() if name in sizes and is_integer(arg)]
 
 
 def rounding_unit(element: str) -> float:

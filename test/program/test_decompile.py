@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xdsl_ptx
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import IndexType
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl_ptx import PtxError, read_launch
 from xdsl_ptx.dialects import tile
 from xdsl_ptx.tools import decompile as command
@@ -116,6 +119,27 @@ def test_a_wrongly_raised_program_is_not_written(monkeypatch, tmp_path, capsys):
     assert main(["decompile", *files("cu_leaky_relu"), "-o", str(tmp_path / "k.py")]) == 2
     assert re.search(r"relu\.ptx:\d+: error: .* fails its check", capsys.readouterr().err)
     assert not (tmp_path / "k.py").exists()
+
+
+def test_a_program_that_is_wrong_for_other_sizes_asserts_its_own(monkeypatch):
+    honest = command.raise_program
+
+    def without_the_last_edge(*given):
+        program = honest(*given)
+        (write,) = (op for op in program.walk() if isinstance(op, tile.WriteOp))
+        view, rows = write.view.owner, arith.ConstantOp.from_int_and_width(112, IndexType())
+        Rewriter.insert_op(rows, InsertPoint.before(view))
+        view.operands[2] = rows.result
+        return program
+
+    assert "Smaller sizes match too" in decompiled(KERNELS / "tl_pipelined_matmul").text.replace(
+        "\n", " "
+    )
+    monkeypatch.setattr(command, "raise_program", without_the_last_edge)
+    assert (
+        "assert m == 112 and n == 96 and k == 144"
+        in decompiled(KERNELS / "tl_pipelined_matmul").text
+    )
 
 
 def test_bad_requests(capsys):
