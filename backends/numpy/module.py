@@ -86,7 +86,7 @@ def _unpack(printer: NumpyPrinter, program: tile.ProgramOp, assumed: Assumptions
         for name, own in plain.items()
         if isinstance(program.arguments[name].type, IndexType)
         and name in examples.keys() - assumed.fixed.keys()
-        and examples[name][0] < 1 << 31
+        and examples[name][0] >= 0
     ]
     if sizes:
         printer.require(Code(f"min({', '.join(sizes)}) >= 0" if sizes[1:] else f"{sizes[0]} >= 0"))

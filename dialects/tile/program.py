@@ -57,7 +57,7 @@ class Signature:
     grid: tuple[int, ...] = (1, 1, 1)
     """The grid of the launch that was traced. It is an example; only `tile.assume` binds."""
     examples: tuple[tuple[int, ...], ...] = ()
-    """For each argument in that launch: a buffer's shape, or the bits of a number."""
+    """For each argument in that launch: a buffer's shape, an index, or the bits of a float."""
     exact: bool = True
     """Whether the program keeps every rounding and the order of every sum."""
 

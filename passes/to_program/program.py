@@ -142,7 +142,8 @@ def program_of(bodies: Sequence[Body], setting: Setting) -> tile.ProgramOp:
         _emit(body, block, arguments, remaining * body.choice if bodies[1:] else ONE)
         remaining *= negated(body.choice)
     examples = tuple(
-        x.shape if isinstance(x, Buffer) else (x.bits,) for x in setting.arguments.values()
+        x.shape if isinstance(x, Buffer) else (x.value if x.is_index else x.bits,)
+        for x in setting.arguments.values()
     )
     exact = all(body.builder.exact for body in bodies)
     signature = tile.Signature(setting.kernel, tuple(arguments), setting.grid, examples, exact)
