@@ -46,8 +46,8 @@ class Races:
     def new_clock(self, *shape: int) -> Array:
         return np.zeros((*shape, self.COLUMNS * self.warps), np.int64)
 
-    def converge(self, threads: Threads, members: Array | None = None) -> None:
-        """Order each thread after the lanes of its member mask; here, after all of its warp."""
+    def converge(self, op: ptx.InstructionOp, threads: Threads, members: Array | None) -> None:
+        """Order the lanes that meet at a `.sync` instruction; here, all of their warps."""
         self._converge_warps(threads.warps)
 
     def _converge_warps(self, warps: Array) -> None:

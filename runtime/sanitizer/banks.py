@@ -14,7 +14,7 @@ from .matrices import moved_fragment
 BANKS = 32
 HEAVY = 8
 """The least number of ways that is reported."""
-_LEAST_SHARE = 0.5
+_LEAST_SHARE = 0.25
 """Of all passes through shared memory, the part that heavy conflicts must add."""
 _SAMPLES = 4
 _SAMPLED_ACCESSES = 1024

@@ -80,7 +80,7 @@ class Offsets:
             # As in BLAS, a matrix whose tiles go to tensor cores has fewer than 2^31 elements.
             in_matrix = "thread" in index and self._has_tiles(function)
             grows = "data" in index or ("block" in index and not in_matrix)
-            given = grows and stride == {"argument"} and abs(step) > 1
+            given = grows and stride in ({"argument"}, {"data"}) and abs(step) > 1
             if given or ("data" in index and not stride and step >= _LEAST_CONSTANT_STRIDE):
                 message = (
                     f"{who} computes an offset in 32 bits for the access at line {access.op.line}; "

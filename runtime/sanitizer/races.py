@@ -6,60 +6,29 @@ unless it polls a flag. It reports a race and goes on.
 
 import math
 from collections.abc import Collection
-from functools import cache
-from typing import NamedTuple, TypeAlias
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation
 
 from ...dialects import ptx
+from ..emulator.barriers import AsyncGroups
 from ..emulator.floats import Array
 from ..emulator.memory import Region
 from ..emulator.races import IN_FLIGHT, Races
 from ..emulator.threads import Batch, Threads, lane_flags, lane_mask
 from ..trace.memory import thread_numbers
 from .exits import Exits
-from .findings import Findings
-from .flags import NOTHING, Events, Flags, Knowledge, by_warp
+from .flags import Events, Flags, by_warp
 from .history import ACTOR, ORDINARY, STRENGTH_SHIFT, TIME_SHIFT, History, Log, Strength
-from .polls import ORDERED, polls_of
+from .polls import ORDERED
+from .timeline import Timeline
 
 _MAX_READS_OF_INPUT = 1 << 21
 _READS_BETWEEN_SWEEPS = 1 << 19
 _PROXIED = {"shared": 2, "global": 3}
 """The columns of a clock for the stores that a proxy fence has followed."""
-
-
-Doubts: TypeAlias = dict[int, tuple[str, set[int]]]
-"""
-Loads from global memory that race with a store of their own block, by line: the cause, and the
-threads by their numbers in the grid. Compilers let spare warps load what they never use, so these
-are faults only if an output depends on them.
-"""
-
-
-class Timeline:
-    """What the race checks of all batches of a launch share."""
-
-    def __init__(self, findings: Findings, written: Collection[str]):
-        self.findings = findings
-        self.written = written
-        """The buffers that are known to be written. Only so many reads of others are kept."""
-        self.lines = [0]
-        self.batches: list[tuple[int, Batch]] = []
-        """Each batch, after the number of its first cluster."""
-        self.buffers: dict[int, History] = {}
-        self.messages: list[Knowledge] = [NOTHING]
-        self.signals: dict[int, int] = {}
-        """For each cluster, the time of its last strong write to global memory."""
-        self.polls_of = cache(polls_of)
-        self.loads: set[int] = set()
-        """The lines of `ld`."""
-        self.doubts: Doubts = {}
-
-    def incomplete_buffers(self) -> set[str]:
-        """Return the buffers whose reads were dropped before they turned out to be written."""
-        return {h.name for h in self.buffers.values() if h.is_written and h.has_lost_reads}
 
 
 class _Access(NamedTuple):
@@ -79,8 +48,7 @@ class StrictRaces(Races):
         self.enabled, self.lines = True, timeline.lines
         self.timeline, self.findings = timeline, timeline.findings
         self.alive = np.arange(batch.size) % batch.stride < math.prod(batch.block)
-        self._first = sum(len(other.clusters) for _, other in timeline.batches)
-        timeline.batches.append((self._first, batch))
+        self._first = timeline.start(batch)
         self._span = 64 * self.warps
         """A cluster's actors: its threads, and as many numbers for its warpgroups."""
         self._shared = History("shared memory", shared_bytes)
@@ -91,16 +59,20 @@ class StrictRaces(Races):
         self._last_logged = np.zeros((len(batch.clusters), 2 * self.warps), np.int64)
         self._next_sweep = _READS_BETWEEN_SWEEPS
         self._exits = Exits(self, self.alive, self._stride, self.findings)
+        self._stores = AsyncGroups(batch)
+        """Bulk stores to global memory. Unlike their reads, `wait_group.read` does not end them."""
         self._polled = np.zeros(len(batch.clusters), np.bool_)
 
     def covers(self, space: str) -> bool:
         return space in ("shared", "global")
 
-    def converge(self, threads: Threads, members: Array | None = None) -> None:
+    def converge(self, op: ptx.InstructionOp, threads: Threads, members: Array | None) -> None:
+        if op.opcode in ("shfl", "vote", "match", "redux"):
+            return
         if members is None or (members == 0xFFFFFFFF).all():
-            return super().converge(threads)
+            return self._converge_warps(threads.warps)
         whole = lane_mask(self.alive)[threads.warp] & ~members == 0
-        super().converge(threads[whole])
+        self._converge_warps(threads[whole].warps)
         if not whole.all():
             if self._lanes is None:
                 self._lanes = np.zeros((self.batch.size, 32), np.int32)
@@ -147,6 +119,9 @@ class StrictRaces(Races):
                 self._check_log(access, history.updates, rows, pieces[:, 0], False, "updates")
         elif writes:
             ordinary = op.opcode in ("st", "stmatrix", "wmma") and "async" not in op.modifiers
+            if "bulk_group" in op.modifiers:
+                in_flight, done = True, partial(self._finish_store, op, history, size)
+                self._stores.issue(threads, offsets, done)
             history.write[pieces] = stamps[:, None] | (IN_FLIGHT * in_flight | ORDINARY * ordinary)
         elif in_flight:
             np.add.at(history.readers, pieces.reshape(-1), np.int32(1))
@@ -186,8 +161,23 @@ class StrictRaces(Races):
             np.add.at(history.readers, pieces.reshape(-1), np.int32(-1))
             self._log(history, history.reads, pieces, offsets, size, stamps)
 
-    def fence(self, op: ptx.InstructionOp, threads: Threads) -> None:
-        """Run a `fence` or `membar`."""
+    def _finish_store(
+        self, op: ptx.InstructionOp, history: History, size: int, threads: Threads, offsets: Array
+    ) -> None:
+        self.lines.append(op.line)
+        stamps = self._actors_of(threads) | self.now << TIME_SHIFT
+        history.write[history.pieces(offsets, size)] = stamps[:, None]
+
+    def executed(self, op: ptx.InstructionOp, threads: Threads) -> None:
+        """Run what orders memory but does nothing in the emulator."""
+        if op.opcode in ("fence", "membar"):
+            self._any_fence(op, threads)
+        elif op.mnemonic == "cp.async.bulk.commit_group":
+            self._stores.commit(threads)
+        elif op.mnemonic == "cp.async.bulk.wait_group" and isinstance(keep := op.args[0], int):
+            self._stores.wait(threads, keep)
+
+    def _any_fence(self, op: ptx.InstructionOp, threads: Threads) -> None:
         words = {word.partition("::")[0] for word in op.modifiers}
         if "proxy" in words:
             spaces = (words & _PROXIED.keys() or _PROXIED) if "async" in words else ["global"]

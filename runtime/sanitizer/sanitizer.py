@@ -16,8 +16,9 @@ from ..emulator.threads import Batch, Threads
 from .banks import BankConflicts
 from .findings import Findings
 from .offsets import Offsets
-from .races import Doubts, StrictRaces, Timeline
+from .races import StrictRaces
 from .taint import Taint
+from .timeline import Doubts, Timeline
 
 
 def sanitize(
@@ -85,8 +86,8 @@ class Sanitizer(Follower):
         results: Sequence[Array],
     ) -> None:
         self._offsets.executed(op, threads, operands)
-        if self._races and op.opcode in ("fence", "membar"):
-            self._races.fence(op, threads)
+        if self._races:
+            self._races.executed(op, threads)
 
     def issued(
         self, x: Execution, operands: Sequence[SSAValue], results: Sequence[SSAValue]

@@ -18,7 +18,7 @@ from ..trace.memory import thread_numbers
 from .arithmetic import EXCHANGES, follow_registers, may_overflow, overflows
 from .findings import Findings
 from .marks import BITS, UNDEFINED, UNWRITTEN_REGISTER, Flow, Origins, either, whole
-from .races import Doubts
+from .timeline import Doubts
 from .transfers import TRANSFERS, MarkedMemory, data_operands
 
 

@@ -30,6 +30,14 @@ TWINS(barrier_of_half_a_warp, shared_race, 1, 32, 1) {
   y[t] = row[t ^ (BUG ? 16 : 8)];  // here
 }
 
+TWINS(shuffle_is_no_barrier, shared_race, 1, 32, 1) {
+  __shared__ float row[32];
+  row[t] = x[t];
+  float first = __shfl_sync(~0u, x[t + 32], 0);
+  if (!BUG) __syncwarp();
+  y[t] = first * row[31 - t];  // here
+}
+
 TWINS(bins_read_too_early, shared_race, 1, 64, 1) {
   __shared__ unsigned bins[4];
   if (t < 4) bins[t] = 0;
@@ -160,6 +168,22 @@ TWINS(barrier_of_the_grid, unfenced_flag, 3, 64, 1) {
   }
   __syncthreads();
   x[64 * b + t] = y[64 * ((b + 1) % 3) + t];  // here
+}
+
+TWINS(flag_after_a_bulk_store, global_race, 2, 1, 1) {
+  __shared__ float4 tile;
+  if (b == 0) {
+    tile = *(float4 *)x;
+    PTX("fence.proxy.async; cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16; cp.async.bulk.commit_group;", "l"(y), "r"(SHARED(&tile)));
+    if (BUG) PTX("cp.async.bulk.wait_group.read 0;");
+    else PTX("cp.async.bulk.wait_group 0;");
+    __threadfence();
+    atomicExch(work, 1);
+  } else {
+    while (!atomicAdd(work, 0));
+    __threadfence();
+    y[4] = y[0];  // here
+  }
 }
 
 TWINS(operand_of_wgmma, wgmma_missing_proxy_fence, 1, 128, 1) {

@@ -3,7 +3,10 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+import xdsl_ptx
+from xdsl_ptx.runtime.launch_file import Launch
 from xdsl_ptx.tools.cli import main
 
 # The body is line 2. %o is the thread's word of the output, the same in every block.
@@ -54,6 +57,20 @@ def test_options_that_contradict_the_launch(command, option, value):
 def test_an_unfinished_run_keeps_its_findings(command):
     status, text, error = command(f"{RACE} again: bra again;", "--max-steps", "100")
     assert status == 2 and "global_race" in text and "budget" in error
+
+
+@pytest.mark.parametrize(("rows", "status"), [(2, 0), (3, 1)])
+def test_a_tensor_store_drops_what_lies_outside(rows, status):
+    """Only two of the box's four rows are written."""
+    text = """.version 8.7 .target sm_90 .address_size 64 .shared .align 128 .b8 tile[64];
+        .entry k(.param .align 64 .b8 map[128]) { .reg .b64 %map;
+        st.shared.v2.b64 [tile], {1, 2}; st.shared.v2.b64 [tile+16], {3, 4}; fence.proxy.async;
+        cvta.param.u64 %map, map;
+        cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%map, {0, 0}], [tile];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0; ret; }"""
+    out = np.zeros((rows, 4), np.float32)
+    launch = Launch("k", (1, 1, 1), (1, 1, 1), [xdsl_ptx.TensorMap(out, (4, 4))], {"out": out})
+    assert [f["kind"] for f in xdsl_ptx.check(text, launch)] == ["unwritten_memory"] * status
 
 
 def test_a_deadlock_is_a_finding(command):

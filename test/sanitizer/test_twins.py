@@ -12,7 +12,7 @@ import xdsl_ptx
 from xdsl_ptx.frontends.binaries import find_cuda_tool
 from xdsl_ptx.runtime.emulator import emulate
 from xdsl_ptx.runtime.launch_file import Launch
-from xdsl_ptx.runtime.sanitizer import races
+from xdsl_ptx.runtime.sanitizer import races, timeline
 
 HERE = Path(__file__).parent
 TWINS = re.compile(r"^TWINS\((\w+), (\w+), (\d+), (\d+), (\d+)\).*?^}", re.MULTILINE | re.DOTALL)
@@ -72,6 +72,7 @@ def test_twins(name):
 )
 def test_blocks_in_different_batches(name, monkeypatch):
     monkeypatch.setattr(emulate, "BATCH_THREADS", 1)
+    monkeypatch.setattr(timeline, "_MESSAGES_BETWEEN_SWEEPS", 0)
     assert findings(name, "fixed") == []
     assert CASES[name][1][2] in {f["kind"] for f in findings(name, "bug")}
 

@@ -22,7 +22,7 @@ def convergent(run: Action, members: Reader | None = None) -> Behaviour:
         return (absent & members(x) if members else absent) == 0
 
     def converged(x: Execution) -> None:
-        x.machine.races.converge(x.threads, members(x) if members else None)
+        x.machine.races.converge(x.op, x.threads, members(x) if members else None)
         run(x)
 
     return Behaviour(converged, ready)
@@ -58,7 +58,7 @@ def _exchange(
         return x.machine.exchanges.arrive(x.threads, i.form.mnemonic, members(x), value(x))
 
     def run(x: Execution) -> None:
-        x.machine.races.converge(x.threads, masks := members(x))
+        x.machine.races.converge(x.op, x.threads, masks := members(x))
         finish(x, x.machine.exchanges.take(x.threads, value(x)), masks)
 
     return Behaviour(run, ready)

@@ -53,7 +53,7 @@ def barrier(i: Instruction) -> Behaviour:
 def warp_barrier(i: Instruction) -> Behaviour:
     members = i.source(0, "b32")
     return Behaviour(
-        lambda x: x.machine.races.converge(x.threads, members(x)),
+        lambda x: x.machine.races.converge(x.op, x.threads, members(x)),
         _released,
         lambda x: x.machine.barriers.sync_warp(x.threads, members(x)),
     )

@@ -77,7 +77,7 @@ def multiply_accumulate(i: Instruction) -> Behaviour:
             threads.count % 128 == 0 and (threads.tid.reshape(-1, 128)[:, -1] % 128 == 127).all()
         )
         threads.require(np.full(threads.count, whole), "it needs all 128 threads of the warpgroup")
-        x.machine.races.converge(threads)
+        x.machine.races.converge(x.op, threads, None)
         left, stored = dense(x, a.values(read_a(x)) * sign_a)
         right = b.values(read_b(x)).transpose(0, 2, 1) * sign_b
         kept = np.repeat(keeps(x)[::32].reshape(-1, 4, 1), 16, axis=1)
