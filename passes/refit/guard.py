@@ -10,6 +10,9 @@ from xdsl.ir import SSAValue
 from ...analyses.program.indices import SYMBOLS, constant_index
 from ...analyses.program.ranges import Range, Ranges
 from ...dialects import ptx, tile
+from ...dialects.ptx import TYPE_BITS
+from ...dialects.tile.formula import Constant, Input, operator
+from .assumptions import NoRebuild
 
 _INSTRUCTIONS = {
     "+": "add.s", "-": "sub.s", "*": "mul.lo.s", "&": "and.b", "|": "or.b", "^": "xor.b",
@@ -71,9 +74,46 @@ class Guard:
     def require_assumptions(self, program: tile.ProgramOp) -> None:
         """Test the assumptions of a specialised program, whose limits keep them from wrapping."""
         names: dict[SSAValue, str] = {arg: name for name, arg in program.arguments.items()}
-        for op in program.body.ops:
+        for op in program.walk():
             if isinstance(op, tile.AssumeOp):
                 self.require(self._index(op.condition, names), "ne", 0)
+
+    def _constant(self, bits: int, width: int) -> SSAValue:
+        if width == 1:
+            return self.builder.value("setp.eq.u32", 1, bits & 1, 1)
+        return self.builder.value(f"mov.b{width}", width, bits)
+
+    def _number(self, value: SSAValue, names: Mapping[SSAValue, str]) -> SSAValue:
+        """Compute a tile of one number with the instructions that the kernel has for it."""
+        op, width = value.owner, tile.block_tile_of(value).bits
+        if width == 8:
+            raise NoRebuild("an assumption about a byte cannot be tested on entry")
+        if isinstance(op, tile.IndexOp):
+            index = self.resized(self._index(value, names), max(width, 32))
+            return (
+                self.builder.value("setp.ne.u32", 1, index, 0)
+                if width == 1
+                else self.resized(index, width)
+            )
+        if isinstance(op, tile.SplatOp):
+            return self._constant(op.value.data.bits, width)
+        if not isinstance(op, tile.MapOp):
+            return self.resized(self.argument(names[value]), width)
+        inputs, results = [self._number(x, names) for x in op.inputs], list[SSAValue]()
+        for step in op.formula.data.steps:
+            kind = operator(step.mnemonic)
+            if kind.opcode in ("widen", "bits") or "fma" in kind.modifiers or step.width == 8:
+                raise NoRebuild(f"an assumption with {step.mnemonic} cannot be tested on entry")
+            args = [
+                self._constant(arg.bits, TYPE_BITS[kind.operand(place)])
+                if isinstance(arg, Constant)
+                else inputs[arg.index]
+                if isinstance(arg, Input)
+                else results[arg]
+                for place, arg in enumerate(step.args)
+            ]
+            results.append(self.builder.value(step.mnemonic, step.width, *args))
+        return results[-1]
 
     def _index(self, value: SSAValue, names: Mapping[SSAValue, str]) -> SSAValue:
         if value in self._values:
@@ -90,6 +130,12 @@ class Guard:
             bits = 64 if self._ranges.is_wide(op) else 32
             operands = [self.resized(self._index(x, names), bits) for x in op.inputs]
             result = self._formula(op, op.formula.data.tree(), operands, bits)
+        elif tile.is_block_tile(value):
+            result, element = self._number(value, names), tile.block_tile_of(value).element
+            if element == "pred":
+                result = self.builder.value("selp.b32", 32, 1, 0, result)
+            else:
+                result = self.builder.value(f"cvt.s64.{element}", 64, result)
         else:
             result = self.argument(names[value])
         self._values[value] = result

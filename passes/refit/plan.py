@@ -18,7 +18,7 @@ from .fit import register_limit
 from .formulas import enclosing_loops
 from .loads import feed_from_registers, load_in_memory_order, load_once
 from .operands import computes_only_b, convert_by_bits, regroup, transpose
-from .retile import deepen, only_accumulates, split
+from .retile import deepen, enter_only_if_it_runs, only_accumulates, split
 from .softmax import branch_on_scalar, spread_over_chains
 from .specialise import flatten, pin_arguments, remove_unused, specialise
 
@@ -99,11 +99,12 @@ def _split(assumer: Assumer, parts: int, warps: int) -> bool:
     return columns >= parts * 128 and split(assumer, parts, -1)
 
 
+def _multiplies(loop: scf.ForOp) -> bool:
+    return any(isinstance(op, tile.GemmOp) for op in loop.body.ops)
+
+
 def _respell(loop: scf.ForOp, assumer: Assumer, warps: int, exact: bool) -> None:
-    ops = list(loop.body.ops)
-    if not any(isinstance(op, tile.GemmOp) for op in ops):
-        return
-    for op in ops:
+    for op in list(loop.body.ops):
         if isinstance(op, tile.GatherOp):
             load_in_memory_order(op, assumer.formulas)
         elif isinstance(op, tile.MapOp) and only_accumulates(loop):
@@ -134,9 +135,11 @@ def prepare(
     for op in list(assumer.program.walk()):
         if isinstance(op, tile.GatherOp):
             load_once(op, assumer.formulas)
-    for loop in loops:
+    for loop in filter(_multiplies, loops):
         _respell(loop, assumer, warps, exact)
     turned = [transpose(loop) for loop in loops if variant.transposed]
+    for loop in filter(_multiplies, loops):
+        enter_only_if_it_runs(loop, assumer.formulas)
     remove_unused(assumer.program)
     done = replace(
         variant,

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IndexType, IntegerAttr
+from xdsl.dialects.builtin import IndexType, IntegerAttr, i1
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...analyses.program.indices import constant_index
 from ...analyses.union_find import UnionFind
@@ -152,6 +152,24 @@ def deepen(loop: scf.ForOp, factor: int, assumer: Assumer) -> bool:
     return True
 
 
+def enter_only_if_it_runs(loop: scf.ForOp, formulas: Formulas) -> None:
+    """
+    Put a loop under the test that it has an iteration. Otherwise its initial accumulators meet the
+    wait for its last wgmma, and ptxas then makes every wgmma wait for the one before.
+    """
+    runs = parse("a < b", a=formulas.tree(loop.lb), b=formulas.tree(loop.ub))
+    if formulas.range(runs, ()).low:
+        return
+    inside, skipped = Block(), Block([scf.YieldOp(*loop.iter_args)])
+    test = formulas.build(runs, i1, loop)
+    choice = scf.IfOp(test, loop.result_types, Region(inside), Region(skipped))
+    Rewriter.insert_op(choice, InsertPoint.before(loop))
+    for old, new in zip(loop.results, choice.results, strict=True):
+        old.replace_all_uses_with(new)
+    loop.detach()
+    inside.add_ops([loop, scf.YieldOp(*loop.results)])
+
+
 def split(assumer: Assumer, parts: int, axis: int) -> bool:
     """
     Compute the rows (axis -2) or columns (-1) of all products in several parts, one after another,
@@ -173,7 +191,7 @@ def split(assumer: Assumer, parts: int, axis: int) -> bool:
     top, body = program.body.block, Block(arg_types=[IndexType()])
     for op in list(top.ops):
         scalars = all(x.owner.parent is not body for x in op.operands) and not op.regions
-        if not scalars or _tiles(op.results) or any(map(tile.is_block_tile, op.results)):
+        if not scalars or _tiles(op.results):
             op.detach()
             body.add_op(op)
     body.add_op(scf.YieldOp())

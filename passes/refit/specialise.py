@@ -11,7 +11,7 @@ from functools import reduce
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IndexType, IntegerAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...analyses.program.ranges import Range, is_condition, result_shape
@@ -26,6 +26,7 @@ _OPPOSITES: dict[type, ast.cmpop] = {
     ast.Lt: ast.GtE(), ast.LtE: ast.Gt(), ast.Gt: ast.LtE(), ast.GtE: ast.Lt(),
 }  # fmt: skip
 _UNBOUNDED = (1 << 31) - 1
+_ARITHMETIC = tile.MapOp | tile.SplatOp | tile.IndexOp | arith.ConstantOp
 
 
 def remove_unused(program: tile.ProgramOp) -> None:
@@ -145,8 +146,27 @@ def _assume_positive_divisors(op: tile.IndexOp, assumer: Assumer) -> None:
                 pass
 
 
+def _from_arguments(value: SSAValue) -> list[Operation] | None:
+    """Return the ops that compute a number from the arguments alone, such as `beta != 0`."""
+    op = value.owner
+    if tile.is_block_tile(value) and shape_of(value):
+        return None
+    if isinstance(op, Block):
+        return [] if isinstance(op.parent_op(), tile.ProgramOp) else None
+    parts = [found for x in op.operands if (found := _from_arguments(x)) is not None]
+    if not isinstance(op, _ARITHMETIC) or len(parts) < len(op.operands):
+        return None
+    return [*dict.fromkeys(x for part in parts for x in part), op]
+
+
 def _hoist(op: tile.AssumeOp, assumer: Assumer) -> None:
     test, formulas = op.condition, assumer.formulas
+    ops = _from_arguments(test) or []
+    if any(isinstance(x, tile.MapOp) for x in ops):
+        copies: dict[SSAValue, SSAValue] = {}
+        hoisted = [x.clone(copies) for x in (*ops, op)]
+        Rewriter.insert_op(hoisted, InsertPoint.at_start(assumer.program.body.block))
+        return Rewriter.erase_op(op)
     tree = (
         formulas.formula(test.owner)
         if isinstance(test.owner, tile.IndexOp)

@@ -68,3 +68,45 @@ def test_a_broken_assumption_gives_the_original(linear, changes, opcodes):
     assert [bodies.opcodes[n] for n in runner.blocks] == opcodes
     assert expected.buffers["y"].any()
     assert found.buffers["y"].tobytes() == expected.buffers["y"].tobytes()
+
+
+SCALE = """
+.version 8.0
+.target sm_80
+.address_size 64
+.entry scale(.param .u64 x, .param .u64 y, .param .f32 factor) {
+  .reg .pred %p; .reg .b32 %t, %s, %v; .reg .b64 %x, %y;
+  ld.param.u64 %x, [x]; ld.param.u64 %y, [y]; ld.param.f32 %s, [factor];
+  mov.u32 %t, %tid.x; mad.wide.u32 %x, %t, 4, %x; mad.wide.u32 %y, %t, 4, %y;
+  setp.eq.f32 %p, %s, 0f00000000;
+  @%p bra ZERO;
+  bar.sync 0;
+  ld.global.f32 %v, [%x]; mul.f32 %v, %v, %s; st.global.f32 [%y], %v;
+  ret;
+ZERO:
+  st.global.f32 [%y], 0f3F800000;
+  ret;
+}
+"""
+SCALE_LAUNCH = """
+format = 1
+grid = [1]
+block = [32]
+args = [
+  { name = "x", type = "f32", shape = 32, random = { seed = 1 } },
+  { name = "y", type = "f32", shape = 32, output = true },
+  { name = "factor", type = "f32", value = 3.0 },
+]
+"""
+
+
+def test_an_assumption_about_a_float_is_tested(tmp_path):
+    (path := tmp_path / "scale.toml").write_text(SCALE_LAUNCH)
+    launch = xdsl_ptx.read_launch(path)
+    result = xdsl_ptx.optimise(xdsl_ptx.lift(SCALE), launch=launch, method="rebuild", force=True)
+    assert result.rebuilt, result
+    x, rebuilt = launch.buffers["x"], xdsl_ptx.lift(xdsl_ptx.emit(result.module))
+    for factor, expected in (2, 2 * x), (0, np.ones_like(x)):
+        y = np.zeros_like(x)
+        xdsl_ptx.launch(rebuilt, "scale", 1, 32, [x, y, np.float32(factor)])
+        assert (y == expected).all()
