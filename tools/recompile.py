@@ -16,7 +16,7 @@ from ..dialects.diagnostics import PtxError
 from ..frontends.ptx import lift
 from ..passes.refit import plan, refusals
 from ..passes.refit.assumptions import Assumer, NoRebuild
-from ..passes.refit.fit import Body, TooLarge, fit, register_limit
+from ..passes.refit.fit import Body, TooLarge, fit, register_limit, resident_blocks
 from ..passes.refit.guard import Field, Guard
 from ..passes.refit.limits import find_limits
 from ..passes.refit.plan import Prepared, Variant
@@ -44,7 +44,7 @@ def _arguments(kernel: ptx.FuncOp, launch: Launch) -> Iterator[tuple[str, Argume
             argument = argument[offset]
         place = kernel.params[index].name, sum(offsets)
         if isinstance(argument, np.generic):
-            yield name, argument, Field(*place, 8 * argument.itemsize, argument.dtype.kind == "i")
+            yield name, argument, Field(*place, 8 * argument.itemsize, signed=True)
         elif isinstance(argument, np.ndarray | Pointer):
             yield name, argument, Field(*place, 64)
 
@@ -76,7 +76,9 @@ class Rebuilder:
             if arg.first_use and name not in self.fields:
                 raise NoRebuild(f"'{name}' is not a number or a pointer among the parameters")
             if arg.first_use and isinstance(arg.type, IndexType):
-                self.numbers[name] = int(np.asarray(self.values[name]))
+                # A block program reads every integer with a sign.
+                number = np.asarray(self.values[name])
+                self.numbers[name] = int(number.view(f"i{number.itemsize}"))
         self.pinned = plan.pin(program, self.numbers)
         self.threads = math.prod(launch.block)
         if self.threads < 32:
@@ -140,6 +142,12 @@ class Rebuilder:
     def from_file(self, path: Path) -> Rebuilt:
         """Build a user's Triton. It is not the original, which therefore cannot stand in for it."""
         compiled = compile_triton(path, num_warps=self.warps)
+        shared = compiled.shared_bytes
+        if resident_blocks(self.threads, compiled.registers, shared) == 1:
+            limit = register_limit(self.threads, 2)
+            if resident_blocks(self.threads, limit, shared) > 1:
+                tight = compile_triton(path, num_warps=self.warps, maxnreg=limit)
+                compiled = tight if tight.spilled_bytes <= _MOST_SPILLED_BYTES else compiled
         for name, spelled in compiled.types.items():
             if (value := self.values.get(name)) is None:
                 raise PtxError(f"the launch has no number or buffer named '{name}'", str(path))

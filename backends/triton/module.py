@@ -169,7 +169,7 @@ def _parameters(
 
 def _checks(assumed: Assumptions) -> str:
     spelling = {x: f"args[{quoted(x)}]" for names in assumed.multiples.values() for x in names}
-    tests = ["{name: args[name] for name in FIXED} == FIXED"] * bool(assumed.fixed)
+    tests = ["all(args[name] in (n, n % 2**32) for name, n in FIXED.items())"] * bool(assumed.fixed)
     tests += [f"({test})" for test in assumed.multiple_tests(spelling)]
     return "".join(f"{line}\n" for test in tests for line in folded(f"    assert {test}"))
 
