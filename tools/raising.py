@@ -9,7 +9,7 @@ from ..analyses.trace.graph import Trace
 from ..dialects import ptx, tile
 from ..passes.to_program.choices import Choices, refuse
 from ..passes.to_program.prepare import prepare
-from ..passes.to_program.program import Body, program_of, raise_trace
+from ..passes.to_program.program import Body, program_of, raise_trace, shows_its_loops
 from ..passes.to_program.setting import Buffer, Scalar, Setting
 from ..runtime.arguments import DTYPES
 from ..runtime.launch_file import Launch
@@ -50,10 +50,18 @@ def raise_program(module: Operation, launch: Launch, entry: str | None = None) -
 
     bodies: list[Body] = []
     left = np.unique(np.linspace(0, count - 1, min(count, _MOST_BLOCKS)).astype(np.int64))
+    middle = np.ravel_multi_index([n // 2 for n in launch.grid], launch.grid, order="F")
     while len(left):
         if len(bodies) == MOST_PATHS:
             refuse(kernel, f"its blocks take more than {MOST_PATHS} different paths")
-        block = int(left[-1])
-        bodies.append(raise_trace(trace(block), setting, block, Choices({*setting.fixed})))
-        left = left[:-1][~bodies[-1].covers(left[:-1])]
+        # An inner block has the plainest addresses, but its loops may be too short for a pattern.
+        candidates = (middle if middle in left else left[len(left) // 2], left[-1], left[0])
+        traces: dict[int, Trace] = {}
+        for block in dict.fromkeys(map(int, candidates)):
+            traces[block] = trace(block)
+            if shows_its_loops(traces[block]):
+                break
+        block = max(traces, key=lambda block: traces[block].element_count)
+        bodies.append(raise_trace(traces.pop(block), setting, block, Choices({*setting.fixed})))
+        left = left[(left != block) & ~bodies[-1].covers(left)]
     return program_of(bodies, setting)

@@ -72,6 +72,7 @@ def over_iterations(keys: Array, scope: Scope) -> Array:
 
 
 class _Home(NamedTuple):
+    request: Request
     value: Value
     keys: Array
     """Sorted."""
@@ -94,6 +95,8 @@ class Builder:
         self._requested: dict[tuple[Scope, Shape, int, int], Value] = {}
         self._homes: dict[tuple[Scope, int], list[_Home]] = defaultdict(list)
         self._pending: list[tuple[tuple[int, ...], Request, Value]] = []
+        self._latest = Value("", ())
+        """The value that is being built."""
         self._serials = itertools.count()
         self.carried: dict[tuple[object, ...], Carried] = {}
 
@@ -119,7 +122,8 @@ class Builder:
             return splat(0 if constant == HOLE else ~constant, _typed(element), references.shape)
         element = self._natural_type(references, element)
         identity = (scope, references.shape, bits, int(mix_along(keys.ravel())))
-        if (value := self._requested.get(identity)) is None or value.element != element:
+        value = self._requested.get(identity)
+        if not value or value.element != element or value.depends_on(self._latest):
             time = int(self.elements.node_of(references).max())
             request = Request(references, keys, element, scope, self.elements.nodes[time].op)
             value = self._requested[identity] = Value(element, request.shape)
@@ -138,8 +142,9 @@ class Builder:
     def finish(self) -> None:
         while self._pending:
             _, request, value = heapq.heappop(self._pending)
+            self._latest = value
             try:
-                made = self._from_home(request) or self._build(request, value)
+                made = self._from_home(request) or self._build(request)
             except TooIrregular as error:
                 self.give_up(request.scope, request.source, str(error))
             made.source = made.source or request.source
@@ -150,15 +155,14 @@ class Builder:
             self.choices.unroll(scope[-1].loop)
         refuse(source or self.elements.trace.stores[0].op, cause)
 
-    def _build(self, request: Request, value: Value) -> Value:
-        self._latest = value
+    def _build(self, request: Request) -> Value:
         return next(made for rule in self._rules if (made := rule(self, request)))
 
     def settle(self, request: Request) -> None:
         """Make the request that is being built the home of its elements."""
         keys = request.tile_keys.ravel()
         order = np.argsort(keys, kind="stable")
-        self._homes[self._address(request)].append(_Home(self._latest, keys[order], order))
+        self._homes[self._address(request)].append(_Home(request, self._latest, keys[order], order))
 
     def _address(self, request: Request) -> tuple[Scope, int]:
         return request.scope, int(self.cones.labels(request.references).max())
@@ -169,13 +173,26 @@ class Builder:
             if home.keys[home.keys.searchsorted(wanted[0]) % len(home.keys)] != wanted[0]:
                 continue
             found = home.keys.searchsorted(wanted) % len(home.keys)
-            if (home.keys[found] == wanted).all():
+            # A tile may hold both an element and a later one that is computed from it.
+            if (home.keys[found] == wanted).all() and not home.value.depends_on(self._latest):
                 places = np.full(request.shape, -1)
                 places[request.present] = home.places[found]
                 try:
                     return rearranged(home.value, places, self.choices)
                 except TooIrregular:
                     continue
+        return None
+
+    def places_elsewhere(self, references: Array, scope: Scope) -> Array | None:
+        """Return where these elements stand in a tile that has been asked for, if one has all."""
+        keys, label = self.indices.of(references), int(self.cones.labels(references).max())
+        pending = (request for _, request, _ in sorted(self._pending, key=lambda entry: entry[0]))
+        for request in (*(home.request for home in self._homes[scope, label]), *pending):
+            if request.scope == scope and keys.flat[-1] in request.keys:
+                order = np.argsort(own := request.keys.ravel())
+                found = order[own.searchsorted(keys, sorter=order) % len(own)]
+                if (own[found] == keys).all():
+                    return found
         return None
 
     def resolved(self, references: Array, scope: Scope) -> Array:

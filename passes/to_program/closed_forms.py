@@ -27,6 +27,7 @@ from .polynomials import (
 MOST_ENTRIES = 2048
 """Of a table."""
 _MOST_FIELDS = 12
+_LEAST_TILE = 3
 
 
 def coordinate(axis: int, size: int) -> Poly:
@@ -56,6 +57,30 @@ def _compressed(values: Array, known: Array) -> tuple[Array, Array]:
         if size > 1 and (found := collapsed(values, known, axis)):
             values, known = found
     return values, known
+
+
+def _separated(values: Array, known: Array) -> list[tuple[Array, Array]] | None:
+    """Write an array as a sum of one line along each axis, and say which entries are known."""
+    places, wanted = np.nonzero(known), values[known]
+    lines = [np.zeros(size, np.int64) for size in values.shape]
+    settled = [np.zeros(size, np.bool_) for size in values.shape]
+    while True:
+        rest = wanted - sum(line[at] for line, at in zip(lines, places, strict=True))
+        missing = np.array([~flags[at] for flags, at in zip(settled, places, strict=True)])
+        if not missing.any():
+            break
+        # An entry fixes the one line that it lacks. If none does, the others may be chosen freely.
+        if not (ready := missing.sum(axis=0) == 1).any():
+            entry = int(missing.any(axis=0).argmax())
+            for axis in np.flatnonzero(missing[:, entry])[1:].tolist():
+                settled[axis][places[axis][entry]] = True
+            continue
+        axis = int(missing[:, ready].any(axis=1).argmax())
+        ready &= missing[axis]
+        lines[axis][places[axis][ready]], settled[axis][places[axis][ready]] = rest[ready], True
+    shapes = (np.where(np.arange(values.ndim) == n, -1, 1) for n in range(values.ndim))
+    found = zip(lines, settled, shapes, strict=True)
+    return None if rest.any() else [(x.reshape(to), flags.reshape(to)) for x, flags, to in found]
 
 
 def _loop_of(variable: Poly) -> Rolled | None:
@@ -108,17 +133,28 @@ class Fitter:
         return found + form.constant
 
     def _tables(self, values: Array, known: Array) -> Poly:
-        """Return a table for each axis that needs one, or else one table for all."""
-        if known.all():
-            origin = values[(slice(1),) * values.ndim]
-            axes = range(values.ndim)
-            lines = [
-                values[tuple(slice(None if n == axis else 1) for n in axes)] - origin
-                for axis in axes
-            ]
-            if (sum(lines, origin) == values).all():
-                parts = (self._formula(x, x == x) or self._table(x) for x in lines)
-                return sum(parts, number(int(origin.flat[0])))
+        """Return a sum with a term for each axis, or else one table for all."""
+        if (lines := _separated(values, known)) is None:
+            return self._table(np.where(known, values, values[known][0]))
+        return sum((self._line(*line) for line in lines), ZERO)
+
+    def _line(self, values: Array, known: Array) -> Poly:
+        """Fit an array that has one long axis, by its two halves of digits or with one jump."""
+        if found := self._formula(*_compressed(values, known)):
+            return found
+        variable, count = self.axes[int(np.argmax(values.shape))], values.size
+        for size in (n for n in range(count // 2, _LEAST_TILE - 1, -1) if count % n == 0):
+            lines = _separated(values.reshape(-1, size), known.reshape(-1, size))
+            if lines and not _loop_of(variable):
+                digits = divided(variable, number(size)), remainder(variable, number(size))
+                return sum((Fitter(digits, self.choices)._line(*line) for line in lines), ZERO)
+        steps = np.diff(values.ravel())
+        usual = int(np.median(steps))
+        if known.all() and len(jumps := np.flatnonzero(steps != usual)) == 1 < count // 3:
+            if loop := _loop_of(variable):
+                self.choices.peel_or_unroll(loop.loop)
+            after = at_least_zero(variable - int(jumps[0]) - 1) * (int(steps[jumps[0]]) - usual)
+            return variable * usual + after + int(values.flat[0])
         return self._table(np.where(known, values, values[known][0]))
 
     def _table(self, values: Array) -> Poly:

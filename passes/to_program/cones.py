@@ -90,19 +90,27 @@ class Cones:
         """Number the row of A and the column of B behind each element of a product."""
         return [self.indices.of_vectors(self.elements.vectors(references, n)) for n in (0, 1)]
 
-    def positions(self, row: Array) -> Array:
-        """Return where in memory the data lies that tells the elements of a row apart."""
+    def positions(self, row: Array, in_memory: bool = True) -> Array:
+        """
+        Return where the data lies that tells the elements of a row apart: in memory, or else in
+        the first MMAs that are met.
+        """
         found = np.zeros(row.shape, np.int64)
         for _ in range(_MOST_DEPTH):
             labels = self.labels(row)
             if (loads := self.loads[labels]).any():
-                found[loads] = self.elements.arg(row[loads], 3) + byte_of(row[loads])
+                offsets = self.elements.arg(row[loads], 3) + byte_of(row[loads])
+                found[loads] = self.indices.evaluated(self.indices.loaded(row[loads])[0], offsets)
                 row = np.where(loads, HOLE, row)
             if (label := self.main_label(row)) == INDEX:
                 break
             if self.products[label]:
                 own = np.where(labels == label, row, HOLE)
-                vectors = (self.elements.vectors(own, n) for n in (0, 1))
+                vectors = [self.elements.vectors(own, n) for n in (0, 1)]
+                if not in_memory:
+                    return max(
+                        vectors, key=lambda x: len(np.unique(self.indices.of_vectors(x[-1])))
+                    )
                 options = [self.elements.members(x, 1)[..., 0] for x in vectors]
             else:
                 options = self.arguments(np.where(labels == label, row, HOLE), label)

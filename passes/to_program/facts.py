@@ -84,6 +84,14 @@ class Facts:
         for case in cases if every else ():
             self._add(case)
 
+    def _by_terms(self, p: Poly) -> float:
+        """Return a lower bound, from what is known of each term."""
+        total: float = 0
+        for monomial, factor in p.terms:
+            unit = Poly(((monomial, 1 if factor > 0 else -1),))
+            total += abs(factor) * max(unit.bounds[0], self._least.get(unit.terms, -math.inf))
+        return total
+
     def is_non_negative(self, p: Poly) -> bool:
         if p.bounds[0] >= 0 or not p.terms:
             return p.bounds[0] >= 0
@@ -93,7 +101,7 @@ class Facts:
             bounds = (
                 least + (bare - Poly(known)).bounds[0] for known, least in self._least.items()
             )
-            self._lower[p.terms] = max(bare.bounds[0], max(bounds, default=-math.inf))
+            self._lower[p.terms] = max(self._by_terms(bare), max(bounds, default=-math.inf))
         if self._lower[p.terms] + p.constant >= 0:
             return True
         if (bound := _without_rounding(p)) and self.is_non_negative(bound):

@@ -17,6 +17,7 @@ import numpy as np
 from ...analyses.trace.elements import HOLE
 from ...analyses.trace.graph import Array
 from .closed_forms import Fitter, axes_of
+from .facts import Facts
 from .indices import Polys
 from .loops import Scope, counts
 from .paths import Paths, strongest
@@ -41,8 +42,13 @@ def _shape(atom: Atom) -> Hashable:
     if not atom.args:
         return ("data", atom.label[0]) if atom.op == "data" else atom.serial
     by = atom.args[-1].constant if atom.op in ("div", "mod") and not atom.args[-1].terms else None
-    inner = (frozenset((_shapes(m), factor > 0) for m, factor in arg.terms) for arg in atom.args)
+    inner = (frozenset((_shapes(m), _fixed(m, x)) for m, x in arg.terms) for arg in atom.args)
     return atom.op, by, atom.label, *inner
+
+
+def _fixed(monomial: Monomial, factor: int) -> int:
+    """Return what does not vary of a factor: all of it for a block's id, and else its sign."""
+    return factor if all(atom.op == "block" for atom in monomial) else factor > 0
 
 
 def _ordered(monomial: Monomial) -> list[Atom]:
@@ -70,6 +76,15 @@ def _slots(terms: Sequence[tuple[Monomial, int]]) -> dict[Hashable, tuple[Monomi
         for shape, group in alike.items()
         for n, term in enumerate(sorted(group, key=lambda t: (t[1], [*map(_constants, t[0])])))
     }
+
+
+def _families(cases: Sequence[Poly]) -> list[list[Atom | None]]:
+    """Split conjunctions into conditions of one shape each, with an entry for every case."""
+    slots = [_slots([p.terms[0] for p in strongest([case])]) for case in cases]
+    return [
+        [case[slot][0][0] if slot in case else None for case in slots]
+        for slot in dict.fromkeys(slot for case in slots for slot in case)
+    ]
 
 
 class Generaliser:
@@ -146,15 +161,6 @@ class Generaliser:
         columns = (self.indices.array(x.args[n] for x in filled) for n in range(len(first.args)))
         return rebuilt(first, [self._poly(column.at(which), known) for column in columns])
 
-    def families(self, mask: Polys) -> list[tuple[list[Atom | None], Array]]:
-        """Split conditions into conjuncts of one shape each, as `atoms[which]`."""
-        cases, which = self.indices.distinct(mask)
-        slots = [_slots([p.terms[0] for p in strongest([case])]) for case in cases]
-        return [
-            ([case[slot][0][0] if slot in case else None for case in slots], which)
-            for slot in dict.fromkeys(slot for case in slots for slot in case)
-        ]
-
     def always(self, atoms: Sequence[Atom | None], which: Array, known: Array) -> bool:
         """Return whether each condition follows from the iteration in which it is used."""
         for at in np.ndindex(counts(self.scope)):
@@ -169,9 +175,10 @@ class Generaliser:
         never = (mask.terms == 0) & (mask.constants == 0)
         found = [self.fit.flags(~never, known)]
         known = known & ~never
-        for atoms, which in self.families(mask):
+        cases, which = self.indices.distinct(mask)
+        for atoms in _families(cases):
             present = known & np.array([atom is not None for atom in atoms])[which]
-            if self.always(atoms, which, present):
+            if self.always(atoms, which, present) or self._is_implied(atoms, cases):
                 continue
             condition = self._atom(atoms, which, present)
             options = self._continued(condition, present)
@@ -179,6 +186,17 @@ class Generaliser:
             found.append(fitting or negated(negated(condition) * self.fit.flags(present, known)))
         tidied = (self.facts.tidy(p) for p in found)
         return [self._by_element(p) for x in tidied if x != ONE for p in strongest([x]) or [x]]
+
+    def _is_implied(self, atoms: Sequence[Atom | None], cases: Sequence[Poly]) -> bool:
+        """Return whether each condition follows from the simpler ones in its conjunction."""
+
+        def follows(atom: Atom, case: Poly) -> bool:
+            size = len(atom.args[0].terms)
+            simpler = [x.poly for x in conjuncts(case) if x.args and len(x.args[0].terms) < size]
+            return bool(simpler and Facts(simpler, self.facts).decide_atom(atom))
+
+        pairs = zip(atoms, cases, strict=True)
+        return all(atom.op == "ge" and follows(atom, case) for atom, case in pairs if atom)
 
     def _continued(self, condition: Poly, present: Array) -> Iterator[Poly]:
         """Yield the condition, and if only a loop's first tile has it, how it may go on."""

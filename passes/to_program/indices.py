@@ -11,13 +11,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import Operation
 
-from ...analyses.trace.elements import HOLE, Elements, argument_type, element_of, sized
+from ...analyses.trace.elements import HOLE, Elements, argument_type, byte_of, element_of, sized
 from ...analyses.trace.graph import Array, Kind, Node
 from ...analyses.trace.numbering import Numbering, mix
 from ...dialects.ptx import TYPE_BITS
 from ...dialects.tile.formula import operator
 from .choices import Choices
-from .polynomials import ZERO, Atom, Poly, Terms, at_least_zero, is_zero, leaf, number, remainder
+from .polynomials import (
+    ZERO,
+    Atom,
+    Poly,
+    Terms,
+    assuming,
+    at_least_zero,
+    can_simplify,
+    is_zero,
+    leaf,
+    number,
+    remainder,
+)
 from .setting import Setting
 from .steps import Steps, is_index_step
 
@@ -269,6 +281,26 @@ class Indices(Numbering):
         constants = self.folded(own, 8 * node.size)
         numbers = np.where(constants < 0, mix(constants), mix(*polys))
         self.assign(node, np.where(polys.terms < 0, self.of(own), numbers))
+
+    def addresses(self, bases: Array, bias: Array, mask: Polys) -> Polys:
+        """Return the byte offsets of accesses, as they are where their masks hold."""
+        base = self.polys(bases, "s64")
+        found = Polys(base.terms, np.zeros_like(base.constants))
+        if any(can_simplify(Poly(self.terms[n])) for n in np.unique(base.terms).tolist()):
+            found = self.combine("assuming", assuming, mask, found)
+        return Polys(found.terms, found.constants + base.constants + bias)
+
+    def loaded(self, loads: Array) -> tuple[Polys, Polys]:
+        """Return the byte offsets and the masks of loaded elements."""
+        bases, masks, bias = (self.elements.arg(loads, n) for n in range(3))
+        mask = self.polys(masks, "pred")
+        return self.addresses(bases, np.where(loads < 0, 0, bias + byte_of(loads)), mask), mask
+
+    def evaluated(self, polys: Polys, otherwise: Array) -> Array:
+        """Return the values in this run, or `otherwise` if any depends on data."""
+        numbers, which = np.unique(polys.terms, return_inverse=True)
+        known = [self._known[n] for n in numbers.tolist()]
+        return otherwise if None in known else np.array(known)[which] + polys.constants
 
     def place(self, node: Node) -> tuple[Array, Array]:
         address, mask, bias, _ = self.elements.args[node.time]

@@ -23,6 +23,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 Bounds: TypeAlias = tuple[float, float]
+_WRAP = 1 << 26
+"""A remainder by a multiple of this only stands for the width of a register."""
 _serials = itertools.count()
 
 
@@ -220,6 +222,8 @@ def remainder(a: Poly, b: Poly) -> Poly:
         _, a = a.split(lambda _, factor: factor % b.constant == 0)
         if not a.terms:
             return number(a.constant % b.constant)
+        if (atom := a.atom) and atom.op == "or" and b.constant & b.constant - 1 == 0:
+            return bit_or(*(remainder(x, b) for x in atom.args))
         flags = Poly.of((monomial, factor % b.constant) for monomial, factor in a.items)
         if _is_bit_set(flags) and flags.bounds[1] < b.constant:
             return flags
@@ -259,12 +263,20 @@ def _tested(op: str, p: Poly, test: Callable[[int], bool]) -> Poly:
         return number(test(p.constant))
     (monomial, factor), *others = p.terms
     if others or not is_flag(monomial):
+        # `condition ? x : -1` is how kernels pass on that there is no index.
+        shared = [x for x in monomial if x.is_condition and all(x in m for m, _ in others)]
+        if shared and not test(p.constant):
+            return shared[0].poly * _tested(op, p.factor_of(shared[0]) + p.constant, test)
         return _atom(op, (p,), (0, 1))
     flag, without, with_it = Poly(((monomial, 1),)), test(p.constant), test(p.constant + factor)
     return number(without) if without == with_it else flag if with_it else negated(flag)
 
 
 def at_least_zero(p: Poly) -> Poly:
+    for sign, tested in ((ONE, p), (ZERO, -p - 1)) if len(p.terms) == 1 else ():
+        if (atom := tested.atom) and atom.op == "or":  # Two signs, tested at once.
+            both = math.prod(map(at_least_zero, atom.args), start=ONE)
+            return both if sign == ONE else negated(both)
     return _tested("ge", p, lambda value: value >= 0)
 
 
@@ -291,8 +303,41 @@ def conjuncts(p: Poly) -> Monomial:
     return monomial
 
 
+def can_simplify(p: Poly) -> bool:
+    """Return whether `assuming` may change a polynomial."""
+    return p.has_conditions or any(atom.op == "mod" for atom in p.atoms())
+
+
+def assuming(condition: Poly, p: Poly) -> Poly:
+    """Simplify an address that only matters where a condition holds, and then does not wrap."""
+    held = conjuncts(condition) if condition.terms else ()
+
+    def replace(atom: Atom) -> Poly:
+        args = [arg.mapped(replace) if arg.has_conditions else arg for arg in atom.args]
+        if atom.op == "mod" and not args[1].terms and args[1].constant % _WRAP == 0:
+            return args[0]
+        return ONE if atom in held else atom.poly if (*args,) == atom.args else rebuilt(atom, args)
+
+    return p.mapped(replace)
+
+
 def selected(condition: Poly, a: Poly, b: Poly) -> Poly:
-    return negated(condition) * b if a == ZERO else b + condition * (a - b)
+    if not (condition.terms and a.terms and b.terms and (a - b).depends_on("block", "data")):
+        return negated(condition) * b if a == ZERO else b + condition * (a - b)
+    if (test := condition.atom) and (test.op == "not" or _is_upper_bound(test)):
+        return selected(negated(condition), b, a)
+    bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
+    return _atom("where", (condition, a, b), bounds)
+
+
+def _is_upper_bound(test: Atom) -> bool:
+    """Return True for just one of a comparison and its opposite."""
+    moving = (
+        test.args[0].split(lambda m, _: any(x.op != "argument" for x in m))[0]
+        if test.args
+        else ZERO
+    )
+    return test.op == "ge" and bool(moving.terms) and moving.terms[0][1] < 0
 
 
 def _possible_bits(p: Poly) -> int:
@@ -359,6 +404,11 @@ def table(entries: Iterable[int], index: Poly) -> Poly:
     listed = tuple(entries)
     if not index.terms:
         return number(listed[min(max(index.constant, 0), len(listed) - 1)])
+    # Tables that differ by an offset or a factor become one.
+    rises = [entry - listed[0] for entry in listed]
+    step = math.gcd(*rises) * (1 if next(filter(None, rises), 0) > 0 else -1)
+    if listed[0] or step != 1:
+        return (table((x // step for x in rises), index) * step if step else ZERO) + listed[0]
     return _atom("table", (index,), (min(listed), max(listed)), listed)
 
 
@@ -383,6 +433,7 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Poly]]] = {
     "or": (_binary(lambda a, b: a | b), bit_or),
     "xor": (_binary(lambda a, b: a ^ b), bit_xor),
     "exp2": (_unary(lambda a: 1 << np.clip(a, 0, 62)), power_of_two),
+    "where": (np.where, selected),
 }
 """How to compute each atom from numbers, and how to make it from polynomials."""
 

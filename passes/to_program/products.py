@@ -22,6 +22,7 @@ from .arrangement import (
 )
 from .builder import Builder, Request, over_iterations
 from .closed_forms import collapsed
+from .loops import Scope
 from .values import Value, broadcast, permuted, reshaped, resized, retyped
 from .windows import inverse
 
@@ -38,6 +39,16 @@ def _operand(builder: Builder, request: Request, references: Array, element: str
     return broadcast(value, (*value.shape[:-2], *references.shape[-2:]))
 
 
+def _natural_order(builder: Builder, row: Array, scope: Scope) -> Array:
+    """Return the order of k in another tile or in memory, if it only permutes k's digits."""
+    elsewhere, positions = builder.places_elsewhere(row, scope), builder.cones.positions
+    for places in (elsewhere, positions(row, in_memory=False), positions(row)):
+        distinct = places is not None and len(np.unique(places)) == row.size
+        if places is not None and distinct and digits_of(order := np.argsort(places[0])):
+            return order
+    return np.arange(row.size)
+
+
 def gemm(
     builder: Builder,
     request: Request,
@@ -49,8 +60,7 @@ def gemm(
 ) -> Value:
     """Build `a @ b + c`, given `a` as `[…, m, k]` and `b` as `[…, n, k]`."""
     # An order of k that only serves the fragments is stated apart from the matrices.
-    order = np.argsort(builder.cones.positions(a.reshape(-1, a.shape[-1])[-1:])[0], kind="stable")
-    order = order if digits_of(order) else np.arange(len(order))
+    order = _natural_order(builder, a.reshape(-1, a.shape[-1])[-1:], request.scope)
     left = _operand(builder, request, a[..., order], types[0])
     right = _operand(builder, request, b[..., order].swapaxes(-1, -2), types[1])
     left, right = (

@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.dialects import scf
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from ...analyses.trace.elements import Elements
+from ...analyses.trace.elements import Elements, element_of
 from ...analyses.trace.graph import Array, Trace
 from ...dialects import tile
 from .builder import Builder, Rule
@@ -33,6 +33,8 @@ from .setting import Buffer, Scalar, Setting
 from .stores import effects
 from .values import Effect
 
+_ENOUGH_ITERATIONS = 4
+
 
 def _rules() -> Sequence[Rule]:
     """Return the ways to build a tile, in the order in which they are tried."""
@@ -53,7 +55,7 @@ class Body:
         indices, given = self.builder.indices, self.builder.paths.given
         symbols = indices.setting.symbols
         pins = [
-            is_zero(symbols[name] - (indices.value_of(symbols[name]) or 0))
+            is_zero(symbols[name] - indices.setting.given(name))
             for name in symbols
             if name in indices.choices.pinned
         ]
@@ -76,6 +78,20 @@ class Body:
             return np.ones(len(blocks), np.bool_)
         flags = (self.choice.evaluate(values) != 0) | (guard.evaluate(values) == 0)
         return np.broadcast_to(flags, blocks.shape)
+
+
+def shows_its_loops(trace: Trace) -> bool:
+    """Return False if the block's id decides branches, and no loop among them has run for long."""
+    numbers, from_block = trace.node_numbers(), np.zeros(len(trace.nodes), np.bool_)
+
+    def depends(references: Array) -> bool:
+        return bool(from_block[numbers[element_of(references[references >= 0])]].any())
+
+    for node in (node for node in trace.nodes if not node.data):
+        from_block[node.time] = node.name.startswith("%ctaid") or any(map(depends, node.args))
+    branches = (x for x in trace.conditions if x.loop or not x.guards_rest)
+    counts = [x.iterations[-1][1] + 1 if x.loop else 0 for x in branches if depends(x.predicates)]
+    return not counts or max(counts) >= _ENOUGH_ITERATIONS
 
 
 def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) -> Body:

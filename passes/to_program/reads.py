@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from ...analyses.trace.elements import HOLE, byte_of
+from ...analyses.trace.elements import HOLE
 from ...dialects import tile
 from .builder import Builder, Request
-from .indices import Polys
 from .values import Value, broadcast, permuted, reshaped
 from .windows import access, inverse, pin_structs, window
 
@@ -17,12 +16,7 @@ def read(builder: Builder, request: Request, fill: int = 0) -> Value | None:
         return None
     loads = np.where(labels == labels.max(), request.references, HOLE)
     buffer = elements.kinds[int(labels.max())][1]
-    base = indices.polys(elements.arg(loads, 0), "s64")
-    bias = np.where(loads == HOLE, 0, elements.arg(loads, 2) + byte_of(loads))
-    places, mask = (
-        Polys(base.terms, base.constants + bias),
-        indices.polys(elements.arg(loads, 1), "pred"),
-    )
+    places, mask = indices.loaded(loads)
     # What nobody wants may lie outside the buffer, so it is masked like the zeros.
     known = request.known | ~request.present
     found = access(builder, request.scope, places, mask, known, element)

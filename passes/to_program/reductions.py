@@ -22,7 +22,7 @@ from .trees import (
     expand,
     family_of,
     holds_everywhere,
-    memory_order,
+    natural_order,
     order_of,
     seeds_of,
     terms_of,
@@ -119,7 +119,7 @@ def reduction(builder: Builder, request: Request) -> Value | None:
         return None
     if made := _scalar_product(builder, request, family, trees, terms):
         return made
-    order = memory_order(builder, terms.factors)
+    order = natural_order(builder, terms.factors, request.scope)
     factors = [np.take_along_axis(x, order, 1) for x in terms.factors]
     keys, others = builder.indices.of(terms.others), terms.others
     one_seed = (keys == keys[:, :1]).all()

@@ -64,6 +64,12 @@ class Setting:
             found[f"%nctaid.{axis}"] = leaf("grid", f"%nctaid.{axis}", 1, LARGEST_ARGUMENT)
         return found
 
+    def given(self, name: str) -> int:
+        """Return an argument or a size of the grid as the launch states it."""
+        if scalar := self.scalars.get(name):
+            return int(decode(scalar.bits, scalar.element))
+        return self.grid["xyz".index(name[-1])]
+
     def values(self, block: Any) -> dict[Atom, Any]:
         """Return the symbols' values in a block, or in an array of them, by number."""
         numbers: dict[str, Any] = {name: x.value for name, x in self.scalars.items() if x.is_index}

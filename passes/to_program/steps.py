@@ -74,7 +74,7 @@ class Steps:
             case "neg" | "not":
                 return -a - (opcode == "not")
             case "abs":
-                return a - a * self._sign(a) * 2
+                return maximum(a, -a)
             case "mul" | "mad" | "mul24" | "mad24":
                 return with_remainders(sum(args[2:], self._product(kind, a, b)))
             case "selp":
@@ -165,7 +165,7 @@ class Steps:
             return negated(above)
         below = at_least_zero(b - a - (order == "lt"))
         self._sign(b)
-        return below if Poly(a.terms).bounds[0] >= 0 <= a.constant else below * at_least_zero(a)
+        return below * at_least_zero(a)
 
 
 def _logic(opcode: str, p: Poly, q: Poly) -> Poly:

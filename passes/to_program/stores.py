@@ -43,10 +43,11 @@ def _entries(builder: Builder, stores: Sequence[Store]) -> _Stored:
     """Return what one iteration stores, by rising address, without what it overwrites."""
     parts: list[tuple[Array, ...]] = []
     for store in stores:
-        base, mask = builder.indices.polys(store.address, "s64"), builder.paths.mask_of(store)
+        mask = builder.paths.mask_of(store)
         references = under(builder, sized(store.elements, store.size), store.mask)
-        place = (base.terms, base.constants + store.bias)
-        parts.append((references, *place, *mask, store.offsets // store.size))
+        place = builder.indices.addresses(store.address, store.bias, mask)
+        offsets = builder.indices.evaluated(place, store.offsets)
+        parts.append((references, *place, *mask, offsets // store.size))
     found = _Stored(*map(np.concatenate, zip(*parts, strict=True)))
     found = found.at((found.mask_terms != 0) | (found.mask_constants != 0))
     if not stores[0].combiner:

@@ -15,6 +15,7 @@ from ...dialects.tile.formula import operator
 from ...dialects.tile.shapes import digit_offsets, order_fault
 from .arrangement import digits_of
 from .builder import Builder
+from .loops import Scope
 
 _FEWEST_TERMS = 4
 _MOST_TERMS = 1 << 25
@@ -161,11 +162,20 @@ def seeds_of(builder: Builder, terms: Terms) -> list[Array]:
     return list(builder.cones.aligned(*(builder.elements.arg(first, n) for n in (0, 1))))
 
 
-def memory_order(builder: Builder, factors: list[Array]) -> Array:
-    """Return the order that sorts each root's terms as their data lies in memory."""
-    keys, shape = [builder.indices.of(x[-1]) for x in factors], factors[0].shape
+def natural_order(builder: Builder, factors: list[Array], scope: Scope) -> Array:
+    """Return the order in which another tile has each root's terms, or else memory their data."""
+    keys = [builder.indices.of(x[-1]) for x in factors]
     telling = max(zip(factors, keys, strict=True), key=lambda pair: len(np.unique(pair[1])))[0]
-    return np.argsort(builder.cones.positions(telling), axis=1, kind="stable").reshape(shape)
+    places = builder.places_elsewhere(telling, scope)
+    places = builder.cones.positions(telling) if places is None else places
+    # Where addresses coincide, as at a clamped edge, only the tree itself gives an order.
+    if (np.diff(np.sort(places), axis=1) == 0).sum(axis=1).max() > _repeats(keys):
+        places = np.broadcast_to(-np.arange(places.shape[1]), places.shape)
+    return np.argsort(places, axis=1, kind="stable")
+
+
+def _repeats(keys: list[Array]) -> int:
+    return len(keys[0]) - max(len(np.unique(x)) for x in keys)
 
 
 class Order(NamedTuple):

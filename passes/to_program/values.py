@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeAlias
 
 from xdsl.ir import Operation
@@ -13,7 +14,7 @@ from ...dialects import tile
 from ...dialects.ptx import TYPE_BITS
 from ...dialects.tile.formula import Constant, Formula, Input, Step, Term, operator
 from .loops import Rolled, Scope
-from .polynomials import Poly, leaf
+from .polynomials import Atom, Poly, leaf, rebuilt
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -38,6 +39,14 @@ class Value:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def depends_on(self, other: Value) -> bool:
+        work, seen = [self], set[Value]()
+        while work and other not in seen:
+            if (value := work.pop()) not in seen:
+                seen.add(value)
+                work += (x for x in (value.same, *value.operands) if isinstance(x, Value))
+        return other in seen
 
     def as_index(self, low: float, high: float) -> Poly:
         """Return an atom that stands for this value's elements in an index formula."""
@@ -77,8 +86,29 @@ def constant_bits(value: Value) -> int | None:
     return found.bits if isinstance(found, tile.Splat) else None
 
 
+def _with_parts(formula: Poly, shape: Shape, whole: Atom | None = None) -> Poly:
+    """Make tiles of their own of a formula's long parts, which it may use several times."""
+
+    def replace(atom: Atom) -> Poly:
+        if not atom.args or not atom.poly.depends_on("coordinate"):
+            return atom.poly
+        long = atom.op in ("div", "mod") and len(atom.args[0].terms) > 1
+        if atom is not whole and (long or atom.op in ("table", "where", "min", "max")):
+            return _part(atom, shape)
+        return rebuilt(atom, [_with_parts(arg, shape) for arg in atom.args])
+
+    return formula.mapped(replace)
+
+
+@lru_cache(1 << 10)
+def _part(atom: Atom, shape: Shape) -> Poly:
+    return indexed(atom.poly, "s64", shape).as_index(*atom.bounds)
+
+
 def indexed(formula: Poly, element: str, shape: Shape) -> Value:
     """Return the tile of a formula, with size one on the axes that it does not depend on."""
+    if formula.terms:
+        formula = _with_parts(formula, shape, formula.atom)
     sizes = [1] * len(shape)
     for atom in formula.leaves:
         if atom.op == "coordinate":
