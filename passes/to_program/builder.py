@@ -11,7 +11,7 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, NoReturn
@@ -35,6 +35,8 @@ from .padding import Padding
 from .paths import Paths
 from .polynomials import Poly
 from .values import Carried, Shape, Value, broadcast, reshaped, retyped, splat
+
+_MOST_TILES = 10_000
 
 
 @dataclass(eq=False)
@@ -141,9 +143,11 @@ class Builder:
 
     def finish(self) -> None:
         while self._pending:
-            _, request, value = heapq.heappop(self._pending)
+            rank, request, value = heapq.heappop(self._pending)
             self._latest = value
             try:
+                if rank[-1] > _MOST_TILES:
+                    raise TooIrregular(f"its program would have over {_MOST_TILES} steps")
                 made = self._from_home(request) or self._build(request)
             except TooIrregular as error:
                 self.give_up(request.scope, request.source, str(error))
@@ -183,7 +187,14 @@ class Builder:
                     continue
         return None
 
-    def places_elsewhere(self, references: Array, scope: Scope) -> Array | None:
+    def placements(self, rows: Array, scope: Scope) -> Iterator[Array]:
+        """Yield where the elements of rows lie: in another tile, in memory, and in their MMAs."""
+        if (elsewhere := self._places_elsewhere(rows, scope)) is not None:
+            yield elsewhere
+        yield self.cones.positions(rows)
+        yield self.cones.positions(rows, in_memory=False)
+
+    def _places_elsewhere(self, references: Array, scope: Scope) -> Array | None:
         """Return where these elements stand in a tile that has been asked for, if one has all."""
         keys, label = self.indices.of(references), int(self.cones.labels(references).max())
         pending = (request for _, request, _ in sorted(self._pending, key=lambda entry: entry[0]))

@@ -170,6 +170,15 @@ class Facts:
         return found
 
 
+def essential(conditions: Iterable[Poly], given: Facts) -> list[Poly]:
+    """Leave out the conditions that follow from the others."""
+    kept = list(dict.fromkeys(conditions))
+    for p in kept[::-1]:
+        if p.terms and Facts((q for q in kept if q is not p), given).decide(p):
+            kept.remove(p)
+    return kept
+
+
 def _divides(p: Poly, known: Atom) -> bool:
     """Return whether `p` is `x % a`, and `known` is `x % b == 0` for a multiple b of a."""
     a, b = p.atom, known.args[0].atom if known.op == "eq" else None

@@ -17,7 +17,7 @@ import numpy as np
 from ...analyses.trace.elements import HOLE
 from ...analyses.trace.graph import Array
 from .closed_forms import Fitter, axes_of
-from .facts import Facts
+from .facts import Facts, essential
 from .indices import Polys
 from .loops import Scope, counts
 from .paths import Paths, strongest
@@ -185,7 +185,8 @@ class Generaliser:
             fitting = next((p for p in options if self._holds_at(p, known & ~present)), None)
             found.append(fitting or negated(negated(condition) * self.fit.flags(present, known)))
         tidied = (self.facts.tidy(p) for p in found)
-        return [self._by_element(p) for x in tidied if x != ONE for p in strongest([x]) or [x]]
+        plain = (self._by_element(p) for x in tidied if x != ONE for p in strongest([x]) or [x])
+        return essential(plain, self.facts)
 
     def _is_implied(self, atoms: Sequence[Atom | None], cases: Sequence[Poly]) -> bool:
         """Return whether each condition follows from the simpler ones in its conjunction."""
@@ -232,10 +233,8 @@ class Generaliser:
         for step in _VECTOR_LENGTHS if len(np.unique(places)) < size else ():
             # The test may be on any element of the vector.
             shift = -(rest.constant + 1) % step
-            order = np.argsort(groups := (places + shift) // step, kind="stable")
-            regular = (groups[order] == groups.min() + np.arange(size) // step).all()
+            groups = (places + shift) // step
+            regular = (groups == groups[0] + np.arange(size) // step).all()
             if regular and self.indices.is_multiple(rest + 1 + shift, step):
-                ranks = np.argsort(order) + step * groups.min()
-                rank = Fitter([variable.poly], self.indices.choices).numbers(ranks, order >= 0)
-                return at_least_zero(rest + shift - rank)
+                return at_least_zero(rest + shift - variable.poly - step * int(groups[0]))
         return condition

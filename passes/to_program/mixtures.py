@@ -3,12 +3,12 @@
 import numpy as np
 
 from ...analyses.trace.elements import HOLE
-from ...analyses.trace.graph import Array
+from ...analyses.trace.graph import FALSE, TRUE, Array
 from ...dialects.ptx import TYPE_BITS
 from .arrangement import first_seen, lines, picked, varying_axes
 from .builder import Builder, Request
 from .cones import INDEX
-from .values import Value, indexed, joined, mapped
+from .values import Value, indexed, joined, mapped, splat
 
 
 def selected(condition: Value, a: Value, b: Value, request: Request) -> Value:
@@ -56,7 +56,25 @@ def mixture(builder: Builder, request: Request) -> Value | None:
             return builder.part(request, np.concatenate(parts, axis))
     if builder.cones.loads[labels.max()] and is_padded(labels, references):
         return None
-    return by_class(builder, request, labels)
+    return _partly_folded_select(builder, request) or by_class(builder, request, labels)
+
+
+def _partly_folded_select(builder: Builder, request: Request) -> Value | None:
+    """Build a mask that the compiler has decided for some elements, and left open for others."""
+    cones, references = builder.cones, request.references
+    value, fill, predicates = (cones.arg(references, n) for n in range(3))
+    open_ = cones.selects[cones.labels(references)] & builder.indices.is_index(predicates)
+    if not open_.any() or np.ptp(fill[open_]) or (constant := fill[open_][0]) >= 0:
+        return None
+    hidden = references == constant
+    value = np.where(open_, value, np.where(hidden, HOLE, references))
+    predicates = np.where(open_, predicates, np.where(hidden, FALSE, TRUE))
+    if np.ptp(cones.labels(value[value != HOLE])):
+        return None
+    condition = builder.request(np.where(request.known, predicates, HOLE), "pred", request.scope)
+    otherwise = splat(~int(constant), request.element, ())
+    builder.settle(request)
+    return selected(condition, builder.part(request, value), otherwise, request)
 
 
 def is_padded(labels: Array, references: Array) -> bool:

@@ -41,10 +41,8 @@ def _operand(builder: Builder, request: Request, references: Array, element: str
 
 def _natural_order(builder: Builder, row: Array, scope: Scope) -> Array:
     """Return the order of k in another tile or in memory, if it only permutes k's digits."""
-    elsewhere, positions = builder.places_elsewhere(row, scope), builder.cones.positions
-    for places in (elsewhere, positions(row, in_memory=False), positions(row)):
-        distinct = places is not None and len(np.unique(places)) == row.size
-        if places is not None and distinct and digits_of(order := np.argsort(places[0])):
+    for places in builder.placements(row, scope):
+        if len(np.unique(places)) == row.size and digits_of(order := np.argsort(places[0])):
             return order
     return np.arange(row.size)
 
@@ -83,7 +81,7 @@ def as_matrices(builder: Builder, request: Request, rows: Array, columns: Array)
     rows, columns = (over_iterations(keys, request.scope) for keys in (rows, columns))
     down, across = _constant_axes(columns, present), _constant_axes(rows, present)
     pairs = [(m, n) for m in down for n in across if m != n]
-    m, n = max(pairs, key=lambda p: (shape[p[0]] * shape[p[1]], p[1]), default=(-1, -1))
+    m, n = max(pairs, key=lambda p: (shape[p[0]] * shape[p[1]], p[::-1]), default=(-1, -1))
     size = shape[m] * shape[n] if pairs else 0
     distinct = [len(np.unique(keys[present])) for keys in (rows, columns)]
     if not pairs or (min(shape[m], shape[n]) == 1 < min(distinct) and size < present.size):
@@ -101,6 +99,13 @@ def as_matrices(builder: Builder, request: Request, rows: Array, columns: Array)
             return rearranged(builder.part(request, grid), places, builder.choices)
     if not pairs:
         return reshaped(builder.part(request, references[..., None, None]), shape)
+    for alike, own in ((down, m), (across, n)):
+        for axis in (x for x in (own - 1, own) if {x, x + 1} <= {*alike}):
+            if min(shape[axis : axis + 2]) > 1 and not {m, n} <= {axis, axis + 1}:
+                merged = references.reshape(
+                    *references.shape[: lead + axis], -1, *shape[axis + 2 :]
+                )
+                return reshaped(builder.part(request, merged), shape)
     if (m, n) == (rank - 2, rank - 1):
         return None
     order = [*(axis for axis in range(rank) if axis not in (m, n)), m, n]

@@ -17,9 +17,9 @@ from .choices import Choices, Retry, refuse
 from .cones import factor_bytes
 from .elementwise import index_tile, step
 from .emit import INDEX, Emitter
-from .facts import Facts
+from .facts import essential
 from .fields import unpacked
-from .indices import Indices
+from .indices import Indices, Requirement
 from .loops import Loops
 from .mixtures import mixture, repetition
 from .moments import Moments
@@ -60,10 +60,7 @@ class Body:
             if name in indices.choices.pinned
         ]
         needed = strongest(given.tidy(p) for p in indices.requirements)
-        for p in list(needed):
-            if Facts((q for q in needed if q is not p), given).decide(p):
-                needed.remove(p)
-        return [*pins, *needed]
+        return [*pins, *essential(needed, given)]
 
     @property
     def choice(self) -> Poly:
@@ -98,9 +95,17 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
     for op, reason in trace.gaps:
         refuse(op, reason)
     elements = Elements(trace, factor_bytes)
+    # Only some choices change the polynomials, which take longest to find.
+    known: tuple[object, Indices, dict[Poly, Requirement]] | None = None
     while True:
         try:
-            indices = Indices(elements, setting, block, choices)
+            key = [*map(len, (choices.pinned, choices.frozen, choices.unrolled))]
+            if not known or known[0] != key:
+                known = None
+                indices = Indices(elements, setting, block, choices)
+                known = key, indices, indices.requirements
+            indices = known[1]
+            indices.requirements = dict(known[2])
             builder = Builder(Paths(indices, Loops(indices)), _rules())
             found = effects(builder)
             builder.finish()

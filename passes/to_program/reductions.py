@@ -22,7 +22,7 @@ from .trees import (
     expand,
     family_of,
     holds_everywhere,
-    natural_order,
+    natural_orders,
     order_of,
     seeds_of,
     terms_of,
@@ -119,22 +119,27 @@ def reduction(builder: Builder, request: Request) -> Value | None:
         return None
     if made := _scalar_product(builder, request, family, trees, terms):
         return made
-    order = natural_order(builder, terms.factors, request.scope)
-    factors = [np.take_along_axis(x, order, 1) for x in terms.factors]
     keys, others = builder.indices.of(terms.others), terms.others
     one_seed = (keys == keys[:, :1]).all()
     rounds = family.combiner == "add" and is_float(request.element)
-    if rounds and one_seed:
+    factors: list[Array] = []
+    for order in natural_orders(builder, terms.factors, request.scope):
+        lined_up = [np.take_along_axis(x, order, 1) for x in terms.factors]
+        factors = factors or lined_up
+        if not (rounds and one_seed):
+            break
         ranks = np.full(terms.is_term.shape[1], -1)
         ranks[terms.is_term[-1]] = np.argsort(order[-1])
         found = order_of(trees, ranks.tolist())
         if found and holds_everywhere(builder, family, roots, terms, order, found):
-            return _reduce(builder, request, family, factors, found, seeds_of(builder, terms))
+            return _reduce(builder, request, family, lined_up, found, seeds_of(builder, terms))
+    if not factors:
+        return None
     if family.combiner == "add":
         others = others[:, (others != ~0).any(axis=0)]
     else:
         factors, others = _without_repeats(builder, factors), others[:, :1] if one_seed else others
-    if terms.others_fused.any() or 2 * others.shape[1] > order.shape[1]:
+    if terms.others_fused.any() or 2 * others.shape[1] > factors[0].shape[1]:
         return None
     builder.exact &= not rounds
     made = _reduce(builder, request, family, factors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -162,20 +163,17 @@ def seeds_of(builder: Builder, terms: Terms) -> list[Array]:
     return list(builder.cones.aligned(*(builder.elements.arg(first, n) for n in (0, 1))))
 
 
-def natural_order(builder: Builder, factors: list[Array], scope: Scope) -> Array:
-    """Return the order in which another tile has each root's terms, or else memory their data."""
-    keys = [builder.indices.of(x[-1]) for x in factors]
-    telling = max(zip(factors, keys, strict=True), key=lambda pair: len(np.unique(pair[1])))[0]
-    places = builder.places_elsewhere(telling, scope)
-    places = builder.cones.positions(telling) if places is None else places
-    # Where addresses coincide, as at a clamped edge, only the tree itself gives an order.
-    if (np.diff(np.sort(places), axis=1) == 0).sum(axis=1).max() > _repeats(keys):
-        places = np.broadcast_to(-np.arange(places.shape[1]), places.shape)
-    return np.argsort(places, axis=1, kind="stable")
-
-
-def _repeats(keys: list[Array]) -> int:
-    return len(keys[0]) - max(len(np.unique(x)) for x in keys)
+def natural_orders(builder: Builder, factors: list[Array], scope: Scope) -> Iterator[Array]:
+    """Yield the ways in which to line up each root's terms, the most readable first."""
+    distinct = [len(np.unique(builder.indices.of(x[-1]))) for x in factors]
+    telling = factors[int(np.argmax(distinct))]
+    for places in builder.placements(telling, scope):
+        if not np.ptp(places[-1]):
+            return  # These are the terms of a formula in one element.
+        # Addresses coincide at a clamped edge, and then give no order.
+        if (np.diff(np.sort(places), axis=1) != 0).sum(axis=1).min() + 1 >= max(distinct):
+            yield np.argsort(places, axis=1, kind="stable")
+    yield np.broadcast_to(np.arange(telling.shape[1], dtype=int)[::-1], telling.shape)
 
 
 class Order(NamedTuple):
