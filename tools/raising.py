@@ -13,7 +13,8 @@ from ..passes.to_program.program import Body, program_of, raise_trace, shows_its
 from ..passes.to_program.setting import Buffer, Scalar, Setting
 from ..runtime.arguments import DTYPES
 from ..runtime.launch_file import Launch
-from ..runtime.trace.tracer import Tracer, scalars_of
+from ..runtime.trace.general import GeneralTracer
+from ..runtime.trace.tracer import scalars_of
 from .runner import Runner
 
 MOST_PATHS = 8
@@ -44,7 +45,7 @@ def raise_program(module: Operation, launch: Launch, entry: str | None = None) -
     setting, count = _setting(kernel, launch), math.prod(launch.grid)
 
     def trace(block: int) -> Trace:
-        tracer = Tracer(launch, setting.scalars.keys() - setting.fixed, any_block=True)
+        tracer = GeneralTracer(launch, setting.scalars.keys() - setting.fixed)
         Runner(blocks=[block], check_races=False).run(kernel, launch, tracer)
         return tracer.trace
 

@@ -59,7 +59,7 @@ def flatten_branches(
     Flatten each branch whose arms `accepts` takes, and join blocks that follow one another.
 
     Of instructions with effects, only plain loads and stores and the opcodes in `guardable` may
-    stand in such an arm.
+    stand in such an arm. With any of those, results are left undefined where they are not used.
     """
     flow = ControlFlow(function)
     if len(flow.order) < len(flow.blocks):
@@ -134,7 +134,7 @@ def _absorb_arms(block: Block, takes: _Filter) -> bool:
     block.erase_op(branch)
     for arm, other, when in ((true, false, True), (false, true, False)):
         if arm.block is not None:
-            _guard_arm(build, arm, other, condition, when)
+            _guard_arm(build, arm, other, condition, when, bool(takes.guardable))
     passed = [
         select(build, condition, x, y) for x, y in zip(true.passed, false.passed, strict=True)
     ]
@@ -142,7 +142,19 @@ def _absorb_arms(block: Block, takes: _Filter) -> bool:
     return True
 
 
-def _guard_arm(build: ptx.Builder, arm: _Arm, other: _Arm, condition: SSAValue, when: bool) -> None:
+def _unused(
+    build: ptx.Builder, op: ptx.InstructionOp, result: SSAValue, undefined: bool
+) -> SSAValue:
+    """Return what a result holds where the arm would not have run."""
+    if not undefined or op.form.space == "global":
+        return zero(build, ptx.width(result))
+    build.ops.append(made := ptx.UndefOp.of(result.type))
+    return made.result
+
+
+def _guard_arm(
+    build: ptx.Builder, arm: _Arm, other: _Arm, condition: SSAValue, when: bool, undefined: bool
+) -> None:
     block = arm.block
     assert block is not None and block.parent is not None
     block.erase_op(terminator(block))
@@ -170,7 +182,7 @@ def _guard_arm(build: ptx.Builder, arm: _Arm, other: _Arm, condition: SSAValue, 
             if result in defaults
             else op.old_value(result.index)
             if op.guard is not None
-            else zero(build, ptx.width(result))
+            else _unused(build, op, result, undefined)
             for result in op.results
         ]
         guarded = build.emit(op.mnemonic, *fresh_args(op), guard=guard, when=polarity, old=old)

@@ -212,7 +212,8 @@ class Builder:
         while (selects := cones.selects[cones.labels(references)]).any():
             decidable = selects & self.indices.is_index(self.elements.arg(references, 2))
             verdicts = self._verdicts(np.where(decidable, references, HOLE), scope)
-            sides = (self.elements.arg(references, n) for n in (0, 1))
+            sides = [self.elements.arg(references, n) for n in (0, 1)]
+            verdicts[selects & cones.undefined[cones.labels(np.where(selects, sides[1], HOLE))]] = 1
             taken = np.where(verdicts < 0, references, np.where(verdicts == 1, *sides))
             # A select on a whole tile, such as a causal mask, is not to fall into pieces.
             mixed = verdicts[known].min() < 0 or (

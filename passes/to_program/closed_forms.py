@@ -112,8 +112,19 @@ class Fitter:
                 stride = (int(lines[line, b]) - int(lines[line, a])) // (b - a)
                 found += self.axes[axis] * stride
                 rest = rest - stride * _grid(values)[axis]
-        rest = rest[known]
-        return found + int(rest[0]) if (rest == rest[0]).all() else None
+        if not np.ptp(rest := rest[known]):
+            return found + int(rest[0])
+        return None if known.all() else self._solved(values, known)
+
+    def _solved(self, values: Array, known: Array) -> Poly | None:
+        """Return a linear formula for entries of which no two need lie on one line."""
+        places = np.argwhere(known)
+        steps, rises = places - places[0], values[known] - values[known][0]
+        strides = np.rint(np.linalg.lstsq(steps, rises, rcond=None)[0]).astype(np.int64)
+        if (steps @ strides != rises).any():
+            return None
+        start = number(int(values[known][0] - places[0] @ strides))
+        return sum((x * int(stride) for x, stride in zip(self.axes, strides, strict=True)), start)
 
     def _digits(self, values: Array, known: Array) -> Poly | None:
         places = {str(n): x for n, x in enumerate(np.nonzero(known)) if x.any()}
@@ -177,6 +188,8 @@ class Fitter:
         for axis, size in enumerate(flags.shape):
             # A run of iterations is not known to end where it did in this trace.
             if size > 1 and (loop := _loop_of(self.axes[axis])) and loop.trips.terms:
+                if flags.size > size and (band := self._band(flags, known)):
+                    return band
                 self.choices.peel_or_unroll(loop.loop)
         if flags.size == 1:
             return number(bool(flags.flat[0]))
@@ -210,7 +223,8 @@ class Fitter:
         # A bound at the tile's edge says only that the true one is no nearer.
         for sign, ends, seen in ((1, low, some & (low > 0)), (-1, high, some & (high < size - 1))):
             if seen.any():
-                if (end := self._formula(*_compressed(ends, seen))) is None:
+                end = self._solved(ends, seen) or self._formula(*_compressed(ends, seen))
+                if end is None:
                     return None
                 found *= at_least_zero((self.axes[axis] - end) * sign)
         grid = _grid(flags)

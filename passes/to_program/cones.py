@@ -1,6 +1,7 @@
 """Looks a few steps back from an array of references, to see how its elements are alike."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -28,7 +29,16 @@ class Cones:
         self._commutes = self.elements.label_set(lambda k, name: k is Kind.STEP and commutes(name))
         self.products = self.elements.label_set(lambda kind, _: kind is Kind.PRODUCT)
         self.selects = self.elements.label_set(lambda _, name: name.startswith("selp"))
+        self.undefined = self.elements.label_set(lambda *x: x == (Kind.UNWRITTEN, "a register"))
         self.loads = self.elements.label_set(lambda kind, _: kind is Kind.LOAD)
+
+    @cached_property
+    def users(self) -> Array:
+        """For each node and label, whether a node with that label uses it."""
+        found = np.zeros((len(self.elements.nodes), len(self.elements.kinds)), np.bool_)
+        for label, inputs in zip(self.elements.node_labels, self.elements.inputs, strict=True):
+            found[inputs, label] = True
+        return found
 
     def labels(self, references: Array) -> Array:
         return np.where(self.indices.is_index(references), INDEX, self.elements.labels(references))
@@ -74,8 +84,9 @@ class Cones:
         return int(np.bincount(self.labels(references[references != HOLE]), minlength=1).argmax())
 
     def walk(self, references: Array) -> Iterator[tuple[Array, int]]:
-        """Yield the tiles that these are computed from element by element, each with its label."""
+        """Yield the tiles that these are computed from, down to those that are broadcast."""
         work, seen = [references], set[int]()
+        distinct = len(np.unique(self.indices.of(references)))
         for tile in work:
             identity = int(mix(tile.ravel(), np.arange(tile.size)).sum())
             if identity in seen or len(seen) > _MOST_VISITS:
@@ -83,7 +94,8 @@ class Cones:
             seen.add(identity)
             label = self.main_label(tile)
             yield tile, label
-            if label != INDEX and (self.labels(tile) == label).all():
+            spread = len(np.unique(self.indices.of(tile))) < distinct
+            if label != INDEX and not spread and (self.labels(tile) == label).all():
                 work += self.arguments(tile, label)
 
     def factor_keys(self, references: Array) -> list[Array]:

@@ -135,17 +135,6 @@ class Facts:
             return False
         return True if holds(p) and (atom.op == "ge" or holds(-p)) else None
 
-    def without_decided(self, p: Poly) -> Poly:
-        """Replace the conditions that are decided by 0 or 1, and leave all else as it is."""
-
-        def replace(atom: Atom) -> Poly:
-            if atom.is_condition and (verdict := self.decide_atom(atom)) is not None:
-                return number(verdict)
-            args = [self.without_decided(arg) for arg in atom.args]
-            return atom.poly if tuple(args) == atom.args else rebuilt(atom, args)
-
-        return p.mapped(replace) if p.has_conditions else p
-
     def tidy(self, p: Poly) -> Poly:
         """Fold what the facts and the ranges of the leaves decide."""
         return _with_ceilings(with_remainders(p.mapped(self._tidy_atom)))

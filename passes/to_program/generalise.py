@@ -31,6 +31,7 @@ from .polynomials import (
     negated,
     number,
     rebuilt,
+    replaced,
 )
 
 _VECTOR_LENGTHS = (2, 4, 8, 16, 32, 64)
@@ -111,13 +112,18 @@ class Generaliser:
 
     def _decided(self, polys: Polys) -> Polys:
         """Fold the conditions that each iteration decides, such as guards on a pointer's steps."""
-        terms, constants = (part.copy() for part in polys)
+        found: list[tuple[tuple[int, ...], list[Poly], Array, dict[Atom, bool | None]]] = []
         for at in np.ndindex(counts(self.scope)):
-            numbers, which = np.unique(terms[at], return_inverse=True)
+            numbers, which = np.unique(polys.terms[at], return_inverse=True)
             cases = [Poly(self.indices.terms[n]) for n in map(int, numbers)]
-            if any(p.has_conditions for p in cases):
-                facts = self.paths.within(self.scope, at)
-                new = self.indices.array(map(facts.without_decided, cases)).at(which)
+            decide = self.paths.within(self.scope, at).decide_atom
+            found.append((at, cases, which, {x: decide(x) for p in cases for x in p.conditions}))
+        # The elements of a tile must keep one shape, so like conditions go together or not at all.
+        kept = {_shape(x) for *_, said in found for x, holds in said.items() if holds is None}
+        terms, constants = (part.copy() for part in polys)
+        for at, cases, which, said in found:
+            if known := {x: number(bool(v)) for x, v in said.items() if _shape(x) not in kept}:
+                new = self.indices.array(replaced(p, known) for p in cases).at(which)
                 terms[at], constants[at] = new.terms, constants[at] + new.constants
         return Polys(terms, constants)
 

@@ -135,8 +135,10 @@ class Poly:
         return frozenset[Atom]().union(*(atom.leaves for atom in self.atoms()))
 
     @cached_property
-    def has_conditions(self) -> bool:
-        return any(x.is_condition or any(p.has_conditions for p in x.args) for x in self.atoms())
+    def conditions(self) -> frozenset[Atom]:
+        """All that it holds, however deep."""
+        own = frozenset(atom for atom in self.atoms() if atom.is_condition)
+        return own.union(*(arg.conditions for atom in self.atoms() for arg in atom.args))
 
     def atoms(self) -> Iterator[Atom]:
         return (atom for monomial, _ in self.terms for atom in monomial)
@@ -303,22 +305,30 @@ def conjuncts(p: Poly) -> Monomial:
     return monomial
 
 
+def replaced(p: Poly, values: Mapping[Atom, Poly]) -> Poly:
+    """Replace conditions, wherever they stand."""
+
+    def replace(atom: Atom) -> Poly:
+        if atom in values or all(x.conditions.isdisjoint(values) for x in atom.args):
+            return values.get(atom, atom.poly)
+        return rebuilt(atom, [replaced(arg, values) for arg in atom.args])
+
+    return p.mapped(replace)
+
+
+def _wraps(atom: Atom) -> bool:
+    return atom.op == "mod" and not atom.args[1].terms and atom.args[1].constant % _WRAP == 0
+
+
 def can_simplify(p: Poly) -> bool:
     """Return whether `assuming` may change a polynomial."""
-    return p.has_conditions or any(atom.op == "mod" for atom in p.atoms())
+    return bool(p.conditions) or any(map(_wraps, p.atoms()))
 
 
 def assuming(condition: Poly, p: Poly) -> Poly:
     """Simplify an address that only matters where a condition holds, and then does not wrap."""
-    held = conjuncts(condition) if condition.terms else ()
-
-    def replace(atom: Atom) -> Poly:
-        args = [arg.mapped(replace) if arg.has_conditions else arg for arg in atom.args]
-        if atom.op == "mod" and not args[1].terms and args[1].constant % _WRAP == 0:
-            return args[0]
-        return ONE if atom in held else atom.poly if (*args,) == atom.args else rebuilt(atom, args)
-
-    return p.mapped(replace)
+    p = replaced(p, dict.fromkeys(conjuncts(condition) if condition.terms else (), ONE))
+    return p.mapped(lambda atom: atom.args[0] if _wraps(atom) else atom.poly)
 
 
 def selected(condition: Poly, a: Poly, b: Poly) -> Poly:

@@ -101,7 +101,11 @@ def _is_reduction(builder: Builder, family: Family, root: Array, whole: bool) ->
     trees = expand(builder, family, root, whole)
     if not trees or not (terms := terms_of(builder, family, trees)):
         return False
-    if not whole and family.joins[builder.cones.labels(terms.others)].any():
+    if (
+        not whole
+        and family.combiner == "add"
+        and family.joins[builder.cones.labels(terms.others)].any()
+    ):
         return False
     at_root = np.array([trees.parents[node] == 0 for node in trees.paths])
     return bool(terms.is_term[-1][at_root].all())

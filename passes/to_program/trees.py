@@ -79,16 +79,21 @@ class Trees:
 
 
 def expand(builder: Builder, family: Family, roots: Array, whole: bool) -> Trees | None:
-    """Unless `whole`, a sum of two unlike things, such as `x + residual`, is one term."""
+    """Unless `whole`, a sum that has other uses, or is of two unlike things, is one term."""
     cones, elements, places = builder.cones, builder.elements, builder.loops.places_of(roots)
     owners, frontier, last = np.arange(len(roots)), roots, len(roots) - 1
     nodes, parents = np.zeros(len(roots), np.int64), [-1]
     found: list[tuple[Array, Array, Array, Array]] = []
     count = 0
 
+    others = ~(family.joins | family.fuses | cones.selects)
+
     def is_inner(references: Array, owners: Array) -> Array:
         labels = cones.labels(references)
         same = builder.loops.places_of(references) == places[owners]
+        if not whole:
+            used = cones.users[elements.node_of(references)][:, others].any(axis=1)
+            same &= ~used | (references == roots[owners])
         return (family.joins[labels] | family.fuses[labels]) & same
 
     def children(nodes: Array, owners: Array) -> Array:

@@ -93,6 +93,10 @@ class ShadowMemory:
         machine, threads, offsets = self.machine, at.threads, at.addresses & 0xFFFFFFFF
         if depends_on_data(at.references).any():
             i.lose(f"an address in {space} memory depends on data")
+        elif (open_ := at.references >= 0).any():
+            # What is found there is only known for this very address.
+            value = self.record.constants(at.reference_values[open_].astype(np.int64))
+            self.require(i, self.record.step("setp.eq.s64", 1, at.references[open_], value), True)
         if space == "shared":
             offsets, rank = offsets - SHARED_START, threads.rank
             if machine.batch.cluster_size > 1:

@@ -120,7 +120,8 @@ class Tracer(Follower):
         self, x: Execution, operands: Sequence[SSAValue], results: Sequence[SSAValue]
     ) -> None:
         op, form, threads = x.op, x.op.form, x.threads
-        shadows = [self._shadows.read(value, threads) for value in operands]
+        pairs = zip(operands, x.operands, strict=True)
+        shadows = [self._shadow(value, op.parent, threads, bits) for value, bits in pairs]
         reads, self._shared_reads = self._shared_reads, []
         handler, computed = _HANDLERS.get(form.opcode), x.results
         issue = Issue(x, self._record, shadows, self._specials, reads)
@@ -130,6 +131,11 @@ class Tracer(Follower):
             self._trace(issue)
         for index, (value, bits) in enumerate(zip(results, computed, strict=True)):
             self._shadows.write(value, threads, issue.results.get(index), bits)
+
+    def _shadow(
+        self, value: SSAValue, user: Block | None, threads: Threads, bits: Array
+    ) -> Array | None:
+        return self._shadows.read(value, threads)
 
     def _is_needed(self, i: Issue) -> bool:
         """Return whether an instruction that touches no memory may give more than constants."""
@@ -192,8 +198,9 @@ class Tracer(Follower):
             and (shadow := self._shadows.read(op.selector, threads)) is not None
         ):
             self._note_branch(op, flow, edge, shadow, operands[0])
-        shadows = [self._shadows.read(value, threads) for value in passed]
         start = op.selects + sum(len(block.args) for block in op.successors[:edge])
+        pairs = zip(passed, operands[start:], strict=False)
+        shadows = [self._shadow(value, target, threads, bits) for value, bits in pairs]
         for argument, shadow, bits in zip(target.args, shadows, operands[start:], strict=False):
             self._shadows.write(argument, threads, shadow, bits)
         self._count_iterations(flow, source, target, threads)
