@@ -25,6 +25,8 @@ from ..runtime.launch_file import Launch, Position
 
 _PERIOD = 1_048_573
 """A large buffer repeats after so many elements: a prime, so that no stride is likely to match."""
+_DEPTH = 512
+"""A length that is only summed over shrinks to about this, which saves time."""
 _BELOW_TWO = 0xBF
 """A float of any type whose bytes have only these bits is finite and less than two."""
 
@@ -93,13 +95,18 @@ def with_smaller_sizes(launch: Launch, program: tile.ProgramOp) -> Launch | None
     """Return a launch whose edges cut its tiles elsewhere, if the program allows one."""
     examples = dict(zip(program.arguments, program.signature.data.examples, strict=False))
     assumed, sizes = simple_assumptions(program), dict[str, int]()
-    for name in (x for x in size_arguments(program) if x in examples and x not in assumed.fixed):
+    for name, bounds_output in size_arguments(program).items():
+        if name not in examples or name in assumed.fixed:
+            continue
         (size,) = examples[name]
         divisors = (n for n, names in assumed.multiples.items() if name in names)
         # A compiler may have been promised the alignment that the size has.
         smaller = size - math.lcm(math.gcd(size, 16), *divisors)
-        if 0 < smaller < 1 << 31 and _assumptions_hold(program, sizes | {name: smaller}):
-            sizes[name] = smaller
+        shallow = [] if bounds_output else [min(smaller, _DEPTH + smaller % _DEPTH)]
+        for tried in *shallow, smaller:
+            if tried > 0 and _assumptions_hold(program, sizes | {name: tried}):
+                sizes[name] = tried
+                break
     return _with_numbers(launch, sizes.get) if sizes else None
 
 

@@ -85,9 +85,12 @@ def steering_arguments(program: tile.ProgramOp) -> set[str]:
     return _arguments_behind(program, (x for op in program.walk() for x in _addresses(op)))
 
 
-def size_arguments(program: tile.ProgramOp) -> list[str]:
-    """Return the integers that bound accesses or loops, unless less would make writes overlap."""
-    bounding, spacing = set[str](), set[str]()
+def size_arguments(program: tile.ProgramOp) -> dict[str, bool]:
+    """
+    Return the integers that bound accesses or loops, unless less would make writes overlap. Each
+    comes with whether it bounds a write.
+    """
+    bounding, spacing, written = set[str](), set[str](), set[str]()
     for op in program.walk():
         match op:
             case tile.StridedViewOp():
@@ -102,9 +105,12 @@ def size_arguments(program: tile.ProgramOp) -> list[str]:
                 continue
         own = _arguments_behind(program, bounds)
         bounding |= own
-        spacing |= _arguments_behind(program, steps) - own if writes else set()
+        if writes:
+            written |= own
+            spacing |= _arguments_behind(program, steps) - own
     sizes = bounding - spacing
-    return [name for name, arg in program.arguments.items() if name in sizes and is_integer(arg)]
+    integers = (name for name, arg in program.arguments.items() if is_integer(arg))
+    return {name: name in written for name in integers if name in sizes}
 
 
 def rounding_unit(element: str) -> float:

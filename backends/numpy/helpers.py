@@ -18,19 +18,20 @@ class View:
         self.shape, self.strides, self.offset, self.fill = shape, strides, offset, fill
 
     def locate(self, window):
-        index = np.moveaxis(np.mgrid[np.index_exp[window]], 0, -1)
-        inside = (index < self.shape).all(-1)
-        return self.offset + index[inside] @ self.strides, inside
+        spans = [range(cut.start or 0, cut.stop) for cut in np.index_exp[window]]
+        index = np.ix_(*(span[: max(n - span.start, 0)] for span, n in zip(spans, self.shape)))
+        offsets = self.offset + sum(i * stride for i, stride in zip(index, self.strides))
+        return offsets, tuple(map(len, spans)), tuple(map(slice, offsets.shape))
 
     def __getitem__(self, window):
-        offsets, inside = self.locate(window)
-        tile = np.full(inside.shape, self.fill, self.data.dtype)
+        offsets, shape, inside = self.locate(window)
+        tile = np.full(shape, self.fill, self.data.dtype)
         tile[inside] = self.data[offsets]
         return tile
 
     def __setitem__(self, window, tile):
-        offsets, inside = self.locate(window)
-        self.data[offsets] = np.broadcast_to(tile, inside.shape)[inside]
+        offsets, shape, inside = self.locate(window)
+        self.data[offsets] = np.broadcast_to(tile, shape)[inside]
 
 
 def cdiv(a, b):
