@@ -43,6 +43,9 @@ class _Version(argparse.Action):
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if argv[:1] != ["capture"]:  # That command runs a user's program, which would inherit this.
+        # The matrices are tiles, on which BLAS's threads cost more than they save.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     parser = argparse.ArgumentParser(
         "xdsl-ptx", description="Read, check, run and rewrite tensor-core PTX kernels."
     )

@@ -32,7 +32,8 @@ from .steps import repeats_operands, write_step
 
 RESERVED = frozenset({
     *DTYPES, *HELPERS, "np", "ml_dtypes", "math", "itemgetter", "args", "grid", "block", "run",
-    "range", "zip", "all", "len", "map", "slice", "tuple", "min", "max", "int", "sum", "object", "FIXED",
+    "range", "zip", "all", "len", "map", "slice", "tuple", "min", "max",
+    "int", "sum", "object", "FIXED",
 })  # fmt: skip
 
 WITHOUT_FUNCTION = tile.BiasOp | tile.MaskOp | tile.FunctionOp
