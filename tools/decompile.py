@@ -22,7 +22,7 @@ from ..runtime.launch_file import Launch, read_launch
 from .common import load_kernel, lowered, write_atomically
 from .plugins import installed_activations
 from .program_check import Check, check_program, named_arguments, sample_blocks
-from .raising import raise_program
+from .raising import candidate_programs
 from .run_options import stages
 
 __all__ = ["Decompiled", "block_program", "checked_program", "decompile", "sample_blocks"]
@@ -75,8 +75,24 @@ def checked_program(
     """
     module, stage = lowered(module), stage or (lambda _: None)
     kernel = ptx.find_entry(module, launch.entry)
+    failure = None
     stage("tracing")
-    program = raise_program(module, launch, kernel.symbol)
+    for program in candidate_programs(kernel, launch):
+        try:
+            return _checked(kernel, program, launch, stage, for_reading)
+        except PtxError as error:
+            failure = error
+    assert failure is not None
+    raise failure
+
+
+def _checked(
+    kernel: ptx.FuncOp,
+    program: tile.ProgramOp,
+    launch: Launch,
+    stage: Callable[[str], None],
+    for_reading: bool,
+) -> CheckedProgram:
     if file := source_file(kernel):
         set_source_file(program, file)
     stage("naming idioms")

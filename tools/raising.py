@@ -1,12 +1,13 @@
 """Runs a few blocks of a launch under the tracer, and raises their traces to a block program."""
 
 import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-from xdsl.ir import Operation
 
 from ..analyses.trace.graph import Trace
 from ..dialects import ptx, tile
+from ..dialects.diagnostics import PtxError, set_source_file, source_file
 from ..passes.to_program.choices import Choices, refuse
 from ..passes.to_program.prepare import prepare
 from ..passes.to_program.program import Body, program_of, raise_trace, shows_its_loops
@@ -18,6 +19,7 @@ from ..runtime.trace.tracer import scalars_of
 from .runner import Runner
 
 MOST_PATHS = 8
+MOST_ITERATIONS = 12
 _MOST_BLOCKS = 1 << 20
 
 
@@ -38,31 +40,68 @@ def _setting(kernel: ptx.FuncOp, launch: Launch) -> Setting:
     return Setting(kernel.symbol, arguments, launch.grid)
 
 
-def raise_program(module: Operation, launch: Launch, entry: str | None = None) -> tile.ProgramOp:
-    """Return the program of a kernel, which has not been checked."""
-    kernel = ptx.find_entry(module.clone(), entry or launch.entry)
-    prepare(kernel)
-    setting, count = _setting(kernel, launch), math.prod(launch.grid)
+class _Raising:
+    """Unless `cautious`, it cuts long loops short, and takes a skipped one to run zero times."""
 
-    def trace(block: int) -> Trace:
-        tracer = GeneralTracer(launch, setting.scalars.keys() - setting.fixed)
-        Runner(blocks=[block], check_races=False).run(kernel, launch, tracer)
+    def __init__(self, kernel: ptx.FuncOp, launch: Launch, cautious: bool):
+        self._kernel, self._launch, self._cautious = kernel, launch, cautious
+        self._setting = _setting(kernel, launch)
+        self.has_guessed = False
+
+    def _trace(self, block: int, whole: bool) -> Trace:
+        symbolic = self._setting.scalars.keys() - self._setting.fixed
+        tracer = GeneralTracer(self._launch, symbolic, None if whole else MOST_ITERATIONS)
+        try:
+            Runner(blocks=[block], check_races=False).run(self._kernel, self._launch, tracer)
+        except PtxError:
+            if not tracer.trace.shortened:
+                raise
+            return self._trace(block, whole=True)
         return tracer.trace
 
-    bodies: list[Body] = []
-    left = np.unique(np.linspace(0, count - 1, min(count, _MOST_BLOCKS)).astype(np.int64))
-    middle = np.ravel_multi_index([n // 2 for n in launch.grid], launch.grid, order="F")
-    while len(left):
-        if len(bodies) == MOST_PATHS:
-            refuse(kernel, f"its blocks take more than {MOST_PATHS} different paths")
-        # An inner block has the plainest addresses, but its loops may be too short for a pattern.
-        candidates = (middle if middle in left else left[len(left) // 2], left[-1], left[0])
-        traces: dict[int, Trace] = {}
-        for block in dict.fromkeys(map(int, candidates)):
-            traces[block] = trace(block)
-            if shows_its_loops(traces[block]):
+    def _body(self, candidates: Iterable[int], whole: bool) -> tuple[int, Body]:
+        """Raise the first block that shows its loops, or else the one that does most."""
+        best: tuple[int, Trace] | None = None
+        for block in dict.fromkeys(candidates):
+            trace = self._trace(block, whole)
+            if not best or trace.element_count > best[1].element_count:
+                best = block, trace
+            if shows_its_loops(trace):
                 break
-        block = max(traces, key=lambda block: traces[block].element_count)
-        bodies.append(raise_trace(traces.pop(block), setting, block, Choices({*setting.fixed})))
-        left = left[(left != block) & ~bodies[-1].covers(left)]
-    return program_of(bodies, setting)
+        assert best is not None
+        block, trace = best
+        choices = Choices({*self._setting.fixed}, joins_skips=not self._cautious)
+        if (body := raise_trace(trace, self._setting, block, choices)) is None:
+            return self._body([block], whole=True)
+        self.has_guessed |= bool(trace.shortened or body.builder.paths.skips)
+        return block, body
+
+    def program(self) -> tile.ProgramOp:
+        grid, count = self._launch.grid, math.prod(self._launch.grid)
+        bodies: list[Body] = []
+        left = np.unique(np.linspace(0, count - 1, min(count, _MOST_BLOCKS)).astype(np.int64))
+        # An inner block has the plainest addresses.
+        middle = np.ravel_multi_index([n // 2 for n in grid], grid, order="F")
+        while len(left):
+            if len(bodies) == MOST_PATHS:
+                refuse(self._kernel, f"its blocks take more than {MOST_PATHS} different paths")
+            candidates = (middle if middle in left else left[len(left) // 2], left[-1], left[0])
+            block, body = self._body(map(int, candidates), self._cautious)
+            left = left[(left != block) & ~body.covers(left)]
+            bodies.append(body)
+        if not any(body.effects for body in bodies):
+            refuse(self._kernel, "it writes to no buffer in this launch")
+        return program_of(bodies, self._setting)
+
+
+def candidate_programs(kernel: ptx.FuncOp, launch: Launch) -> Iterator[tile.ProgramOp]:
+    """Yield the kernel's program, unchecked. If that rests on a guess, one without it follows."""
+    module = kernel.module.clone()
+    if file := source_file(kernel):
+        set_source_file(module, file)
+    kernel = ptx.find_entry(module, kernel.symbol)
+    prepare(kernel)
+    first = _Raising(kernel, launch, cautious=False)
+    yield first.program()
+    if first.has_guessed:
+        yield _Raising(kernel, launch, cautious=True).program()

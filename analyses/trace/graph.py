@@ -119,6 +119,8 @@ class Trace:
     nodes: list[Node] = field(default_factory=list[Node])
     stores: list[Store] = field(default_factory=list[Store])
     conditions: list[Condition] = field(default_factory=list[Condition])
+    shortened: set[Loop] = field(default_factory=set[Loop])
+    """The loops that the run left early. Their last condition is still that of staying."""
     gaps: list[tuple[Operation, str]] = field(default_factory=list[tuple[Operation, str]])
     """Effects that the trace could not follow. With any, it describes this run's data alone."""
 

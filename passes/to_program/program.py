@@ -67,6 +67,14 @@ class Body:
         """The conditions that depend on the block."""
         return math.prod((p for p in self.conditions if p.depends_on("block")), start=ONE)
 
+    def stands_for_whole_run(self) -> bool:
+        """Return whether the program has every iteration of the loops that the trace cut short."""
+        indices, rolled = self.builder.indices, self.builder.loops.rolled
+        open_loops = {x.loop for x in rolled if x.trips.terms}
+        cut = indices.elements.trace.shortened
+        whole = cut <= open_loops and cut.isdisjoint(x.loop for x in rolled if not x.trips.terms)
+        return not cut or (whole and all(indices.value_of(p) != 0 for p in self.conditions))
+
     def covers(self, blocks: Array) -> Array:
         """Return which of the launch's blocks take this path, or do nothing at all."""
         values = self.builder.setting.values(blocks)
@@ -91,13 +99,16 @@ def shows_its_loops(trace: Trace) -> bool:
     return not counts or max(counts) >= _ENOUGH_ITERATIONS
 
 
-def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) -> Body:
+def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) -> Body | None:
+    """Return None if the trace has cut a loop short whose iterations are all needed."""
     for op, reason in trace.gaps:
         refuse(op, reason)
     elements = Elements(trace, factor_bytes)
     # Only some choices change the polynomials, which take longest to find.
     known: tuple[object, Indices, dict[Poly, Requirement]] | None = None
     while True:
+        if not trace.shortened.isdisjoint(choices.unrolled | choices.frozen):
+            return None
         try:
             key = [*map(len, (choices.pinned, choices.frozen, choices.unrolled))]
             if not known or known[0] != key:
@@ -112,7 +123,8 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
             for carried in builder.carried.values():
                 if carried.is_read and carried.start is None:
                     choices.peel_or_unroll(carried.loop.loop)
-            return Body(builder, found)
+            body = Body(builder, found)
+            return body if body.stands_for_whole_run() else None
         except Retry:
             continue
 

@@ -103,6 +103,10 @@ class Follower(Observer):
     def forgot(self, threads: Threads, values: Sequence[SSAValue]) -> None:
         """Called after `issued` with values that these threads will not read again."""
 
+    def steer(self, op: ptx.TerminatorOp, threads: Threads, edge: int) -> int:
+        """Return the edge that threads are to take, all of which have chosen this one."""
+        return edge
+
     def branched(
         self, op: ptx.TerminatorOp, threads: Threads, edge: int, operands: Sequence[Array]
     ) -> None:

@@ -265,9 +265,10 @@ class Scheduler:
 
         if choice is None or (choice == choice[0]).all():
             edge = 0 if choice is None else int(choice[0])
-            block, values = arguments(edge)
             if self.follower:
+                edge = self.follower.steer(op, group.threads, edge)
                 self.follower.branched(op, group.threads, edge, operands)
+            block, values = arguments(edge)
             group.update(zip(block.args, values, strict=True))
             spinning = self.machine.polled and starts[block] <= index
             place = (*group.frame.path, starts[block])

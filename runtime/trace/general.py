@@ -12,6 +12,8 @@ from ..emulator.threads import Threads
 from ..launch_file import Launch
 from .tracer import Tracer
 
+MOST_ELEMENTS = 24_000_000
+
 
 class GeneralTracer(Tracer):
     """
@@ -19,16 +21,38 @@ class GeneralTracer(Tracer):
     iterations. Such a use is marked by adding the loop's input `%exit`, which is zero in this run.
     """
 
-    def __init__(self, launch: Launch, symbolic: Collection[str]):
+    def __init__(
+        self, launch: Launch, symbolic: Collection[str], most_iterations: int | None = None
+    ):
         super().__init__(launch, symbolic, any_block=True)
+        self._most_iterations, self._steered = most_iterations, False
         self._exits: dict[Loop, Array] = {}
         self._open_loops: dict[Block, list[Loop]] = {}
         """The loops around each block whose length depends on an input."""
 
+    def steer(self, op: ptx.TerminatorOp, threads: Threads, edge: int) -> int:
+        """Leave a loop of open length once it has run often enough to show its pattern."""
+        loop, done = (self._iterations[self._iteration_of[threads.ids[0]]] or [(None, 0)])[-1]
+        self._steered = False
+        if self.trace.element_count > MOST_ELEMENTS:
+            cause = f"one block computes over {MOST_ELEMENTS} numbers; try a smaller launch"
+            raise ptx.error_at(op, f"cannot decompile: {cause}")
+        if self._most_iterations is None or done + 1 < self._most_iterations or op.selector is None:
+            return edge
+        leaving = [n for n, block in enumerate(op.successors) if loop and block not in loop.blocks]
+        shadow = self._shadows.read(op.selector, threads)
+        is_open = shadow is not None and (shadow >= 0).all() and not depends_on_data(shadow).any()
+        if not loop or not is_open or leaving != [1 - edge]:
+            return edge
+        self.trace.shortened.add(loop)
+        self._steered = True
+        return 1 - edge
+
     def _note_branch(
         self, op: ptx.TerminatorOp, flow: ControlFlow, edge: int, shadow: Array, bits: Array
     ) -> None:
-        super()._note_branch(op, flow, edge, shadow, bits)
+        super()._note_branch(op, flow, 1 - edge if self._steered else edge, shadow, bits)
+        self._steered = False
         if (loop := self.trace.conditions[-1].loop) and loop not in self._exits:
             self._exits[loop] = self._input("%exit", np.int32(0))
             for block in loop.blocks:

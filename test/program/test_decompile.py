@@ -13,7 +13,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import IndexType
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl_ptx import PtxError, read_launch
-from xdsl_ptx.dialects import tile
+from xdsl_ptx.dialects import ptx, tile
 from xdsl_ptx.tools import decompile as command
 from xdsl_ptx.tools import run_options
 from xdsl_ptx.tools.cli import main
@@ -114,28 +114,30 @@ def test_what_cannot_be_raised_is_refused_with_its_line(tmp_path, capsys):
 def test_a_wrongly_raised_program_is_not_written(monkeypatch, tmp_path, capsys):
     text = (KERNELS / "cu_leaky_relu.ptx").read_text()
     other = xdsl_ptx.lift(text.replace("0f3C23D70A", "0f3CA3D70A"))  # A slope of 0.02 for 0.01.
-    honest = command.raise_program
-    monkeypatch.setattr(command, "raise_program", lambda _, *rest: honest(other, *rest))
+    honest = command.candidate_programs
+    monkeypatch.setattr(
+        command, "candidate_programs", lambda _, launch: honest(ptx.find_entry(other, None), launch)
+    )
     assert main(["decompile", *files("cu_leaky_relu"), "-o", str(tmp_path / "k.py")]) == 2
     assert re.search(r"relu\.ptx:\d+: error: .* fails its check", capsys.readouterr().err)
     assert not (tmp_path / "k.py").exists()
 
 
 def test_a_program_that_is_wrong_for_other_sizes_asserts_its_own(monkeypatch):
-    honest = command.raise_program
+    honest = command.candidate_programs
 
     def without_the_last_edge(*given):
-        program = honest(*given)
+        program = next(honest(*given))
         (write,) = (op for op in program.walk() if isinstance(op, tile.WriteOp))
         view, rows = write.view.owner, arith.ConstantOp.from_int_and_width(112, IndexType())
         Rewriter.insert_op(rows, InsertPoint.before(view))
         view.operands[2] = rows.result
-        return program
+        return [program]
 
     assert "Smaller sizes match too" in decompiled(KERNELS / "tl_pipelined_matmul").text.replace(
         "\n", " "
     )
-    monkeypatch.setattr(command, "raise_program", without_the_last_edge)
+    monkeypatch.setattr(command, "candidate_programs", without_the_last_edge)
     assert (
         "assert m == 112 and n == 96 and k == 144"
         in decompiled(KERNELS / "tl_pipelined_matmul").text
