@@ -6,8 +6,7 @@ import numpy as np
 
 from ...dialects import ptx
 from ..emulator.floats import Array
-from ..emulator.races import Races
-from ..emulator.threads import Threads
+from ..emulator.threads import Batch, Threads
 from .findings import Findings
 
 _KIND = "exit_while_in_use"
@@ -25,10 +24,21 @@ class _Copy:
 
 
 class Exits:
-    def __init__(self, races: Races, alive: Array, stride: int, findings: Findings):
-        self._races, self._batch, self._alive = races, races.batch, alive
+    """`known`, `lines` and `alive` are the race check's, which keeps them up to date."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        known: Array,
+        lines: list[int],
+        alive: Array,
+        stride: int,
+        findings: Findings,
+    ):
+        self._batch, self._known, self._lines, self._alive = batch, known, lines, alive
+        self._warps = batch.warps_per_block * batch.cluster_size
         self._stride, self._findings = stride, findings
-        self._times = np.zeros((self._batch.blocks, races.warps), np.int64)
+        self._times = np.zeros((self._batch.blocks, self._warps), np.int64)
         """For each block, when each warp of the other blocks last used its shared memory."""
         self._visitors = np.zeros_like(self._times)
         self._copies: dict[int, _Copy] = {}
@@ -40,8 +50,8 @@ class Exits:
         if not (remote := blocks != threads.block).any():
             return
         threads, blocks = threads[remote], blocks[remote]
-        place = blocks, threads.warp % self._races.warps
-        self._times[place], self._visitors[place] = self._races.now, threads.ids
+        place = blocks, threads.warp % self._warps
+        self._times[place], self._visitors[place] = len(self._lines) - 1, threads.ids
         gone = ~self._alive.reshape(batch.blocks, -1).max(axis=1)[blocks]
         if gone.any():
             who = batch.describe(int(threads.ids[gone.argmax()]))
@@ -56,8 +66,8 @@ class Exits:
 
     def land(self, offsets: Array) -> None:
         if copy := self._copies.get(int(offsets[0])):
-            self._races.lines.append(copy.line)
-            copy.landed = self._races.now
+            self._lines.append(copy.line)
+            copy.landed = len(self._lines) - 1
 
     def exit(self, op: ptx.InstructionOp, threads: Threads, reading: Array) -> None:
         """Check the blocks that these threads end. `reading` has the line of a read in flight."""
@@ -71,12 +81,12 @@ class Exits:
                 self._findings.add(_KIND, op, message)
 
     def _use_of(self, block: int, reading: int) -> str:
-        batch, races = self._batch, self._races
-        clocks = races.known.reshape(batch.blocks, batch.warps_per_block, -1)
-        clock = clocks[block].max(axis=0)[: races.warps]
+        batch = self._batch
+        clocks = self._known.reshape(batch.blocks, batch.warps_per_block, -1)
+        clock = clocks[block].max(axis=0)[: self._warps]
         if (late := self._times[block] > clock).any():
             who = batch.describe(int(self._visitors[block, late.argmax()]))
-            line = races.lines[int(self._times[block, late.argmax()])]
+            line = self._lines[int(self._times[block, late.argmax()])]
             return f"{who} may still use its shared memory at line {line}"
         by_rank = clock.reshape(batch.cluster_size, -1).max(axis=1)
         for copy in self._copies.values():

@@ -58,7 +58,9 @@ class StrictRaces(Races):
         """What each thread knows of each lane, if parts of warps have synchronised."""
         self._last_logged = np.zeros((len(batch.clusters), 2 * self.warps), np.int64)
         self._next_sweep = _READS_BETWEEN_SWEEPS
-        self._exits = Exits(self, self.alive, self._stride, self.findings)
+        self._exits = Exits(
+            self.batch, self.known, self.lines, self.alive, self._stride, self.findings
+        )
         self._stores = AsyncGroups(batch)
         """Bulk stores to global memory. Unlike their reads, `wait_group.read` does not end them."""
         self._polled = np.zeros(len(batch.clusters), np.bool_)
