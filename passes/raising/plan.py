@@ -163,7 +163,9 @@ class Plan:
                 or family.size > 1
                 or family.idiom is not None
                 or node in kernel.folds
-                or any(self.is_in_tile(arg) or arg in kernel.results for arg in self.args[node])
+                or any(
+                    self.is_in_tile(arg) or self._is_carried_result(arg) for arg in self.args[node]
+                )
             )
         # A step on a lone element, as in a remainder loop, is raised with what it feeds.
         for node, family in reversed(self.family.items()):
@@ -196,6 +198,10 @@ class Plan:
             return self.family[node].on_tiles
         link = self.multiplies.get(op) if node.kind is Kind.LEAF and (op := node.op) else None
         return link is not None and node.width == link.multiply.element_bits("d")
+
+    def _is_carried_result(self, node: Node) -> bool:
+        """Return whether a node is a GEMM's result that has crossed an edge, as after a k loop."""
+        return node.op is None and node in self.kernel.results
 
     def is_replaced(self, op: object) -> bool:
         return op not in self.kept and (op in self.graph.understood or op in self.multiplies)

@@ -65,7 +65,7 @@ class Cones:
         if not known.any():
             return a, b
         last = known.size - 1 - int(known.ravel()[::-1].argmax())
-        first = np.unravel_index(last, tuple(map(int, known.shape)))
+        first: tuple[np.intp, ...] = np.unravel_index(last, known.shape)
         for depth in range(3):
             left, right = self.signature(a, depth), self.signature(b, depth)
             if left[first] != right[first]:
