@@ -70,13 +70,13 @@ class _Raising:
                 break
         assert best is not None
         block, trace = best
-        choices = Choices({*self._setting.fixed}, joins_skips=not self._cautious)
+        choices = Choices({*self._setting.fixed}, may_guess=not self._cautious)
         if (body := raise_trace(trace, self._setting, block, choices)) is None:
             return self._body([block], whole=True)
-        self.has_guessed |= bool(trace.shortened or body.builder.paths.skips)
+        self.has_guessed |= bool(trace.shortened) or choices.has_guessed
         return block, body
 
-    def program(self) -> tile.ProgramOp:
+    def program(self, exact: bool) -> tile.ProgramOp:
         grid, count = self._launch.grid, math.prod(self._launch.grid)
         bodies: list[Body] = []
         left = np.unique(np.linspace(0, count - 1, min(count, _MOST_BLOCKS)).astype(np.int64))
@@ -91,7 +91,7 @@ class _Raising:
             bodies.append(body)
         if not any(body.effects for body in bodies):
             refuse(self._kernel, "it writes to no buffer in this launch")
-        return program_of(bodies, self._setting)
+        return program_of(bodies, self._setting, exact)
 
 
 def candidate_programs(kernel: ptx.FuncOp, launch: Launch) -> Iterator[tile.ProgramOp]:
@@ -100,8 +100,8 @@ def candidate_programs(kernel: ptx.FuncOp, launch: Launch) -> Iterator[tile.Prog
     if file := source_file(kernel):
         set_source_file(module, file)
     kernel = ptx.find_entry(module, kernel.symbol)
-    prepare(kernel)
+    exact = prepare(kernel)
     first = _Raising(kernel, launch, cautious=False)
-    yield first.program()
+    yield first.program(exact)
     if first.has_guessed:
-        yield _Raising(kernel, launch, cautious=True).program()
+        yield _Raising(kernel, launch, cautious=True).program(exact)

@@ -34,9 +34,10 @@ from .loops import Scope, counts
 from .padding import Padding
 from .paths import Paths
 from .polynomials import Poly
-from .values import Carried, Shape, Value, broadcast, reshaped, retyped, splat
+from .values import Carried, Shape, Value, broadcast, joined, reshaped, retyped, splat
 
 _MOST_TILES = 10_000
+_MOST_PIECES = 8
 
 
 @dataclass(eq=False)
@@ -150,9 +151,19 @@ class Builder:
                     raise TooIrregular(f"its program would have over {_MOST_TILES} steps")
                 made = self._from_home(request) or self._build(request)
             except TooIrregular as error:
-                self.give_up(request.scope, request.source, str(error))
+                if request.scope or request.references.size == 1 or rank[-1] > _MOST_TILES:
+                    self.give_up(request.scope, request.source, str(error))
+                made = self._in_pieces(request)
             made.source = made.source or request.source
             value.same = broadcast(retyped(made, value.element), value.shape)
+
+    def _in_pieces(self, request: Request) -> Value:
+        """Split a tile along its first axis, since smaller ones have shorter descriptions."""
+        axis, size = next(pair for pair in enumerate(request.shape) if pair[1] > 1)
+        pieces = np.array_split(request.references, size if size <= _MOST_PIECES else 2, axis)
+        for homes in self._homes.values():
+            homes[:] = [home for home in homes if home.request is not request]
+        return joined([self.part(request, piece) for piece in pieces], axis)
 
     def give_up(self, scope: Scope, source: Operation | None, cause: str) -> NoReturn:
         if scope:

@@ -33,8 +33,12 @@ class Choices:
     unrolled: set[Loop] = field(default_factory=set[Loop])
     frozen: set[Loop] = field(default_factory=set[Loop])
     """The loops that must run as often as in the trace, since their counters are used later."""
-    joins_skips: bool = True
-    """Whether a block that skips a loop is taken to run it zero times."""
+    may_guess: bool = True
+    """
+    Whether a block that skips a loop is taken to run it zero times, and a length that is read from
+    a buffer not to be negative. The check on fresh data shows if that is wrong.
+    """
+    has_guessed: bool = False
 
     def pin(self, polys: Iterable[Poly]) -> None:
         """Fix the arguments that these depend on and start again, unless there are none."""

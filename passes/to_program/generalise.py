@@ -11,6 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 
@@ -34,14 +35,15 @@ from .polynomials import (
     replaced,
 )
 
+Term: TypeAlias = tuple[Monomial, int]
 _VECTOR_LENGTHS = (2, 4, 8, 16, 32, 64)
 
 
 @lru_cache(1 << 16)
-def _shape(atom: Atom) -> Hashable:
+def _shape(atom: Atom) -> tuple[Hashable, ...]:
     """Return what the atoms of a tile's elements have in common."""
     if not atom.args:
-        return ("data", atom.label[0]) if atom.op == "data" else atom.serial
+        return ("data", atom.label[0]) if atom.op == "data" else (atom.serial,)
     by = atom.args[-1].constant if atom.op in ("div", "mod") and not atom.args[-1].terms else None
     inner = (frozenset((_shapes(m), _fixed(m, x)) for m, x in arg.terms) for arg in atom.args)
     return atom.op, by, atom.label, *inner
@@ -53,7 +55,11 @@ def _fixed(monomial: Monomial, factor: int) -> int:
 
 
 def _ordered(monomial: Monomial) -> list[Atom]:
-    return sorted(monomial, key=lambda atom: (hash(_shape(atom)), _constants(atom)))
+    if len(monomial) < 2:
+        return list(monomial)
+    return sorted(
+        monomial, key=lambda atom: (hash(_shape(atom)[:3]), hash(_shape(atom)), _constants(atom))
+    )
 
 
 def _shapes(monomial: Monomial) -> Hashable:
@@ -67,6 +73,10 @@ def _constants(atom: Atom) -> list[int]:
     return found
 
 
+def _rank(term: Term) -> tuple[int, list[list[int]]]:
+    return term[1], [*map(_constants, term[0])]
+
+
 def _slots(terms: Sequence[tuple[Monomial, int]]) -> dict[Hashable, tuple[Monomial, int]]:
     """Name each term by its shape, and terms of one shape by their order."""
     alike: dict[Hashable, list[tuple[Monomial, int]]] = defaultdict(list)
@@ -75,17 +85,46 @@ def _slots(terms: Sequence[tuple[Monomial, int]]) -> dict[Hashable, tuple[Monomi
     return {
         (shape, n): term
         for shape, group in alike.items()
-        for n, term in enumerate(sorted(group, key=lambda t: (t[1], [*map(_constants, t[0])])))
+        for n, term in enumerate(sorted(group, key=_rank) if group[1:] else group)
     }
+
+
+def _outline(monomial: Monomial) -> Hashable:
+    """Return the shape of a term without that of its atoms' arguments, but for comparisons."""
+    return tuple(
+        frozenset((_outline(m), factor > 0) for m, factor in atom.args[0].terms)
+        if atom.op == "ge"
+        else _shape(atom)[:3]
+        for atom in _ordered(monomial)
+    )
+
+
+def _matched(cases: Sequence[Sequence[Term]]) -> list[list[Term]]:
+    """Return, for each kind of term, the term that each case has of it, or else zero."""
+    slots = [_slots(terms) for terms in cases]
+    found: list[list[Term]] = []
+    for slot in dict.fromkeys(slot for case in slots for slot in case):
+        terms = [case.get(slot, ((), 0)) for case in slots]
+        outline = _outline(max(terms, key=_has_factor)[0])
+        # An atom may lack a term in some elements, as `(x + i * n) // 8` does where i is zero.
+        for other in found:
+            apart = not any(x[1] and y[1] for x, y in zip(terms, other, strict=True))
+            if apart and _outline(max(other, key=_has_factor)[0]) == outline:
+                other[:] = [x if x[1] else y for x, y in zip(terms, other, strict=True)]
+                break
+        else:
+            found.append(terms)
+    return found
+
+
+def _has_factor(term: Term) -> bool:
+    return term[1] != 0
 
 
 def _families(cases: Sequence[Poly]) -> list[list[Atom | None]]:
     """Split conjunctions into conditions of one shape each, with an entry for every case."""
-    slots = [_slots([p.terms[0] for p in strongest([case])]) for case in cases]
-    return [
-        [case[slot][0][0] if slot in case else None for case in slots]
-        for slot in dict.fromkeys(slot for case in slots for slot in case)
-    ]
+    matched = _matched([[p.terms[0] for p in strongest([case])] for case in cases])
+    return [[monomial[0] if monomial else None for monomial, _ in terms] for terms in matched]
 
 
 class Generaliser:
@@ -140,10 +179,9 @@ class Generaliser:
 
     def _poly(self, polys: Polys, known: Array) -> Poly:
         numbers, which = np.unique(np.where(known, polys.terms, 0), return_inverse=True)
-        cases = [_slots(self.indices.terms[n]) for n in map(int, numbers)]
+        cases = [self.indices.terms[n] for n in map(int, numbers)]
         which, found = which.reshape(known.shape), self.fit.numbers(polys.constants, known)
-        for slot in dict.fromkeys(slot for case in cases for slot in case):
-            terms = [case.get(slot, ((), 0)) for case in cases]
+        for terms in _matched(cases):
             factors = np.array([factor for _, factor in terms])[which]
             monomials = [_ordered(monomial) for monomial, _ in terms]
             columns = (

@@ -77,7 +77,7 @@ class Indices(Numbering):
         self._terms, self._constants = np.full(count, _UNKNOWN, np.int32), np.zeros(count, np.int64)
         self._steps = Steps(self._is_negative, self.is_multiple)
         self._results: dict[tuple[Any, ...], tuple[int, int]] = {}
-        self._work = 0
+        self._work, self._is_uniform = 0, False
         self._op: Operation | None = None
         self._is_index = np.zeros(len(elements.nodes), np.bool_)
         for node in elements.nodes:
@@ -112,7 +112,9 @@ class Indices(Numbering):
             self.requirements.setdefault(condition, Requirement(condition, op or self._op))
 
     def _is_negative(self, p: Poly) -> bool:
-        if (value := self.value_of(p)) is None or value < 0:
+        if (value := self.value_of(p)) is None and self._is_uniform and self.choices.may_guess:
+            self.choices.has_guessed = True
+        elif value is None or value < 0:
             return True
         self.require(at_least_zero(p))
         return False
@@ -211,6 +213,7 @@ class Indices(Numbering):
         columns = [part.ravel() for arg in args for part in arg]
         _, first, inverse = np.unique(mix(*columns), return_index=True, return_inverse=True)
         found: list[tuple[int, int]] = []
+        self._is_uniform = len(first) == 1
         for case in zip(*(column[first].tolist() for column in columns), strict=True):
             if (result := self._results.get((name, case))) is None:
                 pairs = zip(case[::2], case[1::2], strict=True)
@@ -312,5 +315,5 @@ class Indices(Numbering):
 
 def _is_address_step(mnemonic: str) -> bool:
     kind = operator(mnemonic)
-    logic = kind.opcode in ("and", "or", "xor", "not", "bits", "bfe", "bfi", "selp")
+    logic = kind.opcode in ("or", "xor", "not", "bfi")
     return is_index_step(kind) and (kind.source == "pred" or not logic)

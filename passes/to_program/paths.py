@@ -1,9 +1,9 @@
 """
 What the branches that a trace took mean for the program.
 
-A loop's test gives its trip count. An early exit masks the stores that follow it. Any other branch
-is a condition under which the program is the kernel: one on the arguments is asserted, and one on
-the block's id chooses between programs.
+A loop's test gives its trip count. An early exit masks the accesses that follow it. Any other
+branch is a condition under which the program is the kernel: one on the arguments is asserted, and
+one on the block's id chooses between programs.
 """
 
 from collections.abc import Iterable
@@ -12,10 +12,10 @@ from functools import cache
 import numpy as np
 from xdsl.ir import Operation
 
-from ...analyses.trace.graph import Array, Condition, Store
+from ...analyses.trace.graph import Array, Condition
 from .choices import refuse
 from .facts import Facts
-from .indices import Indices, Polys
+from .indices import Indices
 from .loops import Loops, Rolled, Scope, what_held
 from .polynomials import (
     ONE,
@@ -24,7 +24,6 @@ from .polynomials import (
     conjuncts,
     is_zero,
     maximum,
-    negated,
     number,
 )
 
@@ -52,7 +51,6 @@ class Paths:
         """Where these fail, the whole block does nothing."""
         self.skips: list[Poly] = []
         """Where one of these fails, a loop does not run."""
-        self._thread_guards: list[tuple[Condition, Polys]] = []
         trace, symbols = indices.elements.trace, indices.setting.symbols
         self._first_store = trace.stores[0].time if trace.stores else len(trace.nodes)
         self._threads = len(np.unique(np.concatenate([np.zeros(0), *self._thread_lists()])))
@@ -100,12 +98,8 @@ class Paths:
             if uniform and condition.time <= self._first_store and not self._has_class:
                 self.guards += held
                 return []
-            if not uniform:
-                polys = self.indices.polys(condition.predicates, "pred")
-                if not condition.holds:
-                    polys = self.indices.combine("not.pred", negated, polys)
-                self._thread_guards.append((condition, polys))
-                return []
+            if not uniform and not condition.loop:
+                return []  # The trace has it in the masks of all later accesses.
         unrolled = any(loop in self.indices.choices.unrolled for loop, _ in condition.iterations)
         by_thread = len(held) > 1 and not all(p.depends_on("block") for p in held)
         if unrolled or by_thread or len(strongest(held)) > _MOST_CONDITIONS:
@@ -137,12 +131,13 @@ class Paths:
         same = [
             p
             for p in branches
-            if p.depends_on("block", "data") and not loop.first and self.indices.choices.joins_skips
+            if p.depends_on("block", "data") and not loop.first and self.indices.choices.may_guess
             if Facts([p], self.given).decide(runs) and Facts([runs], self.given).decide(p)
         ]
         for p in same:
             del branches[p]
             self.skips.append(p)
+            self.indices.choices.has_guessed = True
         if not known.decide(runs) and runs not in self.skips:
             loop.trips = maximum(loop.trips + loop.first, ONE) - loop.first
 
@@ -158,18 +153,3 @@ class Paths:
 
     def _anywhere_in(self, scope: Scope) -> Facts:
         return Facts((at_least_zero(loop.trips - loop.counter - 1) for loop in scope), self.facts)
-
-    @property
-    def masks_threads(self) -> bool:
-        return bool(self._thread_guards)
-
-    def mask_of(self, store: Store) -> Polys:
-        """Return a store's mask, with the conditions under which its threads had not exited."""
-        mask = self.indices.polys(store.mask, "pred")
-        for condition, held in self._thread_guards:
-            if condition.time <= store.time:
-                rows = np.searchsorted(condition.threads, store.threads).clip(max=len(held[0]) - 1)
-                there = condition.threads[rows] == store.threads
-                own = Polys(held.terms[rows] * there, np.where(there, held.constants[rows], 1))
-                mask = self.indices.combine("and.pred", Poly.__mul__, mask, own)
-        return mask

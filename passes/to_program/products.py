@@ -23,6 +23,7 @@ from .arrangement import (
 from .builder import Builder, Request, over_iterations
 from .closed_forms import collapsed
 from .loops import Scope
+from .mixtures import by_class
 from .values import Value, broadcast, permuted, reshaped, resized, retyped
 from .windows import inverse
 
@@ -122,11 +123,25 @@ def _vectors(builder: Builder, references: Array, position: int) -> Array | None
     return np.take_along_axis(vectors, known.argmax(axis, keepdims=True), axis).squeeze(axis)
 
 
+def _by_band(builder: Builder, request: Request, label: int) -> Value | None:
+    """Split a sparse product into runs of rows or columns that take equally many MMAs."""
+    rest, lengths = request.references, np.zeros(request.known.shape, np.int64)
+    while not request.scope and (inside := builder.cones.labels(rest) == label).any():
+        rest, lengths = np.where(inside, builder.elements.arg(rest, 2), HOLE), lengths + inside
+    if len(axes := varying_axes(lengths, request.known)) != 1:
+        return None
+    line = lengths.max(axis=tuple(n for n in range(lengths.ndim) if n != axes[0]), keepdims=True)
+    runs = np.cumsum(np.diff(line, axis=axes[0], prepend=0) != 0, axis=axes[0])
+    return by_class(builder, request, np.broadcast_to(runs, lengths.shape))
+
+
 def product(builder: Builder, request: Request) -> Value | None:
     cones, elements, known = builder.cones, builder.elements, request.known
     label = cones.main_label(request.references)
     if not cones.products[label]:
         return None
+    if made := _by_band(builder, request, label):
+        return made
     if made := as_matrices(builder, request, *cones.factor_keys(request.references)):
         return made
     multiply = multiply_of(instruction := elements.kinds[label][1])

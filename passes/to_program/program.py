@@ -86,14 +86,15 @@ class Body:
 
 
 def shows_its_loops(trace: Trace) -> bool:
-    """Return False if the block's id decides branches, and no loop among them has run for long."""
+    """Return False if branches differ between blocks, and no loop among them has run for long."""
     numbers, from_block = trace.node_numbers(), np.zeros(len(trace.nodes), np.bool_)
 
     def depends(references: Array) -> bool:
         return bool(from_block[numbers[element_of(references[references >= 0])]].any())
 
-    for node in (node for node in trace.nodes if not node.data):
-        from_block[node.time] = node.name.startswith("%ctaid") or any(map(depends, node.args))
+    for node in trace.nodes:
+        own = node.data or node.name.startswith("%ctaid")
+        from_block[node.time] = own or any(map(depends, node.args))
     branches = (x for x in trace.conditions if x.loop or not x.guards_rest)
     counts = [x.iterations[-1][1] + 1 if x.loop else 0 for x in branches if depends(x.predicates)]
     return not counts or max(counts) >= _ENOUGH_ITERATIONS
@@ -162,7 +163,7 @@ def _emit(body: Body, block: Block, arguments: dict[str, SSAValue], chosen: Poly
         block.add_op(scf.IfOp(condition, [], Region(inner)))
 
 
-def program_of(bodies: Sequence[Body], setting: Setting) -> tile.ProgramOp:
+def program_of(bodies: Sequence[Body], setting: Setting, exact: bool) -> tile.ProgramOp:
     block = Block(arg_types=map(_argument_type, setting.arguments.values()))
     arguments: dict[str, SSAValue] = dict(zip(setting.arguments, block.args, strict=True))
     remaining = math.prod((negated(body.choice) for body in bodies), start=ONE)
@@ -178,6 +179,6 @@ def program_of(bodies: Sequence[Body], setting: Setting) -> tile.ProgramOp:
         x.shape if isinstance(x, Buffer) else (x.value if x.is_index else x.bits,)
         for x in setting.arguments.values()
     )
-    exact = all(body.builder.exact for body in bodies)
+    exact = exact and all(body.builder.exact for body in bodies)
     signature = tile.Signature(setting.kernel, tuple(arguments), setting.grid, examples, exact)
     return tile.ProgramOp.of([], [], signature, regions=[Region(block)])

@@ -5,6 +5,7 @@ import numpy as np
 from ...analyses.trace.elements import HOLE
 from ...dialects import tile
 from .builder import Builder, Request
+from .choices import TooIrregular
 from .values import Value, broadcast, permuted, reshaped
 from .windows import access, inverse, pin_structs, window
 
@@ -26,5 +27,8 @@ def read(builder: Builder, request: Request, fill: int = 0) -> Value | None:
         made.source = request.source
         return reshaped(broadcast(permuted(made, inverse(seen.order)), seen.split), request.shape)
     pin_structs(builder, found)
+    tables = (atom for atom in found.offsets.atoms() if atom.op == "table")
+    if not request.scope and any(len(atom.leaves) > 1 for atom in tables):
+        raise TooIrregular("its offsets are a table over several axes")
     operands = (Value(element, (), name=buffer), *found.tiles())
     return Value(element, request.shape, tile.GatherOp, operands, filler)

@@ -88,6 +88,8 @@ class Steps:
             case "bits":
                 moved = a * (1 << b.constant) if b.constant >= 0 else self._shift(a, -b)
                 truncates = args[2].constant == 0xFFFFFFFF and b == ZERO
+                if b.constant < 0 and args[2].constant + 1 << -b.constant in (1 << bits, 1 << 32):
+                    truncates = self._sign(a) == ZERO
                 return moved if truncates else bit_and(moved, args[2])
             case "bfe":
                 return remainder(divided(a, power_of_two(b)), power_of_two(args[2]))

@@ -35,6 +35,10 @@ class _Stored(NamedTuple):
     offsets: Array
     """In this run, in elements."""
 
+    def with_gap(self) -> "_Stored":
+        """Return the elements with one more at the end, which is never stored."""
+        return _Stored(*map(np.append, self, (HOLE, 0, 0, 0, 0, 0)))
+
     def at(self, *index: Any) -> "_Stored":
         return _Stored(*(array[index] for array in self))
 
@@ -43,7 +47,7 @@ def _entries(builder: Builder, stores: Sequence[Store]) -> _Stored:
     """Return what one iteration stores, by rising address, without what it overwrites."""
     parts: list[tuple[Array, ...]] = []
     for store in stores:
-        mask = builder.paths.mask_of(store)
+        mask = builder.indices.polys(store.mask, "pred")
         references = under(builder, sized(store.elements, store.size), store.mask)
         place = builder.indices.addresses(store.address, store.bias, mask)
         offsets = builder.indices.evaluated(place, store.offsets)
@@ -66,19 +70,18 @@ def _layers(found: _Stored) -> list[Array]:
 
 
 def _product_grid(builder: Builder, found: _Stored) -> Array | None:
-    """Arrange the elements as the GEMM that they come from, if they fill one."""
+    """Arrange the elements as the GEMM that they come from, if they fill most; -1 is a gap."""
     cones = builder.cones
     tiles = cones.walk(builder.resolved(found.references, ()))
     for references in (x for x, label in tiles if cones.products[cones.labels(x)].all() and label):
         i, j = (first_seen(keys)[1] for keys in cones.factor_keys(references))
         grid = np.full((i.max() + 1, j.max() + 1), -1)
-        if grid.size == len(i):
+        if grid.size < 2 * len(i):
             grid[i, j] = np.arange(len(i))
-            if grid.min() == 0:
-                offsets = found.offsets[grid]
-                return grid[np.argsort(offsets[:, 0], kind="stable")][
-                    :, np.argsort(offsets[0], kind="stable")
-                ]
+            if (there := grid >= 0).sum() == len(i):
+                offsets = np.where(there, found.offsets[grid], np.iinfo(np.int64).max)
+                lines = offsets[:, there.sum(axis=0).argmax()], offsets[there.sum(axis=1).argmax()]
+                return grid[np.ix_(*(np.argsort(line, kind="stable") for line in lines))]
     return None
 
 
@@ -106,12 +109,13 @@ def _tiles(builder: Builder, found: _Stored) -> Iterator[Array]:
         references = builder.resolved(found.references[layer], ())
         kinds = first_seen(builder.cones.signature(references, 3))[1]
         if (grid := _product_grid(builder, found.at(layer))) is not None:
-            yield layer[grid]
+            yield np.where(grid < 0, -1, layer[grid])
             continue
         for kind in range(kinds.max() + 1) if kinds.max() < _MOST_KINDS else [None]:
             part = layer if kind is None else layer[kinds == kind]
             grid = _product_grid(builder, found.at(part)) if len(part) < len(layer) else None
-            yield part[_by_address(builder, found.at(part)) if grid is None else grid]
+            grid = _by_address(builder, found.at(part)) if grid is None else grid
+            yield np.where(grid < 0, -1, part[grid])
 
 
 def _write(builder: Builder, store: Store, scope: Scope, found: _Stored) -> Value:
@@ -124,7 +128,7 @@ def _write(builder: Builder, store: Store, scope: Scope, found: _Stored) -> Valu
     if combiner not in ("", "add", "min", "max"):
         raise TooIrregular(f"an atomic '{combiner}' has no place in a block program")
     places, mask = Polys(*found[1:3]), Polys(*found[3:5])
-    where = access(builder, scope, places, mask, found.references != HOLE, value.element)
+    where = access(builder, scope, places, mask, np.ones(mask.terms.shape, np.bool_), value.element)
     seen = window(builder, scope, where, store.buffer, value.element)
     if seen and seen.view.size == value.size:
         op, operands = (
@@ -164,7 +168,7 @@ def effects(builder: Builder) -> list[Effect]:
     found: list[Effect] = []
     for store, scope, every, grid in tiles:
         shape = (*counts(scope), *_as_matrix(grid.shape, heights))
-        columns = zip(*(x.at(grid) for x in every), strict=True)
+        columns = zip(*(x.with_gap().at(grid) for x in every), strict=True)
         stored = _Stored(*(np.stack(column).reshape(shape) for column in columns))
         try:
             found.append(Effect(_write(builder, store, scope, stored), scope, store.time))

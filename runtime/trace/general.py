@@ -6,10 +6,12 @@ import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from ...analyses.cfg.control_flow import ControlFlow, Loop
-from ...analyses.trace.graph import Array, depends_on_data
+from ...analyses.trace.graph import Array, Condition, depends_on_data
 from ...dialects import ptx
+from ..emulator.machine import Execution
 from ..emulator.threads import Threads
 from ..launch_file import Launch
+from .memory import thread_numbers
 from .tracer import Tracer
 
 MOST_ELEMENTS = 24_000_000
@@ -53,10 +55,26 @@ class GeneralTracer(Tracer):
     ) -> None:
         super()._note_branch(op, flow, 1 - edge if self._steered else edge, shadow, bits)
         self._steered = False
+        self._note_survivors(self.trace.conditions[-1])
         if (loop := self.trace.conditions[-1].loop) and loop not in self._exits:
             self._exits[loop] = self._input("%exit", np.int32(0))
             for block in loop.blocks:
                 self._open_loops.setdefault(block, []).append(loop)
+
+    def _exit(self, x: Execution, guard: Array, exits: Array) -> None:
+        known = len(self.trace.conditions)
+        super()._exit(x, guard, exits)
+        for condition in self.trace.conditions[known:]:
+            self._note_survivors(condition)
+
+    def _note_survivors(self, condition: Condition) -> None:
+        """Mask the later accesses of threads that other inputs would have made exit."""
+        if condition.guards_rest and not condition.loop:
+            record, alive, batch = self._record, self._memory.alive, self._memory.machine.batch
+            numbers = thread_numbers(Threads(batch, np.arange(batch.size)))
+            ids = np.searchsorted(numbers, condition.threads)
+            held = condition.predicates if condition.holds else record.negated(condition.predicates)
+            alive[ids] = record.both(alive[ids], held)
 
     def _shadow(
         self, value: SSAValue, user: Block | None, threads: Threads, bits: Array

@@ -70,6 +70,8 @@ class ShadowMemory:
         self.constant_buffers: dict[int, Buffer] = {}
         """Those that are `.const` variables, by address."""
         self.parameters = parameters
+        self.alive = full(machine.batch.size, TRUE)
+        """For each thread, the condition under which it would not have exited."""
         self.checks_agreement = False
         self.shared = record.unwritten("shared memory", len(machine.shared.data))
         self.local = np.zeros((machine.batch.size, 0), np.int64)
@@ -174,8 +176,11 @@ class ShadowMemory:
         )
         return self.shared.reshape(-1, size).take(offsets // size, axis=0)
 
+    def _mask(self, at: Accesses) -> Array:
+        return self.record.both(at.mask, self.alive[at.threads.ids])
+
     def read_buffer(self, buffer: Buffer, at: Accesses, offsets: Array, size: int) -> Array:
-        record, args = self.record, (at.references, at.mask)
+        record, args = self.record, (at.references, self._mask(at))
         record.threads, threads = thread_numbers(at.threads), record.threads
         item = min(buffer.item, size)
         made = record.node(Kind.LOAD, buffer.name, args, len(offsets), size, data=True, item=item)
@@ -236,6 +241,7 @@ class ShadowMemory:
         piece = size if combiner else record.piece_size(data, size, buffer.item)
         elements = record.elements(data, size, piece)
         steps = np.arange(0, size, piece, dtype=np.int64)
+        at = at._replace(mask=self._mask(at))
         each, places = at.spread(steps), (offsets[:, None] + steps).reshape(-1)
         address = (each.references, places - each.reference_values, each.mask, places)
         place = (i.x.op, record.iterations, thread_numbers(each.threads), len(record.trace.nodes))
