@@ -12,7 +12,7 @@ from .choices import refuse
 from .cones import INDEX, step_types
 from .polynomials import ONE
 from .reads import read
-from .values import Value, indexed, mapped
+from .values import Value, constant_bits, indexed, mapped, splat
 
 
 def index_tile(builder: Builder, request: Request) -> Value | None:
@@ -56,6 +56,15 @@ def _filled_read(builder: Builder, request: Request, args: list[Array]) -> Value
     return read(builder, inner, ~fill)
 
 
+def _bit_field(suffix: str, value: Value, shift: Value, mask: Value, request: Request) -> Value:
+    """Spell out a `bits` step whose shift or mask differs between elements."""
+    back = mapped("neg.s32", [shift], "s32", shift.shape)
+    for opcode, amount in (("shl", shift), ("shr", back)):
+        amount = mapped("max.s32", [amount, splat(0, "s32", ())], "s32", shift.shape)
+        value = mapped(opcode + suffix, [value, amount], request.element, request.shape)
+    return mapped(f"and{suffix}", [value, mask], request.element, request.shape)
+
+
 def step(builder: Builder, request: Request) -> Value:
     label = builder.cones.main_label(request.references)
     kind, name = builder.elements.kinds[label]
@@ -75,4 +84,6 @@ def step(builder: Builder, request: Request) -> Value:
             return made
     types = step_types(name, len(args))
     operands = [builder.request(x, t, request.scope) for x, t in zip(args, types, strict=True)]
+    if name.startswith("bits") and None in map(constant_bits, operands[1:]):
+        return _bit_field(name.removeprefix("bits"), *operands, request)
     return mapped(name, operands, request.element, request.shape)

@@ -85,7 +85,7 @@ class Emitter:
             for x in self._variables(item):
                 x.start = x.start or splat(0, x.following.element, x.following.shape)
             ends = [v for x in self._variables(item) for v in (x.start, x.following) if v]
-            return [ZERO, item.trips, ONE, *ends[::2], *ends[1::2], *self._steps(item)]
+            return [ZERO, item.bound, ONE, *ends[::2], *ends[1::2], *self._steps(item)]
         if carried := self._roles.get(item):
             return [carried.loop] if item is carried.result else []
         if item.op is tile.IndexOp and isinstance(formula := item.operands[0], Poly):
@@ -157,7 +157,7 @@ class Emitter:
     def _loop(self, loop: Rolled) -> Sequence[SSAValue]:
         variables, body, made = self._variables(loop), self._body(loop), self._made
         body.add_op(scf.YieldOp(*(made[x.following][0] for x in variables)))
-        bounds = made[ZERO][0], made[loop.trips][0], made[ONE][0]
+        bounds = made[ZERO][0], made[loop.bound][0], made[ONE][0]
         op = scf.ForOp(*bounds, [made[x.start][0] for x in variables], body)
         return self._place(op, loop.parent)
 

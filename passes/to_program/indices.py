@@ -80,6 +80,7 @@ class Indices(Numbering):
         self._work, self._is_uniform = 0, False
         self._op: Operation | None = None
         self._is_index = np.zeros(len(elements.nodes), np.bool_)
+        self._from_lengths = self._is_index.copy()
         for node in elements.nodes:
             self.number(node)
 
@@ -272,8 +273,22 @@ class Indices(Numbering):
             constant &= (arg < 0) | (self._terms[element_of(arg)] == 0)
         return Polys(np.where(constant, 0, _OPAQUE), _signed(node.values, 8 * node.size))
 
+    def _test_of_lengths(self, node: Node) -> Polys | None:
+        """Treat a comparison as an index if its only data are integers that all threads read."""
+        if node.kind is Kind.LOAD:
+            assert node.values is not None
+            self._from_lengths[node.time] = not np.ptp(node.values)
+        elif node.kind is Kind.STEP and _is_address_step(node.name):
+            inputs = self.elements.inputs[node.time]
+            self._from_lengths[node.time] = all(
+                self._from_lengths[n] or self._is_index[n] for n in inputs
+            )
+            if self._from_lengths[node.time] and operator(node.name).result == "pred":
+                return self._step(node)
+        return None
+
     def number(self, node: Node) -> None:
-        polys = None if node.data else self._index(node)
+        polys = self._test_of_lengths(node) if node.data else self._index(node)
         if polys is None:
             return super().number(node)
         self._store(node, polys)
@@ -315,5 +330,4 @@ class Indices(Numbering):
 
 def _is_address_step(mnemonic: str) -> bool:
     kind = operator(mnemonic)
-    logic = kind.opcode in ("or", "xor", "not", "bfi")
-    return is_index_step(kind) and (kind.source == "pred" or not logic)
+    return is_index_step(kind) and (kind.source == "pred" or kind.opcode not in ("xor", "bfi"))

@@ -15,7 +15,7 @@ from ...analyses.trace.elements import HOLE, element_of
 from ...analyses.trace.graph import ELEMENT_SHIFT, Array, Condition, Iterations, Kind, Node
 from .choices import Retry
 from .indices import Indices
-from .polynomials import Poly, divided, leaf, negated, number
+from .polynomials import ZERO, Poly, divided, leaf, negated, number
 
 
 @dataclass(eq=False, repr=False)
@@ -29,6 +29,8 @@ class Rolled:
     trips: Poly
     exits: list[Condition] = field(default_factory=list[Condition])
     """The conditions that `trips` stands for."""
+    bound: Poly = ZERO
+    """`trips`, with values of the program for what it takes from data."""
 
     @property
     def scope(self) -> Scope:

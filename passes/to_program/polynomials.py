@@ -379,6 +379,8 @@ def _bitwise(op: str, a: Poly, b: Poly) -> Poly:
         return Poly(a.terms, apply(a.constant, b.constant))
     if not b.terms and op == "xor" and b.constant == -1:
         return -a - 1
+    if op == "and" and not b.terms and not _possible_bits(a) & ~b.constant:
+        return a
     if op == "and" and _is_bit_set(a) and (_is_bit_set(b) or not b.terms):
         return Poly.of((_product(m, n), x & y) for m, x in a.items for n, y in b.items)
     if not b.terms and op == "and":

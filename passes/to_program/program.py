@@ -124,6 +124,8 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
             for carried in builder.carried.values():
                 if carried.is_read and carried.start is None:
                     choices.peel_or_unroll(carried.loop.loop)
+            for loop in builder.loops.rolled:
+                (loop.bound,) = _with_data(builder, [loop.trips])
             body = Body(builder, found)
             return body if body.stands_for_whole_run() else None
         except Retry:

@@ -51,7 +51,8 @@ def loop_result(builder: Builder, request: Request) -> Value | None:
     if not recurrent and not (is_last and loop.trips.terms):
         # The loop only prepared these, so they can be made here, once its length is fixed.
         for other in {x for n in others for x in loops.places[n].scope if x not in scope}:
-            builder.paths.freeze(other)
+            if loops.iteration_of(references, other).max() > 0:
+                builder.paths.freeze(other)
         return None
     if loop.parent != scope:
         if scope and (loops.iteration_of(references, scope[-1])[made] >= 0).any():

@@ -148,7 +148,7 @@ def _extent(builder: Builder, corner: Poly, size: int, facts: Facts) -> Poly:
             continue
         is_block = atom.op == "block"
         count = builder.paths.symbol(f"%n{atom.label[1:]}") if is_block else atom.label.trips
-        ends[atom] = count - 1
+        ends[atom] = builder.generaliser((), ()).with_operands(count) - 1
     return facts.tidy(corner.mapped(lambda x: ends.get(x, x.poly)) + size)
 
 
