@@ -18,6 +18,7 @@ from ..backends.triton import print_triton
 from ..dialects import ptx, tile
 from ..dialects.diagnostics import PtxError, set_source_file, source_file
 from ..passes.idioms import name_idioms, simplify_for_reading
+from ..passes.refit.chunks import in_chunks, is_too_large
 from ..runtime.launch_file import Launch, read_launch
 from .common import load_kernel, lowered, write_atomically
 from .plugins import installed_activations
@@ -121,7 +122,10 @@ def _printed(checked: CheckedProgram, launch: Launch, to: Language) -> Decompile
     elif to == "triton":
         warps = 1 << (-(-math.prod(launch.block) // 32) - 1).bit_length()
         note = f"Its NumPy form was c{str(check)[1:]}"
-        text = print_triton(program, note, plain_sums=True, warps=warps)
+        fitted, scratch = (is_too_large(program) and in_chunks(program)) or (program, 0)
+        if scratch:
+            note += " Its tiles would not fit an SM, and so pass through a scratch buffer."
+        text = print_triton(fitted, note, plain_sums=True, warps=warps, scratch_bytes=scratch)
     else:
         text = f"// {check}\n{module!s}\n"
     return Decompiled(text, summarise(program).formula, check.errors, module)

@@ -28,6 +28,7 @@ _RESERVED = frozenset({
     *HELPERS, "tl", "triton", "kernel", "run", "build", "range", "min", "max", "len", "float",
     "grid", "warmup", "options", "params", "specialization", "num_warps", "num_stages", "debug",
     "enable_fp_fusion", "ARGUMENTS", "DIVISORS", "FIXED", "OPTIONS", "ASTSource", "GPUTarget",
+    "block_number",
 })  # fmt: skip
 _ACCUMULATORS = 128 * 128
 """The most elements of accumulators that four warps hold with ease."""
@@ -42,6 +43,16 @@ _RUN = '''\
 def run(args, grid):
     """Launch the kernel. `args` holds numbers and torch tensors by name."""
 {checks}    kernel[tuple(grid)](*(args[name] for name in ARGUMENTS), **OPTIONS)'''
+
+_SCRATCH = """\
+    import torch
+
+    size = {size} * grid[0] * grid[1] * grid[2]
+    args = args | {{{name}: torch.empty(size, dtype=torch.uint8, device="cuda")}}
+"""
+_OWN_SCRATCH = """\
+block_number = tl.program_id(2).to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
+{name} += {size} * (block_number * tl.num_programs(0) + tl.program_id(0))"""
 
 _BUILD = '''\
 def build(arch, **options):
@@ -181,11 +192,13 @@ def print_triton(
     exact: bool = True,
     plain_sums: bool = False,
     warps: int | None = None,
+    scratch_bytes: int = 0,
 ) -> str:
     """
     Return a Python module that defines `kernel`, `run(args, grid)` and `build(arch)`. Its docstring
     ends with `note`. With `plain_sums` Triton chooses the order of sums; unless it is `exact` it
-    also multiplies fp8 natively. Raise `PtxError` for what Triton lacks.
+    also multiplies fp8 natively. With `scratch_bytes`, the last argument is a buffer that `run`
+    allocates, of which each block has so much. Raise `PtxError` for what Triton lacks.
     """
     assumed = simple_assumptions(program)
     steps = (
@@ -204,6 +217,14 @@ def print_triton(
         parameters, types = _parameters(printer, program, assumed)
     except Unprintable as error:
         raise error_at(program, f"cannot be printed as Triton: {error}") from None
+    scratch = ""
+    if scratch_bytes:
+        # No loop reads the part of the scratch buffer that it writes.
+        own = {use.operation for use in program.body.block.args[-1].uses}
+        printer.conflicting, printer.waits_after_stores = conflicting_accesses(program) - own, True
+        scratch = _SCRATCH.format(name=quoted([*types][-1]), size=scratch_bytes)
+        for line in _OWN_SCRATCH.format(name=parameters[-1], size=scratch_bytes).splitlines():
+            printer.emit(line)
     printer.block(program.body.block)
 
     head = folded(f"def kernel({', '.join(parameters)}):")
@@ -222,5 +243,5 @@ def print_triton(
         _dictionary(name, items) for name, items in (tables | {"OPTIONS": options}).items()
     ]
     header = docstring([text for text in (formula(program), origin(program), note) if text])
-    entries = ["\n".join(constants), _RUN.format(checks=_checks(assumed)), _BUILD]
+    entries = ["\n".join(constants), _RUN.format(checks=_checks(assumed) + scratch), _BUILD]
     return "\n\n\n".join([f"{header}\n\n{_IMPORTS}", *definitions, *entries]) + "\n"

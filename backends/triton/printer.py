@@ -130,6 +130,7 @@ class TritonPrinter(TilePrinter):
         self.instructions: dict[str, str] = {}
         """The sources of the functions that stand for instructions, by name."""
         self.conflicting: Collection[Operation] = ()
+        self.waits_after_stores = False
         self._views: dict[SSAValue, tuple[Code, list[Code], list[Code]]] = {}
         self._lines: dict[object, Code] = {}
         """The vectors of indices that have names, as far as they are in scope."""
@@ -381,6 +382,8 @@ class TritonPrinter(TilePrinter):
         pointers = _pointers(pointer, terms, padded(shape_of(op.tile)))
         function = f"tl.atomic_{combiner}" if combiner else "tl.store"
         self.emit(call(function, pointers, code, *options).text, op)
+        if self.waits_after_stores:
+            self.emit("tl.debug_barrier()")
 
 
 def _total(terms: Sequence[Code]) -> Code:

@@ -103,6 +103,12 @@ def _sum(terms: list[ast.expr]) -> ast.expr:
     return reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), terms) if terms else ast.Constant(0)
 
 
+def unexpanded(terms: Polynomial) -> ast.expr:
+    """Return the tree of a polynomial."""
+    products = (" * ".join([str(n), *(f"({x})" for x in key)]) for key, n in terms.items())
+    return _sum([*map(parse, products)])
+
+
 class Formulas:
     """Writes indices as trees over coordinates `i0, i1, …` and values, which are `v0, v1, …`."""
 

@@ -102,6 +102,12 @@ def _lower_window(op: tile.ReadOp | tile.WriteOp, formulas: Formulas) -> None:
     Rewriter.replace_op(op, new)
 
 
+def lower_windows(program: tile.ProgramOp, formulas: Formulas) -> None:
+    for op in list(program.walk()):
+        if isinstance(op, tile.ReadOp | tile.WriteOp):
+            _lower_window(op, formulas)
+
+
 def _is_formula(value: SSAValue) -> bool:
     owner = value.owner
     if isinstance(owner, tile.BroadcastOp):
@@ -223,9 +229,7 @@ def specialise(assumer: Assumer) -> None:
     """
     program = assumer.program
     hoist_assumptions(assumer)
-    for op in list(program.walk()):
-        if isinstance(op, tile.ReadOp | tile.WriteOp):
-            _lower_window(op, assumer.formulas)
+    lower_windows(program, assumer.formulas)
     for op in list(program.walk()):
         if not isinstance(op, tile.IndexOp | tile.BroadcastOp):
             _give_own_operands(op, assumer.formulas)

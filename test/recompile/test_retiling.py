@@ -8,7 +8,7 @@ import pytest
 from xdsl_ptx.backends.numpy import print_numpy
 from xdsl_ptx.dialects import tile
 from xdsl_ptx.dialects.tile.shapes import shape_of
-from xdsl_ptx.passes.refit import plan
+from xdsl_ptx.passes.refit import chunks, plan
 from xdsl_ptx.passes.refit.assumptions import NoRebuild
 from xdsl_ptx.passes.refit.limits import find_limits
 from xdsl_ptx.passes.refit.plan import Variant
@@ -43,6 +43,27 @@ tile.program <kernel = "packed", names = ["x", "w", "scales", "y", "k"]> {
   }
   %3 = tile.index <"64 * i0 + i1"> : !tile.tile<16x64xs64>
   tile.scatter(%sums, %y, %3) <>
+}
+"""
+WHOLE = """
+tile.program <kernel = "whole", names = ["x", "y"]> {
+^bb0(%x: !tile.buffer<f16>, %y: !tile.buffer<f32>):
+  %0 = tile.index <"32 * i0 + i1"> : !tile.tile<48x32xs64>
+  %a = tile.gather(%x, %0) <bits = 0> : !tile.tile<48x32xf16>
+  %1 = tile.reshape(%a) : !tile.tile<3x16x4x8xf16>
+  %2 = tile.permute(%1) <axes = [3, 2, 0, 1]> : !tile.tile<8x4x3x16xf16>
+  %b = tile.reshape(%2) : !tile.tile<32x48xf16>
+  %zero = tile.splat <bits = 0> : !tile.tile<48x48xf32>
+  %s = tile.gemm(%a, %b, %zero)
+    <instruction = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"> : !tile.tile<48x48xf32>
+  %top = tile.reduce(%s) <combiner = "max", axis = 1> <"max.f32(x0, x1)"> : !tile.tile<48x1xf32>
+  %less = tile.map(%s, %top) <"sub.f32(x0, x1)"> : !tile.tile<48x48xf32>
+  %rows = tile.index <"47 - 3 * i0"> : !tile.tile<16xs64>
+  %3 = tile.take(%less, %rows) <axis = 0> : !tile.tile<16x48xf32>
+  %4 = tile.take(%s, %rows) <axis = 0> : !tile.tile<16x48xf32>
+  %both = tile.concat(%3, %4) <axis = 0> : !tile.tile<32x48xf32>
+  %5 = tile.index <"48 * i0 + i1"> : !tile.tile<32x48xs64>
+  tile.scatter(%both, %y, %5) <>
 }
 """
 
@@ -148,6 +169,18 @@ def test_packed_weights_are_loaded_whole_and_moved_to_the_left(prepare, exact):
 
 def test_loaded_operands_keep_their_places(prepare):
     assert not prepare("linear", *linear(64, 32, 64), Variant(transposed=True)).variant.transposed
+
+
+def test_chunks_give_what_whole_tiles_give(parse_program, monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK", 16)
+    monkeypatch.setattr(chunks, "_PRODUCT_CHUNK", 16)
+    program = parse_program(WHOLE)
+    args = {"x": whole_numbers(48, 32), "y": np.zeros((32, 48), np.float32)}
+    chunked, size = chunks.in_chunks(program)
+    found = results(chunked, args | {"scratch": np.zeros(size, np.uint8)}, (1, 1, 1))
+    assert found["y"] == results(program, args, (1, 1, 1))["y"] != args["y"].tobytes()
+    assert products(chunked) == {(16, 16)}
+    assert chunks.in_chunks(parse_program(PACKED)) is None
 
 
 def test_a_compiler_sees_no_argument_that_only_assumptions_use(prepare):
