@@ -120,7 +120,8 @@ class Fitter:
         """Return a linear formula for entries of which no two need lie on one line."""
         places = np.argwhere(known)
         steps, rises = places - places[0], values[known] - values[known][0]
-        strides = np.rint(np.linalg.lstsq(steps, rises, rcond=None)[0]).astype(np.int64)
+        fitted = np.linalg.lstsq(np.asarray(steps, np.float64), np.asarray(rises, np.float64))[0]
+        strides = np.rint(fitted).astype(np.int64)
         if (steps @ strides != rises).any():
             return None
         start = number(int(values[known][0] - places[0] @ strides))

@@ -29,7 +29,9 @@ class Cones:
         self._commutes = self.elements.label_set(lambda k, name: k is Kind.STEP and commutes(name))
         self.products = self.elements.label_set(lambda kind, _: kind is Kind.PRODUCT)
         self.selects = self.elements.label_set(lambda _, name: name.startswith("selp"))
-        self.undefined = self.elements.label_set(lambda *x: x == (Kind.UNWRITTEN, "a register"))
+        self.undefined = self.elements.label_set(
+            lambda kind, name: (kind, name) == (Kind.UNWRITTEN, "a register")
+        )
         self.loads = self.elements.label_set(lambda kind, _: kind is Kind.LOAD)
 
     @cached_property
@@ -65,12 +67,11 @@ class Cones:
         if not known.any():
             return a, b
         last = known.size - 1 - int(known.ravel()[::-1].argmax())
-        first: tuple[np.intp, ...] = np.unravel_index(last, known.shape)
         for depth in range(3):
             left, right = self.signature(a, depth), self.signature(b, depth)
-            if left[first] != right[first]:
-                kept = (left == left[first]) * 1 + (right == right[first])
-                swaps = (right == left[first]) * 1 + (left == right[first]) > kept
+            if (one := left.flat[last]) != (other := right.flat[last]):
+                kept = (left == one) * 1 + (right == other)
+                swaps = (right == one) * 1 + (left == other) > kept
                 return np.where(swaps, b, a), np.where(swaps, a, b)
         return a, b
 

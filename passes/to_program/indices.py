@@ -304,7 +304,7 @@ class Indices(Numbering):
         """Return the byte offsets of accesses, as they are where their masks hold."""
         base = self.polys(bases, "s64")
         found = Polys(base.terms, np.zeros_like(base.constants))
-        if any(can_simplify(Poly(self.terms[n])) for n in np.unique(base.terms).tolist()):
+        if any(can_simplify(Poly(self.terms[n])) for n in map(int, np.unique(base.terms))):
             found = self.combine("assuming", assuming, mask, found)
         return Polys(found.terms, found.constants + base.constants + bias)
 
@@ -317,7 +317,7 @@ class Indices(Numbering):
     def evaluated(self, polys: Polys, otherwise: Array) -> Array:
         """Return the values in this run, or `otherwise` if any depends on data."""
         numbers, which = np.unique(polys.terms, return_inverse=True)
-        known = [self._known[n] for n in numbers.tolist()]
+        known = [self._known[n] for n in map(int, numbers)]
         return otherwise if None in known else np.array(known)[which] + polys.constants
 
     def place(self, node: Node) -> tuple[Array, Array]:

@@ -178,7 +178,7 @@ def natural_orders(builder: Builder, factors: list[Array], scope: Scope) -> Iter
         # Addresses coincide at a clamped edge, and then give no order.
         if (np.diff(np.sort(places), axis=1) != 0).sum(axis=1).min() + 1 >= max(distinct):
             yield np.argsort(places, axis=1, kind="stable")
-    yield np.broadcast_to(np.arange(telling.shape[1], dtype=int)[::-1], telling.shape)
+    yield np.broadcast_to(np.arange(int(telling.shape[1]))[::-1], telling.shape)
 
 
 class Order(NamedTuple):

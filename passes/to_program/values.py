@@ -41,7 +41,7 @@ class Value:
         return math.prod(self.shape)
 
     def depends_on(self, other: Value) -> bool:
-        work, seen = [self], set[Value]()
+        work, seen = list[Value]([self]), set[Value]()
         while work and other not in seen:
             if (value := work.pop()) not in seen:
                 seen.add(value)
