@@ -84,7 +84,9 @@ class PickAlongAxes(RewritePattern):
             return
         value, numbers = origins(op.result)
         sizes = [size for size in shape_of(value) if size > 1]
-        if not sizes or (lines := _lines(numbers.squeeze(), sizes)) is None:
+        if value is op.source or not sizes:
+            return
+        if (lines := _lines(numbers.squeeze(), sizes)) is None:
             return
         turned = tile.block_type(held.element, [sizes[axis] for axis in lines])
         squeezed = tile.ReshapeOp.of([value], [tile.block_type(held.element, sizes)], at=op.at)
