@@ -3,6 +3,7 @@
 import argparse
 import math
 import shlex
+import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -134,7 +135,7 @@ def run(args: argparse.Namespace) -> int:
             _load_second(args.second, launch, launch_b),
         ]
         subjects = pair(modules[0], modules[1], launch, launch_b, args.over)
-        proof = Prover(subjects, runner, stage, SEARCH_SECONDS).run()
+        proof = Prover(subjects, runner, stage, SEARCH_SECONDS).run(sys.platform == "linux")
         witness, lines = proof.witness, [str(proof)]
         launches = [witness.launch, witness.launch_b] if witness else [x.launch for x in subjects]
         if witness:

@@ -36,6 +36,9 @@ def _is_widening(kind: Operator) -> bool:
 
 
 class BitFingerprints(Fingerprints):
+    has_doubles = False
+    """Whether there is f64 arithmetic, whose NaNs depend on the order of its operands."""
+
     def type_index(self, ptx_type: str) -> int:
         return 0
 
@@ -65,6 +68,7 @@ class BitFingerprints(Fingerprints):
         kind, fields = s.operator, self.fields
         if not is_float(kind.source):
             return s.hashed() if is_float(kind.result) else integer_step(s)
+        self.has_doubles |= kind.result == "f64" and kind.opcode != "cvt"
         modifiers = sorted(set(kind.modifiers) - {"rn"})
         name = ".".join([*modifiers, kind.result])
         match kind.opcode:
@@ -130,6 +134,8 @@ class BitFingerprints(Fingerprints):
             addend = self.fetch(c.ravel(), "s32")
             found = fields.symbol("saturated sum", terms[-1], addend[-1])
             return Value(np.where((terms < 0) | (addend < 0), UNDEFINED, found))
+
+        self.has_doubles |= multiply.a_type == "f64"
 
         def factor(references: Array, ptx_type: str) -> Array:
             numbers = self.fetch(references.ravel(), ptx_type)

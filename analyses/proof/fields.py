@@ -7,7 +7,6 @@ maps sums in one row to products in the next (Wu et al., "Mirage", OSDI 2025).
 """
 
 import zlib
-from functools import cache
 from random import Random
 
 import numpy as np
@@ -59,7 +58,7 @@ class Fields:
         self._reciprocal = 1 / self._p
         self._key = random.getrandbits(63)
         self._bases = [random.randrange(2, p) ** 2 % p for p in self.primes]
-        self._table = cache(self._powers)
+        self._tables: dict[int, Array] = {}
 
     def digest(self, name: str, *parts: Array | int) -> Array:
         """Hash a name and arrays of 64-bit integers together, element by element."""
@@ -139,14 +138,16 @@ class Fields:
         found = self.integers(1)
         for shift in range(0, 4 * _WINDOW, _WINDOW):
             digits = exponents >> shift & (1 << _WINDOW) - 1
-            found = self.mul(found, self._table(shift)[rows, digits])
+            found = self.mul(found, self._powers(shift)[rows, digits])
         found[0] = np.where(a[-1] == 0, 1, self.digest("ex2", a[-1]))
         return found
 
     def _powers(self, shift: int) -> Array:
         """Return the bases to the power of each digit, shifted left."""
+        if shift in self._tables:
+            return self._tables[shift]
         table = self.integers(1)
         for bit in range(shift, shift + _WINDOW):
             factors = [[pow(g, 1 << bit, p)] for g, p in zip(self._bases, self.primes, strict=True)]
             table = np.hstack((table, self.mul(table, np.array(factors))))
-        return table
+        return self._tables.setdefault(shift, table)

@@ -118,8 +118,12 @@ def _bits(s: Step) -> Value:
     if mask.min() <= 0 or (mask + lowest & mask).any():
         return s.hashed()
     position, length = (np.bitwise_count(x).astype(np.int64) for x in (lowest - 1, mask))
-    start, source = position - shift, s.arg(0)
-    low, high = bounds(model, s.args[0], width)
+    start, references, source = position - shift, s.args[0], s.arg(0)
+    in_one_byte = (references >= 0) & (references & ACCESS != 0) & (start % 8 + length <= 8)
+    if in_one_byte.all():
+        references, start, width = references + start // 8, start % 8, 8
+        source = model.fetch(references, "b8")
+    low, high = bounds(model, references, width)
     whole = (start == 0) & (low >= 0) & (high < _LIMIT) & (high <= mask >> position)
     found = np.where(whole, source, _field(model, source, start, length))
     return Value(model.fields.mul(found, model.fields.integers(lowest)), _bounded(0, mask))

@@ -15,7 +15,7 @@ from ...dialects.fragments import multiply_of
 from ...dialects.ptx import is_float
 from ...dialects.tile.formula import operator
 from ..number_formats import FORMATS
-from ..trace.graph import ELEMENT_SHIFT, Array, Kind, Trace
+from ..trace.graph import ELEMENT_SHIFT, Array, Kind, Trace, depends_on_data
 from .arithmetic import function_of, meaning_of, rounds_on_purpose
 from .fingerprints import (
     FLOAT_TYPES,
@@ -39,6 +39,12 @@ _NAN = MINUS_INFINITY + INFINITY
 _EXPONENT_IN_LOW_BITS = 0x4B400001
 """`expf` adds this to put a biased exponent in an f32's low bits, which it then shifts left."""
 _EXPONENT_OF_ONE = 12583039.0
+_REST_OF_LOG2_E = 0x32A57060
+"""`expf` adds what the f32 of log2(e) lacks. Without it, `expf` equals `__expf`."""
+
+
+def _is_data(references: Array) -> bool:
+    return bool(depends_on_data(references[:1])[0] or depends_on_data(references).any())
 
 
 class RealFingerprints(Fingerprints):
@@ -105,9 +111,10 @@ class RealFingerprints(Fingerprints):
             numbers, notes = self._extreme_of_two(numbers, self.fields.integers(0), True), None
             if word == "sat":
                 numbers = self._extreme_of_two(numbers, self.fields.integers(1), False)
-                notes = noted("unit", np.zeros(len(args[0]), np.int64))
         if s.special is not None:
             numbers, notes = self._at_infinity(s, s.special, numbers, notes)
+        if "sat" in kind.modifiers:
+            notes = noted("unit", 0)
         return Value(numbers, notes, float_index(kind.result))
 
     def step(self, s: Step) -> Value:
@@ -158,10 +165,13 @@ class RealFingerprints(Fingerprints):
         fields, opcode, args = self.fields, s.operator.opcode, s.all_args()
         a, b = args[0], args[-1]
         match opcode:
-            case "add" | "sub" | "mul":
-                return Value(
-                    {"add": fields.add, "sub": fields.sub, "mul": fields.mul}[opcode](a, b)
-                )
+            case "add" | "sub":
+                return Value(fields.add(a, b) if opcode == "add" else fields.sub(a, b))
+            case "mul":
+                scaled = [x for x, other in ((a, s.args[1]), (b, s.args[0])) if not _is_data(other)]
+                return Value(fields.mul(a, b), noted("multiple", scaled[0][-1]) if scaled else None)
+            case "fma" if s.operator.source == "f32" and s.constant(1) == _REST_OF_LOG2_E:
+                return Value(b)
             case "fma" | "mad":
                 return Value(fields.add(fields.mul(a, args[1]), b))
             case "neg":
@@ -190,10 +200,13 @@ class RealFingerprints(Fingerprints):
             s.special = zero if s.special is None else s.special | zero
         return self.fields.inverse(np.where(numbers <= 0, 1, numbers))
 
+    def _signs(self, numbers: Array) -> Array:
+        """Return an odd function of the numbers."""
+        fields, last = self.fields, numbers[-1]
+        return fields.sub(*(fields.symbol("sign", x) for x in (last, -last % fields.primes[-1])))
+
     def _magnitude(self, numbers: Array) -> Array:
-        fields = self.fields
-        above, below = (fields.symbol("sign", x[-1]) for x in (numbers, fields.neg(numbers)))
-        return fields.mul(numbers, fields.sub(above, below))
+        return self.fields.mul(numbers, self._signs(numbers))
 
     def _extreme_of_two(self, a: Array, b: Array, largest: bool) -> Array:
         fields = self.fields
@@ -262,6 +275,11 @@ class RealFingerprints(Fingerprints):
         found, notes = fields.choose(predicates, *sides), np.zeros(len(takes_a), np.int64)
         ordered, excess = read_notes(self.notes_of(args[2], "pred"), "holds above")
         ordered &= (a[-1] >= 0) & (b[-1] >= 0)
+        if (rows := ordered & self._meet_at_zero(args, (a, b), excess, ptx_type)).any():
+            # Either side may be taken at the corner, so the sign alone decides.
+            signs = self._signs(excess[rows][None])
+            halves = fields.halved(fields.add(signs, fields.integers(1)))
+            found[:, rows] = fields.choose(halves, a[:, rows], b[:, rows])
         for opcode, difference in (("max", fields.sub(a, b)), ("min", fields.sub(b, a))):
             if (rows := ordered & (excess == difference[-1])).any():
                 extreme = self.apply(f"{opcode}.{ptx_type}", [arg[rows] for arg in args[:2]])
@@ -272,6 +290,19 @@ class RealFingerprints(Fingerprints):
             found = np.where(takes, side, found)
             notes = np.where(takes, self.notes_of(references, ptx_type), notes)
         return found, notes
+
+    def _meet_at_zero(
+        self, args: list[Array], sides: tuple[Array, Array], excess: Array, ptx_type: str
+    ) -> Array:
+        """Return where both sides of a select are multiples of the number whose sign it tests."""
+        found, opposite = np.ones(len(excess), np.bool_), -excess % self.fields.primes[-1]
+        for references, side in zip(args, sides, strict=False):
+            scaled, factor = read_notes(self.notes_of(references, ptx_type), "multiple")
+            factor = np.where(
+                scaled & (side[-1] != excess) & (side[-1] != opposite), factor, side[-1]
+            )
+            found &= (factor == excess) | (factor == opposite) | (factor == 0)
+        return found
 
     def _at_infinity(
         self, s: Step, special: Array, numbers: Array, notes: Array | None

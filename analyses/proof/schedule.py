@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..trace.graph import ELEMENT_SHIFT, Array, Kind, Node, Trace
+from ..trace.graph import ACCESS, DATA, ELEMENT_SHIFT, Array, Kind, Node, Trace
 
 _CACHED_ELEMENTS = 1 << 14
 
@@ -38,10 +38,17 @@ def _joined(arrays: list[Array]) -> Array:
     return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
 
 
+def _likeness(node: Node) -> tuple[object, ...]:
+    """Tell steps apart by their constants too, as some rules hold only for certain ones."""
+    firsts = [arg.item(0) if arg.size and node.kind is Kind.STEP else 0 for arg in node.args]
+    sorts = [first if first < 0 else first & (DATA | ACCESS) for first in firsts]
+    return node.kind, node.name, node.size, node.data, *sorts
+
+
 def batches(trace: Trace) -> Iterator[Batch]:
     """Yield all nodes, each as soon as its arguments have been yielded."""
     depths = np.zeros(trace.element_count, np.int32)
-    groups: dict[tuple[int, Kind, str, int, int, bool], list[Node]] = defaultdict(list)
+    groups: dict[tuple[int, tuple[object, ...]], list[Node]] = defaultdict(list)
     for node in trace.nodes:
         depth = 0
         if node.args and node.count:
@@ -49,7 +56,7 @@ def batches(trace: Trace) -> Iterator[Batch]:
             elements = np.concatenate(node.args, axis=None) >> ELEMENT_SHIFT
             depth = depths.take(elements, mode="clip").max().item() + 1
             depths[node.start : node.start + node.count] = depth
-        groups[depth, node.kind, node.name, node.size, len(node.args), node.data].append(node)
+        groups[depth, _likeness(node)].append(node)
     del depths
     for key in sorted(groups, key=lambda key: key[0]):
         nodes, count = list[Node](), 0

@@ -34,7 +34,7 @@ from ..sanitizer.races import StrictRaces, Timeline
 from .issue import Issue
 from .memory import Buffer
 from .registers import trace_registers
-from .shadows import Recorder, as_whole, full, has_data
+from .shadows import Recorder, as_bytes, as_whole, full, has_data, is_bits
 from .tracer import BOOKKEEPING, Tracer
 
 _RATIONAL = frozenset(("add", "sub", "mul", "fma", "mad", "div", "rcp", "neg", "cvt"))
@@ -71,6 +71,7 @@ class _ShortCut(Enum):
     ARITHMETIC = auto()
     """One float from whole registers, taken in order."""
     SHARED_LOAD = auto()
+    SHARED_STORE = auto()
     GLOBAL_LOAD = auto()
     CONSTANT = auto()
     """Gives constants if its operands are."""
@@ -88,6 +89,10 @@ def _short_cut(form: Form) -> _ShortCut:
         whole = form.writes == len(ptx.items(form.args[0])) and form.types[-1] != "b128"
         if whole and isinstance(sources[0], ptx.Address) and sources[0].base == In(0):
             return kinds.get(form.space or "", _ShortCut.NONE)
+    if plain and form.mnemonic.replace(".volatile", "").rpartition(".")[0] == "st.shared":
+        address = form.args[0]
+        if isinstance(address, ptx.Address) and (address.base, *sources) == (In(0), In(1)):
+            return _ShortCut.SHARED_STORE
     constant = plain and form.is_pure and not _is_rational(form.mnemonic)
     return _ShortCut.CONSTANT if constant else _ShortCut.NONE
 
@@ -181,6 +186,8 @@ class ConcreteTracer(Tracer):
                 made = [None] * len(results)
             elif kind is _ShortCut.SHARED_LOAD and constant:
                 made = self._load_shared(x)
+            elif kind is _ShortCut.SHARED_STORE and shadows[0] is None:
+                made = self._store_shared(x, shadows[1])
             elif kind is _ShortCut.GLOBAL_LOAD and constant:
                 made = self._load_global(x)
             if made is not None:
@@ -225,6 +232,18 @@ class ConcreteTracer(Tracer):
             return [as_whole(data)]
         items = as_whole(data.reshape(-1, size))
         return [items[n::count] for n in range(count)]
+
+    def _store_shared(self, x: Execution, shadow: Array | None) -> list[Array] | None:
+        form, (base, bits) = x.op.form, x.operands
+        size, address = bits.itemsize, form.args[0]
+        if x.threads.batch.cluster_size > 1 or ptx.TYPE_BITS[form.types[-1]] != 8 * size:
+            return None
+        if size > 4 or (shadow is not None and is_bits(shadow, size)):
+            return None
+        assert isinstance(address, ptx.Address)
+        data = as_bytes(self._record.constants(bits) if shadow is None else shadow, size)
+        addresses = base.astype(np.int64) + address.offset
+        return [] if self._memory.write_shared(x.threads, addresses, data) else None
 
     def _load_global(self, x: Execution) -> list[Array] | None:
         """Load whole elements of a buffer that nothing has written."""

@@ -169,12 +169,21 @@ class ShadowMemory:
                 found[rows] = ~variable[index].astype(np.int64)
         return found
 
+    def _shared_rows(self, threads: Threads, addresses: Array, size: int) -> Array:
+        starts = threads.block * self.machine.shared_stride - SHARED_START
+        return ((addresses & 0xFFFFFFFF) + starts) // size
+
     def read_shared(self, threads: Threads, addresses: Array, size: int) -> Array:
         """Do as `read` for aligned accesses that all happen, where there is no cluster."""
-        offsets = (
-            (addresses & 0xFFFFFFFF) - SHARED_START + threads.block * self.machine.shared_stride
-        )
-        return self.shared.reshape(-1, size).take(offsets // size, axis=0)
+        rows = self._shared_rows(threads, addresses, size)
+        return self.shared.reshape(-1, size).take(rows, axis=0)
+
+    def write_shared(self, threads: Threads, addresses: Array, data: Array) -> bool:
+        """Do the same for `write`, and return whether no thread overwrote another's data."""
+        size = data.shape[1]
+        table, rows = self.shared.reshape(-1, size), self._shared_rows(threads, addresses, size)
+        table[rows] = data
+        return bool((table.take(rows, axis=0) == data).all())
 
     def _mask(self, at: Accesses) -> Array:
         return self.record.both(at.mask, self.alive[at.threads.ids])

@@ -3,10 +3,12 @@
 import math
 import secrets
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 
+from ...analyses.proof.bits import BitFingerprints
 from ...analyses.proof.fields import HASH_BITS, MOST_LEVELS
 from ...analyses.proof.reals import RealFingerprints
 from ...analyses.ranges import spell_numbers, union
@@ -14,6 +16,7 @@ from ...analyses.trace.graph import Array
 from ...runtime.trace.concrete import TooLarge
 from ..comparison import bits_of
 from ..runner import Runner
+from .background import survey_in_background
 from .cells import Cells, focus_on, line_up
 from .explanation import explain
 from .subjects import Over, Subject
@@ -79,16 +82,23 @@ class Prover:
     def _proof(self, verdict: Verdict, *details: str, witness: Witness | None = None) -> Proof:
         return Proof(verdict, self._over, details, tuple(self._notes), witness=witness)
 
-    def run(self) -> Proof:
+    def run(self, may_fork: bool = False) -> Proof:
+        """With `may_fork`, the second kernel is first traced in a process of its own."""
         try:
-            self._surveys = self._survey()
+            first, second = self._survey_first(may_fork and self._runner.blocks is None)
+            if second:
+                self._surveys = first, second
+                self._cells = self._line_up()
+                if self._is_settled() and not self._overrun():
+                    return self._equal()
+            self._surveys = self._survey_second(first)
         except TooLarge as error:
             return self._proof("undecided", str(error))
         self._cells = self._line_up()
-        for name, cells in self._cells.items():
-            if cells.offsets.max(initial=0) // cells.item >= min(self._lengths(name)):
-                reason = f"one kernel writes past the end of the other's '{name}'"
-                return self._proof("undecided", reason)
+        if name := self._overrun():
+            return self._proof(
+                "undecided", f"one kernel writes past the end of the other's '{name}'"
+            )
         if self._is_settled():
             return self._equal()
 
@@ -102,15 +112,20 @@ class Prover:
             return self._different(witness)
         return self._undecided(search.tried)
 
-    def _survey(self) -> tuple[Survey, Survey]:
-        chosen, surveys = self._runner.blocks, list[Survey]()
-        for subject in self._subjects:
-            self._begin(f"tracing the {subject.ordinal} kernel")
-            blocks = chosen
-            if chosen is not None and surveys:
-                blocks = [number for number in chosen if number < subject.block_count] or [0]
-            runner = replace(self._runner, blocks=blocks)
-            surveys.append(Survey(subject, runner, self._first_model, self._budget))
+    def _survey_first(self, forks: bool) -> tuple[Survey, Survey | None]:
+        (first, second), model = self._subjects, self._first_model
+        background = survey_in_background(second, self._runner, model)
+        with background if forks else nullcontext(lambda: None) as wait:
+            self._begin("tracing the first kernel")
+            survey = Survey(first, self._runner, model, self._budget)
+            self._begin("tracing the second kernel")
+            return survey, None if survey.gaps or survey.branches else wait()
+
+    def _survey_second(self, first: Survey) -> tuple[Survey, Survey]:
+        chosen, second = self._runner.blocks, self._subjects[1]
+        blocks = chosen and ([number for number in chosen if number < second.block_count] or [0])
+        runner = replace(self._runner, blocks=blocks)
+        surveys = [first, Survey(second, runner, self._first_model, self._budget)]
         if chosen is None:
             return surveys[0], surveys[1]
 
@@ -142,6 +157,13 @@ class Prover:
             for name in self._shared
             if any(name in survey.outputs.buffers for survey in self._surveys)
         }
+
+    def _overrun(self) -> str | None:
+        """Return a buffer that is written beyond the shorter of its two lengths."""
+        for name, cells in self._cells.items():
+            if cells.offsets.max(initial=0) // cells.item >= min(self._lengths(name)):
+                return name
+        return None
 
     def _obstacles(self) -> list[str]:
         """Return the reasons why the traces may not hold for all data, the gravest first."""
@@ -185,7 +207,8 @@ class Prover:
     def _runs_differ(self) -> bool:
         """Return whether the traced runs gave other bits, which no proof in bits may survive."""
         a, b = (survey.results for survey in self._surveys)
-        for name, elements in self._whole().elements.items() if a and b else ():
+        for name in a.keys() & b.keys() & self._cells.keys():
+            elements = self._whole().elements[name]
             chosen = slice(None) if elements is None else elements
             if (bits_of(a[name])[chosen] != bits_of(b[name])[chosen]).any():
                 return True
@@ -202,7 +225,8 @@ class Prover:
         a, b = self._surveys
         if not self._cells and (a.outputs.buffers or b.outputs.buffers):
             return self._proof("undecided", "the launches name no output alike")
-        models = [x for x in (a.fingerprints, b.fingerprints) if isinstance(x, RealFingerprints)]
+        models = [x for x in (*a.used, *b.used) if isinstance(x, RealFingerprints)]
+        exact = [x for x in (*a.used, *b.used) if isinstance(x, BitFingerprints)]
         # Fingerprints do not show where a mask of minus infinity makes a NaN.
         masked = any(model.has_masks for model in models)
         if masked or (self._over == "bits" and self._runs_differ()):
@@ -219,9 +243,8 @@ class Prover:
             "some data gives infinities; this holds where they make no NaN": any(
                 model.has_unbounded for model in models
             ),
-            "the sign and payload of an f64 NaN are not covered": (
-                self._over == "bits" and any(x.has_doubles for x in self._subjects)
-            ),
+            "the sign and payload of an f64 NaN are not covered": self._over == "bits"
+            and any(x.has_doubles for x in exact),
         }
         self._notes += (note for note, applies in caveats.items() if applies)
         data = "all data" if self._over == "bits" else "all finite data"

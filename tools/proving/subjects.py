@@ -88,11 +88,6 @@ class Subject:
     def opcodes(self) -> set[str]:
         return {op.opcode for op in self.prepared.operations() if isinstance(op, ptx.InstructionOp)}
 
-    @property
-    def has_doubles(self) -> bool:
-        ops = self.prepared.operations()
-        return any(isinstance(op, ptx.InstructionOp) and "f64" in op.types[:1] for op in ops)
-
     @cached_property
     def prepared(self) -> ptx.FuncOp:
         """A copy of the kernel in which one run shows both sides of each short branch on data."""

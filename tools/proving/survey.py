@@ -15,13 +15,14 @@ from ...analyses.proof.fingerprints import Fingerprints
 from ...analyses.proof.hazards import Hazards, Obstacle
 from ...analyses.proof.outputs import Outputs
 from ...analyses.proof.reals import RealFingerprints
-from ...analyses.trace.graph import Array, Kind, Trace, depends_on_data
+from ...analyses.trace.graph import Array, Trace, depends_on_data
 from ...dialects import ptx
 from ...dialects.diagnostics import source_file
 from ...dialects.tile.formula import operator
 from ...runtime.sanitizer.findings import Findings
 from ...runtime.trace.concrete import TooLarge
 from ..runner import Runner
+from .boundaries import compares
 from .subjects import Over, Subject
 
 _BATCH_THREADS = 4096
@@ -63,7 +64,7 @@ class Survey:
         subject: Subject,
         runner: Runner,
         model: Model,
-        budget: float,
+        budget: float = math.inf,
         until: Callable[["Survey"], bool] | None = None,
     ):
         self.subject, self.runner, self._until = subject, runner, until
@@ -90,12 +91,14 @@ class Survey:
         self.constants: set[tuple[str, int]] = set()
         """The types and bits of those that data is compared with."""
         self.results: dict[str, Array] = {}
-        """The buffers after the run, if it ran to its end."""
+        """The written buffers after the run, if it ran to its end."""
+        self.used: list[Fingerprints] = []
         self._last_block = 0
         self._start(model)
         races = self._races = Findings() if self.runner.check_races else None
         try:
-            self.results = self._trace(self._consume)
+            results = self._trace(self._consume)
+            self.results = {name: results[name] for name in self.outputs.buffers}
         except _Covered:
             self.runner = replace(self.runner, blocks=range(self._last_block + 1))
         self.gaps[:0] = (Obstacle(x.line, x.message) for x in (races.all() if races else ()))
@@ -116,7 +119,10 @@ class Survey:
     def _start(self, model: Model) -> None:
         sizes = {name: data.nbytes for name, data in self.subject.launch.buffers.items()}
         self.model = model
+        for earlier in self.used:
+            earlier.evaluate(Trace())  # To free its memory.
         self.fingerprints = model.fingerprints(self.subject)
+        self.used.append(self.fingerprints)
         self.outputs = Outputs(self.fingerprints, Fields(model.seed), sizes)
         self.branches: list[Obstacle] = []
 
@@ -139,9 +145,8 @@ class Survey:
 
     def _note_constants(self, trace: Trace) -> None:
         seen = set[object]()
-        for node in trace.nodes:
-            compares = node.kind is Kind.STEP and node.name.startswith(("setp", "min", "max"))
-            if compares and node.data and node.op not in seen:
+        for node in filter(compares, trace.nodes):
+            if node.op not in seen:
                 seen.add(node.op)
                 for arg in node.args:
                     found = np.unique(~arg[arg < 0])[:8].tolist()
@@ -161,6 +166,13 @@ class Survey:
                 else:
                     cause = "the path that a thread takes depends on data"
                 self.branches.append(Obstacle(condition.op, cause))
+
+    def detached(self) -> "Survey":
+        """Drop the traces, the subject and all else that refers to ops, so that it can be pickled."""
+        self.fingerprints.evaluate(Trace())
+        self.traces, self._hazards = None, Hazards()
+        del self.subject, self.runner
+        return self
 
     def remodel(self, model: Model) -> None:
         """Make the fingerprints again in another way."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +16,14 @@ from ...runtime.trace.concrete import TooLarge
 from ...runtime.trace.unrounded import Unrounded, Written
 from ..comparison import bits_of, spell_element
 from ..launch_writer import write_launch
+from .boundaries import comparisons_in, near_boundary
 from .inputs import Inputs, compared_values
 from .survey import Survey
 
 _MARGIN = 32
 """A difference over the reals is so many times what rounding explains."""
+_BEFORE_BOUNDARIES = 10
+_MOST_BOUNDARIES = 3
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,20 @@ class Search:
         constants = sorted(a.constants ^ b.constants) + sorted(a.constants & b.constants)
         buffers = b.subject.launch.buffers | a.subject.launch.buffers
         inputs = Inputs(buffers, compared_values(constants), not self._over_reals)
-        self._inputs: Iterator[dict[str, Array]] = islice(inputs, None if buffers else 1)
+        invented = islice(inputs, None if buffers else 1)
+        self._inputs = chain(islice(invented, _BEFORE_BOUNDARIES), self._boundaries(), invented)
         if self._over_reals and any(x.blocks_talk and x.outputs.batches > 1 for x in surveys):
             self._inputs = iter(())  # A batch's trace lacks what the others have stored.
         self.tried = 0
+
+    def _boundaries(self) -> Iterator[dict[str, Array]]:
+        """Yield inputs at the edges of the comparisons that only one of the kernels makes."""
+        pairs = zip(self._surveys, self._focus.blocks, strict=True)
+        found = [comparisons_in(survey.traces or (), blocks) for survey, blocks in pairs]
+        for survey, own, others in zip(self._surveys, found, reversed(found), strict=True):
+            subject, shared = survey.subject, {comparison.key for comparison in others}
+            for comparison in [x for x in own if x.key not in shared][:_MOST_BOUNDARIES]:
+                yield from near_boundary(comparison, subject.launch.buffers, subject.types)
 
     def run(self, most: int, seconds: float) -> Witness | None:
         """Try further inputs, until either limit is reached. Time is the processor's."""
