@@ -5,7 +5,7 @@ import math
 import shlex
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -60,7 +60,12 @@ def prove(
 
 
 def try_proof(
-    first: ModuleOp, second: ModuleOp, launch: Launch, runner: Runner, over: Over = "bits"
+    first: ModuleOp,
+    second: ModuleOp,
+    launch: Launch,
+    runner: Runner,
+    over: Over = "bits",
+    ignored: Collection[str] = (),
 ) -> Proof:
     """Prove what another command has made, unless that would take long or the emulator cannot."""
     blocks = math.prod(launch.grid) if runner.blocks is None else len(runner.blocks)
@@ -69,7 +74,8 @@ def try_proof(
         return Proof("undecided", over, (reason,))
     try:
         subjects = pair(lowered(first), lowered(second), launch, None, over)
-        return Prover(subjects, runner, _quiet, SEARCH_SECONDS / 10, MOST_ELEMENTS).run()
+        seconds = SEARCH_SECONDS / 10
+        return Prover(subjects, runner, _quiet, seconds, MOST_ELEMENTS, ignored).run()
     except PtxError as error:
         return Proof("undecided", over, (f"the emulator stops: {error.message}",))
 

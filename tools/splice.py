@@ -45,6 +45,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_kernel_arguments(parser)
     parser.add_argument("-o", "--output", type=Path, help="by default, standard output")
     add_options(parser, required=False)
+    parser.add_argument(
+        "--no-prove", action="store_true", help="with --launch, only compare the launch's data"
+    )
     cuts = parser.add_argument_group(
         "cuts", "Name a region and then its replacement. Repeat both for several cuts."
     )
@@ -76,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     module = load_kernel(args.input, entry, keep_others=True, keep_tiles=True)
     try:
         with runner_for(args) as runner:
-            result = splice(module, *splices, device=runner, **options)
+            result = splice(module, *splices, device=runner, prove=not args.no_prove, **options)
     except SpliceMismatch as mismatch:
         print(mismatch, "nothing was written", sep="\n", file=sys.stderr)
         return 1

@@ -18,6 +18,7 @@ from ..runtime.launch_file import Launch
 from ..runtime.tap_dumps import Tap, read_tap, tap_buffer
 from .comparison import compare
 from .cut import copy_of_kernel, root_of
+from .prove import try_proof
 from .runner import Runner
 
 _RESULT = "<spliced kernel>"
@@ -35,6 +36,7 @@ class Trial:
     entry: str
     setup: Launch
     runner: Runner
+    proves: bool = True
     dumps: list[Array] = field(default_factory=list[Array])
     """What the taps that were asked for held."""
 
@@ -61,8 +63,9 @@ class Trial:
 
         # What is compared is the text that will be written.
         result, setup = lift(text, _RESULT), self._setup(outcome)
+        original = self._taking_taps(result, outcome)
         try:
-            comparison = compare(self._taking_taps(result, outcome), result, setup, self.runner)
+            comparison = compare(original, result, setup, self.runner)
         except PtxError as error:
             if error.file != _RESULT:
                 raise
@@ -82,7 +85,15 @@ class Trial:
             for tap, found in wanted
             if not found["passes"].any()
         ]
-        return [*notes, *str(comparison).splitlines(), *unreached]
+        proof = self._prove(original, result, setup) if self.proves else "only compared, as asked"
+        return [*notes, *str(comparison).splitlines(), proof, *unreached]
+
+    def _prove(self, original: ModuleOp, result: ModuleOp, setup: Launch) -> str:
+        taps = setup.args[len(self.setup.args) :]
+        named = {f"tap {n}": array for n, array in enumerate(taps) if isinstance(array, np.ndarray)}
+        with_taps = dataclasses.replace(setup, buffers=setup.buffers | named)
+        proof = try_proof(original, result, with_taps, self.runner, ignored=named)
+        return f"warning: {proof.summary}" if proof.witness else proof.summary
 
     def _edited(self, edits: Sequence[Edit]) -> tuple[ptx.FuncOp, Outcome]:
         kernel = copy_of_kernel(self.module, self.entry)

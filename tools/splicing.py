@@ -70,10 +70,12 @@ def splice(
     block: Dimensions | None = None,
     launch: str | Path | None = None,
     device: str | Runner = "cpu",
+    prove: bool = True,
 ) -> Spliced:
     """
     The PTX of `module` with these regions replaced; `module` stays as it is. With a launch file,
-    it is an error if the result gives other bytes than the original.
+    it is an error if the result gives other bytes than the original, and with `prove` the notes say
+    whether that holds for all data.
     """
     if not splices:
         raise PtxError("name a cut: --phases, --statements, --lines or --recipe")
@@ -100,9 +102,8 @@ def splice(
     text = emit(root_of(kernel))
     taps, tapped = {"format": TAP_FORMAT, "taps": outcome.taps}, dict[str, Array]()
     if setup is not None:
-        trial = Trial(
-            module, original.symbol, setup, Runner(device) if isinstance(device, str) else device
-        )
+        runner = Runner(device) if isinstance(device, str) else device
+        trial = Trial(module, original.symbol, setup, runner, prove)
         outcome.notes += trial.check(edits, text, outcome)
         if outcome.taps:
             tapped = read_taps(taps, *trial.dumps)

@@ -1,4 +1,4 @@
-"""Surveys a kernel on another core. Only the fingerprints come back, which is all that "equal" needs."""
+"""Surveys a kernel on another core. Only the fingerprints come back, as "equal" needs no more."""
 
 import multiprocessing
 from collections.abc import Callable, Generator

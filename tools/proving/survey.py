@@ -168,7 +168,7 @@ class Survey:
                 self.branches.append(Obstacle(condition.op, cause))
 
     def detached(self) -> "Survey":
-        """Drop the traces, the subject and all else that refers to ops, so that it can be pickled."""
+        """Drop the traces and all else that refers to ops, so that the rest can be pickled."""
         self.fingerprints.evaluate(Trace())
         self.traces, self._hazards = None, Hazards()
         del self.subject, self.runner

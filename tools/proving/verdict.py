@@ -34,7 +34,7 @@ class Proof:
             return f"proved {self._headline} {self.details[0]}"
         if self.verdict == "different":
             return f"{self._headline} on another input: {self.details[0]}"
-        return f"only compared, not proved: {self.details[0]}"
+        return f"only compared: {self.details[0]}"
 
     def __str__(self) -> str:
         details = [f"  {detail}" for detail in self.details]
