@@ -40,7 +40,6 @@ from .tracer import BOOKKEEPING, Tracer
 _RATIONAL = frozenset(("add", "sub", "mul", "fma", "mad", "div", "rcp", "neg", "cvt"))
 _MOVES = frozenset(("mov", "selp", "shfl"))
 _BARRIERS = frozenset(("bar", "barrier", "mbarrier"))
-_FENCES = frozenset(("fence", "membar"))
 _MASKABLE = frozenset(("ld", "ldu", "st", "atom", "red", "tex", "suld", "sust", "prefetch"))
 _ENVIRONMENT = ("clock", "globaltimer", "smid", "nsmid", "gridid")
 
@@ -144,7 +143,7 @@ class ConcreteTracer(Tracer):
         return self._races
 
     def watches(self, op: ptx.InstructionOp) -> bool:
-        return op.opcode in _FENCES or super().watches(op)
+        return op.opcode in ("fence", "membar", "cp") or super().watches(op)
 
     def executed(
         self,
@@ -153,8 +152,8 @@ class ConcreteTracer(Tracer):
         operands: Sequence[Array],
         results: Sequence[Array],
     ) -> None:
-        if self._races and op.opcode in _FENCES:
-            self._races.fence(op, threads)
+        if self._races:
+            self._races.executed(op, threads)
 
     def started(self, machine: Machine, kernel: ptx.FuncOp, buffers: Mapping[str, Array]) -> None:
         self.finish()
