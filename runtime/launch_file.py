@@ -4,7 +4,7 @@ import copy
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from ..analyses.limits import block_shape, check_shared_bytes, grid_shape
 from ..analyses.symbolic.thread_block import Shape
+from ..dialects.diagnostics import PtxError
 from .arguments import (
     DTYPES,
     Argument,
@@ -113,6 +114,17 @@ def read_launch(path: str | Path, *, reseed: int = 0) -> Launch:
         reader.names,
         {name: partial(_buffer, table) for name, table in reader.random.items()},
     )
+
+
+def as_launch(
+    given: Launch | str | Path, entry: str | None = None, block: Shape | None = None
+) -> Launch:
+    """Return a launch, or that of a file, for the kernel `entry`. `block` must agree with it."""
+    launch = given if isinstance(given, Launch) else read_launch(given)
+    if block not in (None, launch.block):
+        file = None if isinstance(given, Launch) else str(given)
+        raise PtxError(f"the launch has a block of {launch.block}, not {block}", file)
+    return replace(launch, entry=entry or launch.entry)
 
 
 def _cluster(top: Table) -> Shape | None:

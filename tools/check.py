@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from ..dialects.bulk import collector_paused
 from ..dialects.diagnostics import PtxError
 from ..frontends.ptx import lift
 from ..passes.cleanup.inline import inline_calls
-from ..runtime.launch_file import Launch, read_launch
+from ..runtime.launch_file import Launch, as_launch
 from ..runtime.sanitizer.sanitizer import sanitize
 from .batch import Batch
 from .cli import BAD_INPUT
@@ -62,7 +62,6 @@ def check(
     shape = None if block is None else block_shape(block)
     if launch is None:
         return [asdict(finding) for finding in _static_findings(module, entry, shape)]
-    launch = launch if isinstance(launch, Launch) else read_launch(launch)
     findings, error = _check_launch(module, _for_kernel(launch, entry, shape), Runner())
     if error:
         raise error
@@ -79,13 +78,12 @@ def _static_findings(module: ModuleOp, entry: str | None, block: Shape | None) -
     return list(dict.fromkeys(found for function in functions for found in function.findings()))
 
 
-def _for_kernel(launch: Launch, entry: str | None, block: Shape | None) -> Launch:
+def _for_kernel(given: Launch | str | Path, entry: str | None, block: Shape | None) -> Launch:
     """Return the launch with the chosen kernel. The options must not contradict it."""
+    launch = as_launch(given, block=block)
     if entry and launch.entry not in (None, entry):
         raise PtxError(f"the launch is for the kernel '{launch.entry}', not '{entry}'")
-    if block and block != launch.block:
-        raise PtxError(f"the launch has a block of {launch.block}, not {block}")
-    return replace(launch, entry=entry or launch.entry)
+    return as_launch(launch, entry)
 
 
 def _check_launch(module: ModuleOp, launch: Launch, runner: Runner) -> _Checked:
@@ -109,7 +107,7 @@ def _check_file(args: argparse.Namespace, path: Path) -> _Checked:
         with collector_paused():
             module = load(path, args.entry, keep_tiles=True)
         return _Checked(_static_findings(module, args.entry, args.block))
-    launch = _for_kernel(read_launch(args.launch), args.entry, args.block)
+    launch = _for_kernel(args.launch, args.entry, args.block)
     with runner_for(args) as runner:
         return _check_launch(load_kernel(path, launch.entry, keep_tiles=True), launch, runner)
 

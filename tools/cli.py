@@ -15,7 +15,7 @@ COMMANDS = {
     "list": "list the kernels of a file or library",
     "launch-file": "write a launch file to fill in",
     "capture": "record the launches of a Python program on a card",
-    "report": "describe a kernel's phases, GEMMs, epilogues and memory",
+    "report": "describe what a kernel computes and where its data lies",
     "decompile": "write what a launch computes as NumPy, Triton or MLIR",
     "check": "report likely bugs",
     "run": "run a kernel on the CPU or on a card",
@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The matrices are tiles, on which BLAS's threads cost more than they save.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     parser = argparse.ArgumentParser(
-        "xdsl-ptx", description="Read, check, run and rewrite tensor-core PTX kernels."
+        "xdsl-ptx", description="Read, check, port and speed up tensor-core PTX kernels."
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -19,7 +19,7 @@ from ..dialects import ptx, tile
 from ..dialects.diagnostics import PtxError, set_source_file, source_file
 from ..passes.idioms import name_idioms, simplify_for_reading
 from ..passes.refit.chunks import in_chunks, is_too_large
-from ..runtime.launch_file import Launch, read_launch
+from ..runtime.launch_file import Launch, as_launch, read_launch
 from .common import load_kernel, lowered, write_atomically
 from .plugins import installed_activations
 from .program_check import Check, check_program, named_arguments, sample_blocks
@@ -138,7 +138,7 @@ def decompile(module: ModuleOp, launch: Launch | str | Path, to: Language = "num
     """
     if to not in get_args(Language):
         raise PtxError(f"the language must be 'numpy', 'triton' or 'mlir', not '{to}'")
-    launch = launch if isinstance(launch, Launch) else read_launch(launch)
+    launch = as_launch(launch)
     return _printed(checked_program(module, launch, for_reading=to == "numpy"), launch, to)
 
 

@@ -68,7 +68,7 @@ def report(
     if launch is None:
         kernels = describe_module(module, entry, shape)
     else:
-        kernels = describe_launch(module, _agreed(launch, entry, shape))
+        kernels = describe_launch(module, _launch(launch, entry, shape))
     return json.loads(render(Report(schema=1, kernels=kernels), "json"))
 
 
@@ -94,14 +94,10 @@ def describe_module(
         )
 
 
-def _agreed(given: "Launch | str | Path", entry: str | None, block: Shape | None) -> "Launch":
-    """Return the launch, for the kernel that `entry` names if it does."""
-    from ..runtime.launch_file import Launch, read_launch
+def _launch(given: "Launch | str | Path", entry: str | None, block: Shape | None) -> "Launch":
+    from ..runtime.launch_file import as_launch  # It loads the emulator, which is slow.
 
-    launch = given if isinstance(given, Launch) else read_launch(given)
-    if block not in (None, launch.block):
-        raise PtxError(f"the launch has a block of {launch.block}, not {block}")
-    return replace(launch, entry=entry or launch.entry)
+    return as_launch(given, entry, block)
 
 
 def describe_launch(
@@ -133,7 +129,7 @@ class _Described(NamedTuple):
 def _describe_file(
     entry: str | None, block: Shape | None, launch_file: str | None, form: str, path: Path
 ) -> _Described:
-    launch = None if launch_file is None else _agreed(launch_file, entry, block)
+    launch = None if launch_file is None else _launch(launch_file, entry, block)
     entry = launch.entry if launch else entry
     source = read_text(path, entry) if form == "html" and path.suffix != ".mlir" else None
     module = load(path, entry, keep_tiles=True) if source is None else lift(source, str(path))

@@ -8,6 +8,7 @@ are never changed; what a later version adds goes into a folder of its own.
     report.json, cut.json, taps.json   of cu_relu_in_pack
     2/clustered.toml               the keys that launch files have gained, for clustered.ptx
     2/captured, 2/list.json        a launch as `capture` wrote it, and the list of its PTX
+    2/report.json, 2/*.triton.py   of cu_relu_in_pack with its launch
 """
 
 import json
@@ -120,6 +121,19 @@ def test_a_recipe_still_fits_its_kernel():
 
 def test_no_field_of_a_report_has_gone():
     assert lost(stored("report.json"), xdsl_ptx.report(KERNEL.read_text(), block=64)) == []
+
+
+def test_no_field_of_a_launchs_report_has_gone():
+    found = xdsl_ptx.report(KERNEL.read_text(), launch=KERNEL.with_suffix(".toml"))
+    assert lost(json.loads((HERE / "2/report.json").read_text()), found) == []
+
+
+def test_a_decompiled_triton_file_still_builds_its_kernel(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    options = ["--launch", KERNEL.with_suffix(".toml"), "-o", tmp_path / "built.ptx"]
+    options += ["--with", HERE / "2/cu_relu_in_pack.triton.py"]
+    assert main(["optimise", *map(str, [KERNEL, *options])]) == 0
+    assert "identical" in capsys.readouterr().out
 
 
 def test_no_field_of_a_cut_has_gone():
