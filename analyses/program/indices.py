@@ -1,6 +1,7 @@
 """Evaluates the index arithmetic of a block program."""
 
 import ast
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -65,7 +66,9 @@ def constant_index(value: SSAValue) -> int | None:
 
 def constant_indices(value: SSAValue) -> list[int] | None:
     """Return the elements of a tile of integers in row-major order, if no launch changes them."""
-    if not isinstance(op := value.owner, tile.IndexOp):
+    if isinstance(op := value.owner, tile.SplatOp):
+        return [op.value.data.bits] * math.prod(shape_of(value))
+    if not isinstance(op, tile.IndexOp):
         return None
     operands = list(map(constant_index, op.inputs))
     if None in operands:

@@ -34,6 +34,12 @@ class View:
         self.data[offsets] = np.broadcast_to(tile, shape)[inside]
 
 
+def strided(buffer, shape, strides, offset=0):
+    """Return a copy of a strided array in a buffer."""
+    steps = (stride * np.arange(size) for size, stride in zip(shape, strides))
+    return buffer.take(offset + sum(np.ix_(*steps)))
+
+
 def cdiv(a, b):
     return (a + b - 1) // b
 

@@ -92,6 +92,15 @@ def _proper_axes(view: SSAValue) -> list[int]:
     ]
 
 
+def _is_read_whole(view: tile.StridedViewOp) -> bool:
+    """Return whether a view's only use is the next op's read of all of it."""
+    read = view.result.get_user_of_unique_use()
+    if not isinstance(read, tile.ReadOp) or read is not view.next_op:
+        return False
+    window = map(constant_index, (*read.corner, *view.sizes))
+    return [*window] == [*(0 for _ in read.corner), *shape_of(read.result)]
+
+
 class NumpyPrinter(TilePrinter):
     language = "NumPy"
 
@@ -276,6 +285,8 @@ class NumpyPrinter(TilePrinter):
             return self.bind(op.result, Code(f"{parts[0]}.flat[{offset}]", repeatable=True))
         if offset.bits != 0:
             parts.append(f"offset={offset}")
+        if len(axes) > 2 and _is_read_whole(op):
+            return self.bind(op.result, call("strided", *parts))
         readers = [use.operation for use in op.result.uses]
         fills = [reader.fill.data.bits for reader in readers if isinstance(reader, tile.ReadOp)]
         self._fills[op.result] = fill = min(fills, default=0)
@@ -294,7 +305,7 @@ class NumpyPrinter(TilePrinter):
                 items.append(f"{start} : {start.parts[0]} + {start.parts[1].bits + size}")
             else:
                 items.append(f"{start} : {binary(start, '+', integer(size))}")
-        text = f"{view}[{', '.join(items)}]" if items else view.text
+        text = f"{view}[{', '.join(items)}]" if items and view.operator != "strided" else view.text
         return replace(self._typed(text, value), shape=shape)
 
     def _read(self, op: tile.ReadOp) -> None:

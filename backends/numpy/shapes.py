@@ -61,6 +61,8 @@ def taken(code: Code, axis: int, indices: Sequence[int]) -> Code | None:
     length, first = code.shape[axis], indices[0]
     if length > 1 and list(indices) == list(reversed(range(length))):
         return subscripted(code, axis, "::-1", length)
+    if len(indices) == 1 and 0 <= first < length:
+        return subscripted(code, axis, f"{first}:{first + 1}", 1) if length > 1 else code
     fitted = fit_digits([(index - first, 0) for index in indices])
     if fitted is None or first < 0 or max(indices) >= length:
         return None

@@ -95,6 +95,10 @@ def _formula_names(value: SSAValue) -> list[str]:
             return ["group", "quotient"]
         case ast.BinOp(_, ast.Mod()):
             return ["member", "remainder"]
+        case ast.BinOp(ast.Constant(), ast.Mult(), ast.Name()) if isinstance(
+            block := op.inputs[0].owner, BlockIdOp
+        ):
+            return [f"{'xyz'[block.along.data.axis]}0", "index"]
         case ast.Call(ast.Name("min")):
             return ["count", "limit"]
         case _:

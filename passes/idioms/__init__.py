@@ -16,7 +16,7 @@ from .conditions import CompareCorners, DropShortcut, SelectConstants
 from .functions import NameActivation, NameLibraryFunction
 from .indices import InlineRemainder, JoinViews, declare_first, share_sums
 from .operands import NameBias, NameDequantise, NameMask, NameRope
-from .rearrangements import PickAlongAxes, ReadRepeatOnce, SortDepth
+from .rearrangements import JoinTransposes, PickAlongAxes, ReadRepeatOnce, ReduceInPlace, SortDepth
 from .simplify import SIMPLIFICATIONS, InlineIdiom, MergeMaps, SplitMap, share_reads
 from .statistics import NameNorm, NameOnlineSoftmax, NameSoftmax
 from .sums import FinishSums, SplitSeed
@@ -37,7 +37,8 @@ def simplify_for_reading(program: tile.ProgramOp) -> None:
     """Rewrite a program for NumPy and for reports, which need not keep the order of its sums."""
     cse(program.body)
     _to_fixed_point(program, ReadRepeatOnce(), PickAlongAxes(), SortDepth(), *SIMPLIFICATIONS)
-    _to_fixed_point(program, SplitSeed(), FinishSums(), *SIMPLIFICATIONS)
+    _each_once(program, JoinTransposes())
+    _to_fixed_point(program, ReduceInPlace(), SplitSeed(), FinishSums(), *SIMPLIFICATIONS)
     program.signature = tile.SignatureAttr(replace(program.signature.data, exact=False))
 
 

@@ -117,7 +117,11 @@ class NameActivation(IdiomPattern):
             return None
         with np.errstate(all="ignore"):
             wanted = found.scale * found.activation.function(_FAR) + found.shift
-        if (np.abs(function(_FAR) - wanted) > 0.02 * np.abs(found.scale * _FAR)).any():
+        sizes = 1 if found.kind == "sigmoid" else _FAR
+        if (np.abs(function(_FAR) - wanted) > 0.02 * np.abs(found.scale * sizes)).any():
+            return None
+        # A floor of some epsilon is within any tolerance of a ReLU.
+        if "relu" in found.kind and 0 < abs(function(np.zeros(1))[0]) < 0.01 * abs(found.scale):
             return None
         return replace(found, scale=1.0) if abs(found.scale - 1) < tolerance else found
 

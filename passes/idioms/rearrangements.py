@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IndexType, IntegerAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...analyses.program.indices import Integers, constant_index, constant_indices
@@ -15,16 +15,17 @@ from ...dialects.fragments import multiply_of
 from ...dialects.layout import fit_digits
 from ...dialects.tile.shapes import shape_of
 
-_Moving = tile.ReshapeOp | tile.PermuteOp | tile.BroadcastOp | tile.TakeOp
+_Reordering = tile.ReshapeOp | tile.PermuteOp
+_Moving = _Reordering | tile.BroadcastOp | tile.TakeOp
 
 
-def origins(value: SSAValue) -> tuple[SSAValue, Integers]:
+def origins(value: SSAValue, until: SSAValue | None = None) -> tuple[SSAValue, Integers]:
     """Return the tile that a value rearranges, and the number there of each of its elements."""
     op, shape = value.owner, shape_of(value)
     indices = constant_indices(op.indices) if isinstance(op, tile.TakeOp) else []
-    if not isinstance(op, _Moving) or indices is None:
+    if not isinstance(op, _Moving) or indices is None or value is until:
         return value, np.arange(math.prod(shape)).reshape(shape)
-    source, numbers = origins(op.source)
+    source, numbers = origins(op.source, until)
     match op:
         case tile.ReshapeOp():
             return source, numbers.reshape(shape)
@@ -101,6 +102,55 @@ class PickAlongAxes(RewritePattern):
                 return
             made += more
         rewriter.replace(op, [*made, tile.ReshapeOp.of(made[-1].results, op.result_types)])
+
+
+class JoinTransposes(RewritePattern):
+    """Makes one transpose, of the fewest axes, of a chain that only reorders a tile."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        chain: list[Operation] = []
+        link: Operation | Block = op
+        while isinstance(link, _Reordering) and (link is op or link.result.has_one_use()):
+            chain.append(link)
+            link = link.source.owner
+        turns = sum(isinstance(x, tile.PermuteOp) for x in chain)
+        if not turns or any(isinstance(x.operation, _Reordering) for x in op.results[0].uses):
+            return
+        source = chain[-1].operands[0]
+        held, numbers = tile.block_tile_of(source), origins(op.results[0], source)[1]
+        digits = fit_digits([(number, 0) for number in numbers.ravel().tolist()])
+        padded = any(1 in shape_of(x.results[0]) for x in chain[1:])
+        if not digits or not (turns > 1 or padded):
+            return
+        split = sorted(digits, key=lambda digit: -digit.stride)
+        axes = tuple(split.index(digit) for digit in reversed(digits))
+        shapes = [digit.size for digit in split], [digit.size for digit in reversed(digits)]
+        before, after = ([tile.block_type(held.element, shape)] for shape in shapes)
+        parts = tile.ReshapeOp.of([source], before)
+        turned = tile.PermuteOp.of([parts.result], after, tile.Permutation(axes))
+        rewriter.replace(op, [parts, turned, tile.ReshapeOp.of([turned.result], op.result_types)])
+
+
+class ReduceInPlace(RewritePattern):
+    """Drops a permutation that only sets the order of a reduction."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: tile.ReduceOp, rewriter: PatternRewriter) -> None:
+        value, reduction = op.inputs[0], op.reduction.data
+        step = value.owner if isinstance(value.owner, tile.MapOp) else None
+        taken = step.inputs[0] if step and len(step.inputs) == 1 else value
+        if len(op.inputs) > 1 or shape_of(taken) != shape_of(value) or not taken.has_one_use():
+            return
+        source, indices = _taken_along(taken, reduction.axis)
+        if source is taken or sorted(indices) != list(range(shape_of(source)[reduction.axis])):
+            return
+        if step and taken is not value:
+            again = tile.MapOp.of([source], step.result_types, step.formula.data, at=step.at)
+            source = rewriter.insert(again).result
+        free = tile.Reduction(reduction.combiner, reduction.axis)
+        rewriter.replace(
+            op, tile.ReduceOp.of([source], op.result_types, free, op.formula.data, at=op.at)
+        )
 
 
 def _taken_along(value: SSAValue, axis: int) -> tuple[SSAValue, list[int]]:
