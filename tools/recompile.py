@@ -111,7 +111,7 @@ class Rebuilder:
     def by_rule(self, force: bool) -> Rebuilt:
         """Build the first of the preferred variants that fits an SM."""
         refusal = NoRebuild()
-        for prepared in self._prepared(plan.preferred_variants(self.pinned.program)):
+        for prepared in self._prepared(plan.preferred_variants(self.pinned.program, self.warps)):
             compiled = self._compile(prepared)
             try:
                 tolerated = force and prepared.variant.resident == 1
@@ -124,7 +124,7 @@ class Rebuilder:
 
     def all_variants(self) -> list[Rebuilt]:
         """Build the variants that are worth timing, as far as they can be built."""
-        programs = list(self._prepared(plan.timed_variants(self.pinned.program)))
+        programs = list(self._prepared(plan.timed_variants(self.pinned.program, self.warps)))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             jobs = [pool.submit(self._compile, prepared) for prepared in programs]
         found: dict[str, Rebuilt] = {}
@@ -200,6 +200,7 @@ class Rebuilder:
     ) -> Rebuilt:
         function = ptx.find_entry(lift(compiled.ptx, "<triton>"))
         if judged:
+            refusals.check_operands_pay(prepared.program)
             refusals.check_body_pays(self.kernel, function)
         guard, tested = self._guard(prepared, compiled)
         if keep_original:

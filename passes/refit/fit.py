@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.ir import Block, SSAValue
+from xdsl.rewriter import Rewriter
 
+from ...analyses.cfg.control_flow import ControlFlow
 from ...analyses.limits import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
 from ...analyses.ranges import align
 from ...analyses.symbolic.thread_block import Shape
@@ -140,6 +142,30 @@ def _number_threads(body: ptx.FuncOp, thread: SSAValue) -> None:
             blocks.erase(op)
 
 
+def protect_register_operands(body: ptx.FuncOp) -> None:
+    """
+    Finish each wgmma that takes A from registers before its loop goes round. Triton leaves some in
+    flight past a partial wait, after which ptxas 13.0 reuses their registers.
+    """
+    flow = ControlFlow(body)
+    for block in flow.order:
+        around = loop.blocks if (loop := flow.loop_of(block)) else [block]
+        nearby = (op for x in around for op in x.ops if isinstance(op, ptx.WgmmaOp))
+        if not any(op.multiply and len(op.a) > 1 for op in nearby):
+            continue
+        ops = [op for op in block.ops if isinstance(op, ptx.WgmmaOp)]
+        waits = [op for op in ops if "wait_group" in op.modifiers]
+        loops = block.last_op is not None and block in block.last_op.successors
+        for wait in waits:
+            (allowed,) = wait.sources
+            started = sum("commit_group" in op.modifiers for op in ops[: ops.index(wait)])
+            if loops and ops[-1] is waits[-1] is not wait and allowed in range(started, 64):
+                # The last wait leaves none in flight, so this one has nothing to wait for.
+                blocks.erase(wait)
+            elif allowed != 0:
+                Rewriter.replace_op(wait, ptx.Builder().emit(wait.mnemonic, 0))
+
+
 def _limit_registers(kernel: ptx.FuncOp, threads: int, resident: int) -> None:
     """Keep the original body, which may want more registers, from costing the new one a block."""
     limit = register_limit(threads, resident)
@@ -175,6 +201,7 @@ def fit(
     rename(
         body.kernel, {x.name: arena for x in body.kernel.module.variables if x.space == "shared"}
     )
+    protect_register_operands(body.kernel)
     require_hopper(kernel.module)
     function = import_function(body.kernel, kernel, prefix)
 

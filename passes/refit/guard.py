@@ -74,7 +74,7 @@ class Guard:
     def require_assumptions(self, program: tile.ProgramOp) -> None:
         """Test the assumptions of a specialised program, whose limits keep them from wrapping."""
         names: dict[SSAValue, str] = {arg: name for name, arg in program.arguments.items()}
-        for op in program.walk():
+        for op in program.body.ops:
             if isinstance(op, tile.AssumeOp):
                 self.require(self._index(op.condition, names), "ne", 0)
 

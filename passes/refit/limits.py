@@ -25,7 +25,9 @@ def _window_fits(op: tile.ReadOp | tile.WriteOp, ranges: Ranges) -> bool:
     """Offsets beyond a view's sizes are masked, and so may wrap."""
     view, shape = op.view.owner, shape_of(op.result if isinstance(op, tile.ReadOp) else op.tile)
     assert isinstance(view, tile.StridedViewOp)
-    offset = ranges[view.offset]
+    # An offset from loaded indices is added in 64 bits.
+    is_wide = isinstance(base := view.offset.owner, tile.IndexOp) and ranges.is_wide(base)
+    offset = Range(0, 0) if is_wide else ranges[view.offset]
     for start, count, size, stride in zip(op.corner, shape, view.sizes, view.strides, strict=True):
         indices = Range(0, ranges[start].high + count)
         if not indices.fits(32):

@@ -67,6 +67,12 @@ def _strides(offsets: ast.expr, shape: Shape, kept: set[int]) -> dict[int, Strid
     }
 
 
+def contiguous_bit(op: tile.GatherOp, formulas: Formulas) -> int | None:
+    """Return the bit of a tile's row-major index that steps to the next element in memory."""
+    strides = _strides(formulas.tree(op.offsets), shape_of(op.result), set()) or {}
+    return next((bit for bit, stride in strides.items() if stride == _UNIT), None)
+
+
 class _Run(NamedTuple):
     """Bits that count through evenly spaced elements."""
 

@@ -18,7 +18,7 @@ from .fit import register_limit
 from .formulas import enclosing_loops
 from .loads import feed_from_registers, load_in_memory_order, load_once
 from .operands import computes_only_b, convert_by_bits, regroup, transpose
-from .retile import deepen, enter_only_if_it_runs, only_accumulates, split
+from .retile import deepen, only_accumulates, rule_out_no_iterations, split
 from .softmax import branch_on_scalar, spread_over_chains
 from .specialise import flatten, pin_arguments, remove_unused, specialise
 
@@ -139,7 +139,7 @@ def prepare(
         _respell(loop, assumer, warps, exact)
     turned = [transpose(loop) for loop in loops if variant.transposed]
     for loop in filter(_multiplies, loops):
-        enter_only_if_it_runs(loop, assumer.formulas)
+        rule_out_no_iterations(loop, assumer)
     remove_unused(assumer.program)
     done = replace(
         variant,
@@ -154,7 +154,7 @@ def prepare(
     return Prepared(assumer.program, pinned.pinned, done)
 
 
-def preferred_variants(program: tile.ProgramOp) -> list[Variant]:
+def preferred_variants(program: tile.ProgramOp, warps: int) -> list[Variant]:
     """
     List variants from the fastest down, to be tried until one fits an SM. Two resident blocks
     matter most, since one multiplies while the other does its softmax or its epilogue.
@@ -165,19 +165,26 @@ def preferred_variants(program: tile.ProgramOp) -> list[Variant]:
     usual = Variant(transposed=computes_only_b(main))
     if (depth := _ROW_BITS // _depth_bits(main)) > 1:
         usual = replace(usual, stages=4) if products[1:] else replace(usual, depth=depth)
-    # A loop that only multiplies stalls with two stages.
+    # Two stages stall, and are worth it only to overlap a lone warpgroup's softmax.
     streams = isinstance(loop, scf.ForOp) and only_accumulates(loop)
+    fewest = {1: 2, 2: 3 if streams or warps > 4 else 2}
     return [
         replace(usual, parts=parts, stages=stages, resident=resident)
         for resident in (2, 1)
-        for stages in range(usual.stages, 2 if streams and resident > 1 else 1, -1)
+        for stages in range(usual.stages, fewest[resident] - 1, -1)
         for parts in (1, 2)
     ]
 
 
-def timed_variants(program: tile.ProgramOp) -> list[Variant]:
+def timed_variants(program: tile.ProgramOp, warps: int) -> list[Variant]:
     """List the variants that are worth timing."""
-    usual, *others = preferred_variants(program)
-    changes = [{"resident": 3}, {"depth": 1}, {"depth": 2 * usual.depth}, {"transposed": False}]
+    usual, *others = preferred_variants(program, warps)
+    changes = [
+        {"resident": 3},
+        {"stages": 2},
+        {"depth": 1},
+        {"depth": 2 * usual.depth},
+        {"transposed": False},
+    ]
     deeper = [replace(usual, stages=usual.stages + 1, resident=resident) for resident in (2, 1)]
     return [usual, *others, *deeper, *(replace(usual, **change) for change in changes)]

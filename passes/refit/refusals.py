@@ -6,16 +6,19 @@ from xdsl.dialects import scf
 
 from ...analyses.cfg.control_flow import ControlFlow
 from ...analyses.gemm.phases import is_multiply
+from ...analyses.program.ranges import Ranges
 from ...dialects import ptx, tile
 from ...dialects.fragments import FP8
 from ...dialects.tile.shapes import shape_of
 from .assumptions import Assumer, NoRebuild
-from .formulas import enclosing_loops
+from .formulas import Formulas, enclosing_loops
+from .loads import contiguous_bit
 from .plan import tensor_core_products
+from .rearrange import axis_bits, source_bits
 
 _GROUP_BITS = 256
 """wgmma takes so much of k at a time, and rounds after it."""
-_LEAST_TILE = 64 * 128
+_LEAST_TILE = 64 * 64
 _LEAST_DEPTH = 256
 _MOST_LOADS = 4
 """In a thread's iteration, beside its asynchronous copies."""
@@ -63,7 +66,7 @@ def check_program_pays(assumer: Assumer, exact: bool) -> None:
         if exact and multiply.a_type in FP8:
             raise NoRebuild("the rounding of fp8 mma.sync makes wgmma slower; try --numerics fast")
     if max(math.prod(shape_of(op.result)[-2:]) for op, _ in products) < _LEAST_TILE:
-        raise NoRebuild("wgmma gains nothing on tiles smaller than 64x128")
+        raise NoRebuild("wgmma gains nothing on tiles smaller than 64x64")
     depth = sum(
         shape_of(op.a)[-1] * math.prod(_iterations(loop, assumer) for loop in enclosing_loops(op))
         for op, _ in products
@@ -72,6 +75,18 @@ def check_program_pays(assumer: Assumer, exact: bool) -> None:
         raise NoRebuild(
             f"a block's products are less than {_LEAST_DEPTH} deep, too few to pipeline"
         )
+
+
+def check_operands_pay(program: tile.ProgramOp) -> None:
+    """Refuse a specialised program whose B wgmma could not read as it lies in memory."""
+    formulas = Formulas(Ranges())
+    for op, multiply in tensor_core_products(program):
+        source, bits = source_bits(op.b)
+        if multiply.element_bits("b") == 16 or not isinstance(source.owner, tile.GatherOp):
+            continue
+        depth = [bits[bit] for bit in axis_bits(shape_of(op.b), len(shape_of(op.b)) - 2)]
+        if (bit := contiguous_bit(source.owner, formulas)) is not None and bit not in depth:
+            raise NoRebuild(f"wgmma takes {multiply.b_type} only if it is contiguous along k")
 
 
 def _main_loops(kernel: ptx.FuncOp) -> list[list[ptx.InstructionOp]]:

@@ -152,16 +152,20 @@ def deepen(loop: scf.ForOp, factor: int, assumer: Assumer) -> bool:
     return True
 
 
-def enter_only_if_it_runs(loop: scf.ForOp, formulas: Formulas) -> None:
+def rule_out_no_iterations(loop: scf.ForOp, assumer: Assumer) -> None:
     """
-    Put a loop under the test that it has an iteration. Otherwise its initial accumulators meet the
-    wait for its last wgmma, and ptxas then makes every wgmma wait for the one before.
+    Assume that a loop runs, or else put it under that test. Otherwise its initial accumulators meet
+    the wait for its last wgmma, and ptxas then makes every wgmma wait for the one before.
     """
+    formulas = assumer.formulas
     runs = parse("a < b", a=formulas.tree(loop.lb), b=formulas.tree(loop.ub))
     if formulas.range(runs, ()).low:
         return
-    inside, skipped = Block(), Block([scf.YieldOp(*loop.iter_args)])
     test = formulas.build(runs, i1, loop)
+    if assumer.assume(assumer.sufficient(runs, ())):
+        Rewriter.insert_op(tile.AssumeOp.of([test], []), InsertPoint.before(loop))
+        return
+    inside, skipped = Block(), Block([scf.YieldOp(*loop.iter_args)])
     choice = scf.IfOp(test, loop.result_types, Region(inside), Region(skipped))
     Rewriter.insert_op(choice, InsertPoint.before(loop))
     for old, new in zip(loop.results, choice.results, strict=True):

@@ -9,7 +9,7 @@ import ast
 from collections.abc import Mapping
 from functools import reduce
 
-from xdsl.dialects import arith
+from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -36,10 +36,10 @@ def remove_unused(program: tile.ProgramOp) -> None:
 
 
 def without_assumptions(program: tile.ProgramOp) -> tile.ProgramOp:
-    """Return a copy for a compiler, which need not see what is tested before its code runs."""
+    """Return a copy for a compiler, which needs only the hints that stand right before loops."""
     copy = program.clone()
     for op in list(copy.walk()):
-        if isinstance(op, tile.AssumeOp):
+        if isinstance(op, tile.AssumeOp) and not isinstance(op.next_op, scf.ForOp):
             Rewriter.erase_op(op)
     remove_unused(copy)
     return copy
@@ -62,15 +62,18 @@ def pin_arguments(program: tile.ProgramOp, numbers: Mapping[str, int]) -> dict[s
         arg = program.arguments[name]
         users = [use.operation for use in arg.uses]
         tests = [op for op in users if isinstance(op, tile.IndexOp) and len(op.inputs) == 1]
-        fixed = any(
-            op.formula.data.text == f"x0 == {number}"
-            and isinstance(op.result.get_user_of_unique_use(), tile.AssumeOp)
+        # The formula may read the same bits without a sign.
+        spellings = {f"x0 == {n}": n for n in (number, number % (1 << 32))}
+        fixed = [
+            spellings[op.formula.data.text]
             for op in tests
-        )
+            if op.formula.data.text in spellings
+            and isinstance(op.result.get_user_of_unique_use(), tile.AssumeOp)
+        ]
         # Only a stride that is known to be one gives wide accesses.
         if users and (fixed or number <= 1 or not Range(number, number).fits(32)):
             pinned[name] = number
-            constant = arith.ConstantOp(IntegerAttr(number, IndexType()))
+            constant = arith.ConstantOp(IntegerAttr((*fixed, number)[0], IndexType()))
             Rewriter.insert_op(constant, InsertPoint.at_start(program.body.block))
             arg.replace_all_uses_with(constant.result)
     return pinned

@@ -1,11 +1,14 @@
 """A rebuilt kernel gives the original's bytes, by its new body only where its assumptions hold."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xdsl_ptx
+from xdsl_ptx.dialects.ptx import find_entry
+from xdsl_ptx.passes.refit.fit import protect_register_operands
 from xdsl_ptx.runtime.arguments import Pointer
 from xdsl_ptx.runtime.emulator.observer import Observer
 from xdsl_ptx.tools.runner import Runner
@@ -110,3 +113,23 @@ def test_an_assumption_about_a_float_is_tested(tmp_path):
         y = np.zeros_like(x)
         xdsl_ptx.launch(rebuilt, "scale", 1, 32, [x, y, np.float32(factor)])
         assert (y == expected).all()
+
+
+@pytest.mark.parametrize("a, waits", [("{%a, %a, %a, %a}", ["0"]), ("%desc", ["1", "1"])])
+def test_no_operand_in_registers_stays_in_flight(a, waits):
+    transposes = "0" if "{" in a else "0, 0"
+    step = f"""
+      wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16
+        {{%d0, %d1}}, {a}, %desc, 1, 1, 1, {transposes};
+      wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;"""
+    module = xdsl_ptx.lift(f"""
+    .version 8.0
+    .target sm_90a
+    .entry k() {{
+      .reg .pred %p; .reg .b32 %a, %d<2>; .reg .b64 %desc;
+      AGAIN: wgmma.fence.sync.aligned; {step} {step}
+      @%p bra AGAIN;
+      ret;
+    }}""")
+    protect_register_operands(find_entry(module))
+    assert re.findall(r"wait_group\S* (\d)", xdsl_ptx.emit(module)) == waits
