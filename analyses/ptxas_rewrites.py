@@ -6,7 +6,7 @@ are constant. The emulator runs these replacements, and `pin_contraction` puts t
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,22 +15,9 @@ from xdsl.ir import Operation, SSAValue
 from ..dialects import ptx
 from ..dialects.ptx.operands import In
 from .contraction import Addend, Contraction, immediate_of, is_approximate_division
+from .exact_functions import EXACT_FUNCTIONS
 
-
-def _rsqrt(x: np.float64) -> np.float64:
-    return 1 / np.sqrt(x)
-
-
-_FOLDED: dict[str, Callable[..., np.float64]] = {
-    "div": np.divide,
-    "rcp": np.reciprocal,
-    "sqrt": np.sqrt,
-    "rsqrt": _rsqrt,
-    "ex2": np.exp2,
-    "lg2": np.log2,
-    "sin": np.sin,
-    "cos": np.cos,
-}
+_FOLDED = ("div", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos")
 _LEAST_NORMAL = 2.0**-126
 _NAN = ptx.Float(0x7FFFFFFF, 32)
 
@@ -118,7 +105,7 @@ def _evaluate(op: ptx.InstructionOp, *arguments: ptx.Float) -> ptx.Float:
 
     with np.errstate(all="ignore"):
         values = [np.float64(flushed(np.float32(x.value))) for x in arguments]
-        result = flushed(np.float32(_FOLDED[op.opcode](*values)))
+        result = flushed(np.float32(EXACT_FUNCTIONS[op.opcode](*values)))
     return _NAN if np.isnan(result) else ptx.Float(int(result.view(np.uint32)), 32)
 
 

@@ -16,6 +16,11 @@ def line_span(lines: Iterable[int]) -> tuple[int, int]:
     return min(known), max(known)
 
 
+def next_power_of_two(size: int) -> int:
+    """Round up to a power of two."""
+    return 1 << (size - 1).bit_length()
+
+
 def align(offset: int, alignment: int) -> int:
     """Round up to a multiple of the alignment."""
     return -(-offset // alignment) * alignment

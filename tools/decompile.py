@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 from xdsl.dialects.builtin import IndexType, ModuleOp, i1
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ..analyses.ranges import next_power_of_two
 from ..backends.numpy import print_numpy
 from ..backends.program.assumptions import simple_assumptions
 from ..backends.program.summary import summarise
@@ -120,7 +121,7 @@ def _printed(checked: CheckedProgram, launch: Launch, to: Language) -> Decompile
     if to == "numpy":
         text = print_numpy(program, str(check))
     elif to == "triton":
-        warps = 1 << (-(-math.prod(launch.block) // 32) - 1).bit_length()
+        warps = next_power_of_two(-(-math.prod(launch.block) // 32))
         note = f"Its NumPy form was c{str(check)[1:]}"
         fitted, scratch = (is_too_large(program) and in_chunks(program)) or (program, 0)
         if scratch:

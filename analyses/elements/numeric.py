@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ...dialects import ptx
 from ...dialects.tile.formula import Operator
+from ..exact_functions import EXACT_FUNCTIONS
 from ..number_formats import FORMATS, ROUND_TO_INTEGER, decode, encode
 from .nodes import Kind, Node, cone
 
@@ -22,22 +23,17 @@ Samples: TypeAlias = NDArray[np.float64]
 _Array: TypeAlias = NDArray[Any]
 
 _FLOATS = {name: FORMATS[name] for name in ("f16", "bf16", "tf32", "f32", "f64")}
-_UNARY: dict[str, Callable[[_Array], _Array]] = {
-    "rcp": np.reciprocal, "sqrt": np.sqrt, "rsqrt": lambda a: 1 / np.sqrt(a), "ex2": np.exp2,
-    "lg2": np.log2, "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "neg": np.negative,
-    "abs": np.abs, "cvt": np.positive, "widen": np.positive, "not": np.invert,
-}  # fmt: skip
-_BINARY: dict[str, Callable[[_Array, _Array], _Array]] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "min": np.fmin,
-    "max": np.fmax, "copysign": lambda a, b: np.copysign(b, a), "and": np.bitwise_and,
+
+
+def _bits(x: _Array, shift: _Array, mask: _Array) -> _Array:
+    return np.where(shift < 0, x >> np.abs(shift), x << np.abs(shift)) & mask
+
+
+_FUNCTIONS: dict[str, Callable[..., _Array]] = {
+    **EXACT_FUNCTIONS, "widen": np.positive, "not": np.invert, "and": np.bitwise_and,
     "or": np.bitwise_or, "xor": np.bitwise_xor, "shl": np.left_shift, "shr": np.right_shift,
+    "bits": _bits,
 }  # fmt: skip
-_TERNARY: dict[str, Callable[[_Array, _Array, _Array], _Array]] = {
-    "fma": lambda a, b, c: a * b + c,
-    "mad": lambda a, b, c: a * b + c,
-    "bits": lambda a, n, mask: np.where(n < 0, a >> np.abs(n), a << np.abs(n)) & mask,
-}
-_FUNCTIONS: dict[str, Callable[..., _Array]] = {**_UNARY, **_BINARY, **_TERNARY}
 _COMPARISONS: dict[str, Callable[[_Array, _Array], _Array]] = {
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
     "ge": np.greater_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater,

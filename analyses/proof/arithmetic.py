@@ -7,6 +7,7 @@ import numpy as np
 
 from ...dialects.ptx import is_float
 from ...dialects.tile.formula import Operator
+from ..exact_functions import EXACT_FUNCTIONS
 from ..trace.graph import Array
 
 Function = Callable[..., Array]
@@ -22,18 +23,6 @@ _RELATIONS: dict[str, Function] = {
 }
 
 
-def _fma(a: Array, b: Array, c: Array) -> Array:
-    return a * b + c
-
-
-def _rsqrt(x: Array) -> Array:
-    return 1 / np.sqrt(x)
-
-
-def _copysign(sign: Array, magnitude: Array) -> Array:
-    return np.copysign(magnitude, sign)
-
-
 def _compare(word: str, a: Array, b: Array) -> Array:
     unordered = np.isnan(a) | np.isnan(b)
     if word in ("num", "nan"):
@@ -43,30 +32,6 @@ def _compare(word: str, a: Array, b: Array) -> Array:
 
 def _clamped(function: Function, most: int | None, *args: Array) -> Array:
     return np.clip(function(*args), 0, most)
-
-
-_FUNCTIONS: dict[str, Function] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "fma": _fma,
-    "mad": _fma,
-    "div": np.divide,
-    "rcp": np.reciprocal,
-    "neg": np.negative,
-    "abs": np.abs,
-    "min": np.fmin,
-    "max": np.fmax,
-    "sqrt": np.sqrt,
-    "rsqrt": _rsqrt,
-    "ex2": np.exp2,
-    "lg2": np.log2,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
-    "copysign": _copysign,
-    "cvt": np.positive,
-}
 
 
 def meaning_of(kind: Operator) -> list[str]:
@@ -87,7 +52,7 @@ def function_of(kind: Operator) -> Function | None:
         return None
     if kind.opcode == "setp":
         return partial(_compare, words[0])
-    function = _FUNCTIONS.get(kind.opcode)
+    function = EXACT_FUNCTIONS.get(kind.opcode)
     if not function or not is_float(kind.result) or set(words) - {"sat", "relu"}:
         return None
     return partial(_clamped, function, 1 if "sat" in words else None) if words else function

@@ -49,12 +49,6 @@ def width_of(ptx_type: str) -> int:
     return 8 if ptx_type in ("e4m3", "e5m2") else TYPE_BITS[ptx_type]
 
 
-@cache
-def operand_type(kind: Operator, position: int) -> str:
-    selected = kind.opcode == "slct" and position < 2
-    return kind.result if selected else argument_type(kind.mnemonic, position)
-
-
 def as_floats(bits: Array, ptx_type: str) -> Array:
     format = FORMATS[ptx_type]
     return decode(bits.astype(format.bits), format)
@@ -84,7 +78,7 @@ class Step:
     fetched: dict[int, Array] = field(default_factory=dict[int, Array])
 
     def type(self, position: int) -> str:
-        return operand_type(self.operator, position)
+        return argument_type(self.operator.mnemonic, position)
 
     def arg(self, position: int, ptx_type: str | None = None) -> Array:
         numbers = self.model.fetch(self.args[position], ptx_type or self.type(position))

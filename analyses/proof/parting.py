@@ -9,9 +9,10 @@ from xdsl.ir import Operation
 from ...dialects.fragments import multiply_of
 from ...dialects.ptx import is_float
 from ...dialects.tile.formula import operator, spell_constant
+from ..trace.elements import argument_type
 from ..trace.graph import BYTE, ELEMENT_SHIFT, Kind, Node
 from .arithmetic import function_of, meaning_of
-from .fingerprints import UNDEFINED, Fingerprints, operand_type, width_of
+from .fingerprints import UNDEFINED, Fingerprints, width_of
 from .hazards import Obstacle
 
 
@@ -55,7 +56,7 @@ class Element(NamedTuple):
             return []
         index = (self.reference >> ELEMENT_SHIFT) - node.start
         if node.kind is Kind.STEP:
-            types = (operand_type(operator(node.name), n) for n in range(len(node.args)))
+            types = (argument_type(node.name, n) for n in range(len(node.args)))
             pairs = [(arg[index], name) for arg, name in zip(node.args, types, strict=True)]
         elif node.kind is Kind.PRODUCT and (multiply := multiply_of(node.name)):
             (a, b, c), (w, m, n) = node.args, np.unravel_index(index, node.args[2].shape)

@@ -19,16 +19,7 @@ _MOST_ARGS = 4
 def argument_type(mnemonic: str, position: int) -> str:
     """Return the PTX type of a step's argument."""
     kind = operator(mnemonic)
-    if position == 2 and "wide" in kind.modifiers:
-        return f"{kind.source[0]}{2 * TYPE_BITS[kind.source]}"
-    is_count = position >= {"bfe": 1, "bfi": 2}.get(kind.opcode, _MOST_ARGS)
-    return (
-        "u32"
-        if is_count
-        else kind.source
-        if kind.opcode == "bits" and position == 2
-        else (kind.operand(position))
-    )
+    return kind.source if (kind.opcode, position) == ("bits", 2) else kind.argument(position)
 
 
 def sized(references: Array, size: int) -> Array:

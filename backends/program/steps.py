@@ -38,11 +38,4 @@ def result_type(step: Step) -> str:
 
 def operand_types(step: Step) -> list[str]:
     kind = operator(step.mnemonic)
-    types = [kind.operand(place) for place in range(len(step.args))]
-    if kind.opcode == "mad" and "wide" in kind.modifiers:
-        types[2] = result_type(step)
-    elif kind.opcode == "slct":
-        types[:2] = kind.result, kind.result
-    elif kind.opcode in ("bfe", "bfi"):
-        types[-2:] = "u32", "u32"
-    return types
+    return [kind.argument(place) for place in range(len(step.args))]

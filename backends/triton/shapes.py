@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 
+from ...analyses.ranges import next_power_of_two
 from ...dialects.layout import fit_digits
 from ..program.code import Code, binary, call, integer, tuple_of
 from .elements import dtype, strong
@@ -18,12 +19,8 @@ from .elements import dtype, strong
 Shape = tuple[int, ...]
 
 
-def power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()
-
-
 def padded(shape: Sequence[int]) -> Shape:
-    return tuple(map(power_of_two, shape))
+    return tuple(map(next_power_of_two, shape))
 
 
 def _listed(items: Sequence[int | str]) -> str:
@@ -31,7 +28,7 @@ def _listed(items: Sequence[int | str]) -> str:
 
 
 def arange(size: int) -> Code:
-    return Code(f"tl.arange(0, {power_of_two(size)})", shape=padded([size]))
+    return Code(f"tl.arange(0, {next_power_of_two(size)})", shape=padded([size]))
 
 
 def along(line: Code, axis: int, rank: int) -> Code:
@@ -52,7 +49,7 @@ def unpadded(shape: Shape, axes: Sequence[int] | None = None) -> list[Code]:
     return [
         binary(along(arange(size), axis, len(shape)), "<", integer(size), "pred")
         for axis, size in enumerate(shape)
-        if size != power_of_two(size) and (axes is None or axis in axes)
+        if size != next_power_of_two(size) and (axes is None or axis in axes)
     ]
 
 
@@ -158,8 +155,8 @@ def taken(code: Code, axis: int, indices: Sequence[int]) -> Code | None:
     digits = fit_digits([(index - first, 0) for index in indices])
     if digits is None or first < 0 or indices[-1] >= length:
         return None
-    counted = [(power_of_two(digit.size), digit.stride) for digit in digits]
-    if any(digit.size != power_of_two(digit.size) for digit in digits[:-1]):
+    counted = [(next_power_of_two(digit.size), digit.stride) for digit in digits]
+    if any(digit.size != next_power_of_two(digit.size) for digit in digits[:-1]):
         return None
     # The source's axis splits into the digits, and into the gaps between them, which are fixed.
     fields: list[tuple[int, int | None]] = []
@@ -167,7 +164,7 @@ def taken(code: Code, axis: int, indices: Sequence[int]) -> Code | None:
     moving = sorted((stride, n) for n, (_, stride) in enumerate(counted) if stride)
     for stride, place in [*moving, (length, None)]:
         size = 1 if place is None else counted[place][0]
-        if stride < span or stride != power_of_two(stride) or first // stride % size:
+        if stride < span or stride != next_power_of_two(stride) or first // stride % size:
             return None
         fields[:0] = [(size, place), (stride // span, None)]
         span = stride * size
@@ -186,7 +183,7 @@ def taken(code: Code, axis: int, indices: Sequence[int]) -> Code | None:
     if any(not stride for _, stride in counted):
         code = viewed(code, (*before, *(n if stride else 1 for n, stride in counted[::-1]), *after))
         code = shaped(code, (*before, *(n for n, _ in counted[::-1]), *after))
-    return viewed(code, (*before, power_of_two(len(indices)), *after))
+    return viewed(code, (*before, next_power_of_two(len(indices)), *after))
 
 
 def joined(first: Code, second: Code, axis: int) -> Code:
@@ -198,8 +195,8 @@ def joined(first: Code, second: Code, axis: int) -> Code:
 
 
 def concatenated(parts: Sequence[Code], sizes: Sequence[int], axis: int) -> Code:
-    if len(set(sizes)) == 1 and sizes[0] == power_of_two(sizes[0]):
-        level = [*parts, *[parts[-1]] * (power_of_two(len(parts)) - len(parts))]
+    if len(set(sizes)) == 1 and sizes[0] == next_power_of_two(sizes[0]):
+        level = [*parts, *[parts[-1]] * (next_power_of_two(len(parts)) - len(parts))]
         while level[1:]:
             level = [joined(a, b, axis) for a, b in zip(level[::2], level[1::2], strict=True)]
         return level[0]

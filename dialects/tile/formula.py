@@ -91,6 +91,14 @@ class Operator:
             return "pred"
         return "s32" if index and self.opcode in ("shl", "shr", "bits", "bfly") else self.source
 
+    def argument(self, index: int) -> str:
+        """As `operand`, and also for the opcodes that only traces and block programs have."""
+        if index == 2 and "wide" in self.modifiers:
+            return f"{self.source[0]}{2 * TYPE_BITS[self.source]}"
+        if (self.opcode, index) in (("bfe", 1), ("bfe", 2), ("bfi", 2), ("bfi", 3)):
+            return "u32"
+        return self.result if self.opcode == "slct" and index < 2 else self.operand(index)
+
 
 @cache
 def operator(mnemonic: str) -> Operator:

@@ -18,7 +18,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...analyses.limits import MAX_SHARED_BYTES
 from ...analyses.program.ranges import Ranges
-from ...analyses.ranges import align
+from ...analyses.ranges import align, next_power_of_two
 from ...dialects import tile
 from ...dialects.tile.formula import Formula, Input, Step
 from ...dialects.tile.shapes import shape_of
@@ -37,7 +37,7 @@ _LONGEST_FORMULA = 60
 
 
 def _padded_size(value: SSAValue) -> int:
-    return math.prod(1 << (size - 1).bit_length() for size in shape_of(value))
+    return math.prod(map(next_power_of_two, shape_of(value)))
 
 
 def _is_array(value: SSAValue) -> bool:

@@ -37,6 +37,12 @@ class Issue:
         shadow, values = self.operands[index], self.x.operands[index]
         return self.record.register(values) if shadow is None else shadow
 
+    def bytes_at(self, position: int, ptx_type: str = "b32") -> Array:
+        """Return the shadow of each byte of an operand, which may be a vector."""
+        size, items = ptx.TYPE_BITS[ptx_type] // 8, ptx.items(self.arg(position))
+        parts = [self.record.bytes_of(self.shadow(item, ptx_type), size) for item in items]
+        return np.concatenate(parts, axis=1)
+
     def guard(self) -> Array:
         form = self.x.op.form
         if form.guard is None:

@@ -16,12 +16,6 @@ from .shadows import as_bytes, full, has_data
 from .transfers import accesses, with_step
 
 
-def _register_bytes(i: Issue, position: int, name: str = "b32") -> Array:
-    size = ptx.TYPE_BITS[name] // 8
-    items = ptx.items(i.arg(position))
-    return np.concatenate([i.record.bytes_of(i.shadow(x, name), size) for x in items], axis=1)
-
-
 def _write_registers(i: Issue, data: Array) -> None:
     targets = ptx.items(i.arg(0))
     for target, part in zip(targets, np.split(data, len(targets), axis=1), strict=True):
@@ -37,7 +31,7 @@ def transposed_tiles(data: Array) -> Array:
 
 
 def transpose(i: Issue, memory: ShadowMemory) -> None:
-    _write_registers(i, transposed_tiles(_register_bytes(i, 1)))
+    _write_registers(i, transposed_tiles(i.bytes_at(1)))
 
 
 def move_rows(i: Issue, memory: ShadowMemory) -> None:
@@ -50,7 +44,7 @@ def move_rows(i: Issue, memory: ShadowMemory) -> None:
         data = data.swapaxes(1, 2).reshape(-1, 4 * count)
         _write_registers(i, transposed_tiles(data) if turn else data)
     else:
-        data = transposed_tiles(_register_bytes(i, 1)) if turn else _register_bytes(i, 1)
+        data = transposed_tiles(i.bytes_at(1)) if turn else i.bytes_at(1)
         rows = data.reshape(-1, 32, count, 4).swapaxes(1, 2).reshape(-1, CHUNK)
         memory.write(i, form.space, at, rows)
 
@@ -97,7 +91,7 @@ def _move_fragment(i: Issue, memory: ShadowMemory) -> None:
         _write_registers(i, as_held(fragment, data if by_rows else data.swapaxes(1, 2)))
         i.zero_if_disabled = form.space == "global"
     else:
-        held = _register_bytes(i, 1, fragment.register_type).reshape(i.x.threads.count, -1, size)
+        held = i.bytes_at(1, fragment.register_type).reshape(i.x.threads.count, -1, size)
         data = as_matrices(fragment, held)
         memory.write(
             i, form.space, at, (data if by_rows else data.swapaxes(1, 2)).reshape(-1, chunk)
@@ -120,7 +114,7 @@ def _elements(i: Issue, data: Array, fragment: Fragment) -> Array:
 def _from_registers(i: Issue, position: int, fragment: Fragment) -> Array:
     name, items = fragment.register_type, ptx.items(i.arg(position))
     if fragment.bits < 8:
-        return as_matrices(fragment, _elements(i, _register_bytes(i, position), fragment))
+        return as_matrices(fragment, _elements(i, i.bytes_at(position), fragment))
     held = [i.elements(item, name, fragment.bits // 8) for item in items]
     return as_matrices(fragment, np.concatenate(held, axis=1))
 

@@ -142,7 +142,7 @@ def _arithmetic(i: Issue) -> None:
     words = [word.removesuffix("x2") for word in form.modifiers]
     mnemonic, size = ".".join([form.opcode, *words]), values.itemsize
     if not kind.packed:
-        types = [_operand_type(i, n) for n in range(1, len(form.args))]
+        types = [operator(form.mnemonic).argument(n) for n in range(len(form.args) - 1)]
         args = [i.element(arg, name) for arg, name in zip(form.args[1:], types, strict=True)]
         if form.opcode == "cvt" and _bytes(kind.result) < size:
             size = _bytes(kind.result)
@@ -159,15 +159,6 @@ def _arithmetic(i: Issue) -> None:
     halves = np.ascontiguousarray(values.astype(f"u{2 * piece}")).view(f"u{piece}")
     made = i.record.step(mnemonic, piece, *args, values=halves)
     i.write(target, as_bytes(made, piece).reshape(-1, 2 * piece), 2 * piece)
-
-
-def _operand_type(i: Issue, position: int) -> str:
-    form = i.x.op.form
-    name = operator(form.mnemonic).operand(position - 1)
-    if position == 3 and "wide" in form.modifiers:
-        return f"{name[0]}{2 * ptx.TYPE_BITS[name]}"
-    is_count = form.opcode in ("bfe", "bfi") and position >= len(form.args) - 2
-    return "u32" if is_count else form.types[0] if form.opcode == "slct" and position < 3 else name
 
 
 def _moved_bits(i: Issue) -> Array | None:

@@ -41,12 +41,6 @@ def with_step(i: Issue, at: Accesses, count: Array, values: Array, step: Array |
     return at._replace(references=references, reference_values=total)
 
 
-def _data(i: Issue, position: int, name: str) -> Array:
-    size = ptx.TYPE_BITS[name] // 8
-    parts = [i.record.bytes_of(i.shadow(item, name), size) for item in ptx.items(i.arg(position))]
-    return np.concatenate(parts, axis=1)
-
-
 def _receive(i: Issue, data: Array, name: str) -> None:
     targets = ptx.items(i.arg(0))
     for target, part in zip(targets, np.split(data, len(targets), axis=1), strict=True):
@@ -63,7 +57,7 @@ def load(i: Issue, memory: ShadowMemory) -> None:
 
 def store(i: Issue, memory: ShadowMemory) -> None:
     form = i.x.op.form
-    memory.write(i, form.space, accesses(i, 0, form.space), _data(i, 1, form.types[-1]))
+    memory.write(i, form.space, accesses(i, 0, form.space), i.bytes_at(1, form.types[-1]))
 
 
 def _update(i: Issue, name: str) -> str | None:
@@ -80,7 +74,7 @@ def atomic(i: Issue, memory: ShadowMemory) -> None:
     if (step := _update(i, name)) is None:
         i.lose(f"'{form.mnemonic}' is not traced")
         return i.give_up("an atomic gives it")
-    size, data = ptx.TYPE_BITS[name.removesuffix("x2")] // 8, _data(i, 1 + returns, name)
+    size, data = ptx.TYPE_BITS[name.removesuffix("x2")] // 8, i.bytes_at(1 + returns, name)
     at = accesses(i, returns, form.space).spread(np.arange(0, int(data.shape[1]), size))
     found = memory.update(i, form.space, at, step, data.reshape(-1, size))
     if returns:
@@ -252,7 +246,7 @@ def image(i: Issue, memory: ShadowMemory) -> None:
         i, operand, texel if by_texels else 1, found.data, "clamp" in form.modifiers
     )
     if not loads:
-        data = _data(i, 1, name)[:, : texel if by_texels else None]
+        data = i.bytes_at(1, name)[:, : texel if by_texels else None]
         live = np.flatnonzero(at.mask != FALSE)
         if live.size:
             memory.write_buffer(i, buffer, at.take(live), at.addresses[live], data[live])

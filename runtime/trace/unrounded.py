@@ -18,10 +18,10 @@ from ...analyses.proof.fingerprints import (
     as_floats,
     as_signed,
     float_index,
-    operand_type,
     width_of,
 )
 from ...analyses.proof.schedule import Batch, batches
+from ...analyses.trace.elements import argument_type
 from ...analyses.trace.graph import ACCESS, BYTE, ELEMENT_SHIFT, Array, Kind, Store, Trace
 from ...dialects import ptx
 from ...dialects.fragments import multiply_of
@@ -166,7 +166,9 @@ class Unrounded:
         if kind.opcode == "cvt" and to_float and "sat" not in kind.modifiers:
             self._types[batch.elements] = float_index(kind.result)
             return self.numbers(args[0], kind.source).astype(np.float64)
-        return _on_bits(kind, [self.bits(x, operand_type(kind, n)) for n, x in enumerate(args)])
+        return _on_bits(
+            kind, [self.bits(x, argument_type(kind.mnemonic, n)) for n, x in enumerate(args)]
+        )
 
     def _select(self, batch: Batch, width: int) -> Array:
         *sides, predicates = batch.args
@@ -243,7 +245,7 @@ def _on_bits(kind: Operator, args: list[Array]) -> Array | None:
             return function[kind.opcode](*args) & 255
         case _:
             pass
-    widths = (width_of(operand_type(kind, n)) for n in range(len(args)))
+    widths = (width_of(argument_type(kind.mnemonic, n)) for n in range(len(args)))
     operands = [
         x.ravel().astype(f"u{w // 8}" if w > 1 else "?") for x, w in zip(args, widths, strict=True)
     ]

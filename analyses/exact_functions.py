@@ -1,0 +1,27 @@
+"""What PTX's floating-point opcodes compute where nothing is rounded or approximated."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .number_formats import Array
+
+
+def _fma(a: Array, b: Array, c: Array) -> Array:
+    return a * b + c
+
+
+def _rsqrt(x: Array) -> Array:
+    return 1 / np.sqrt(x)
+
+
+def _copysign(sign: Array, magnitude: Array) -> Array:
+    return np.copysign(magnitude, sign)
+
+
+EXACT_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "fma": _fma,
+    "mad": _fma, "neg": np.negative, "abs": np.abs, "min": np.fmin, "max": np.fmax,
+    "copysign": _copysign, "cvt": np.positive, "rcp": np.reciprocal, "sqrt": np.sqrt,
+    "rsqrt": _rsqrt, "ex2": np.exp2, "lg2": np.log2, "sin": np.sin, "cos": np.cos, "tanh": np.tanh,
+}  # fmt: skip
