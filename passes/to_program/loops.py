@@ -17,6 +17,8 @@ from .choices import Retry
 from .indices import Indices
 from .polynomials import ZERO, Poly, divided, leaf, negated, number
 
+_SHORT = 8
+
 
 @dataclass(eq=False, repr=False)
 class Rolled:
@@ -75,8 +77,6 @@ class Loops:
         every = [*(node.iterations for node in trace.nodes), *(x.iterations for x in trace.stores)]
         every += [condition.iterations for condition in trace.conditions]
         self._working = {stamp[:n] for stamp in working for n in range(len(stamp) + 1)}
-        products = (node for node in trace.nodes if node.kind is Kind.PRODUCT)
-        self._multiplying = {loop for node in products for loop, _ in node.iterations}
         self._exits: dict[Iterations, list[Condition]] = defaultdict(list)
         for condition in trace.conditions:
             if condition.loop:
@@ -88,6 +88,30 @@ class Loops:
         self.places = list(numbers)
         self.node_places = np.array([numbers[place] for place in places])
         """For each node, its index in `places`."""
+
+    @cached_property
+    def _main_loops(self) -> set[Loop]:
+        """The loops that multiply, and either store or accumulate over their iterations."""
+        nodes, inputs = self.elements.nodes, self.elements.inputs
+        found = {loop for store in self.elements.trace.stores for loop, _ in store.iterations}
+        for node in (node for node in nodes if node.data):
+            for other in (nodes[n] for n in inputs[node.time] if self._computed[n]):
+                pairs = zip(node.iterations, other.iterations, strict=False)
+                first = next((pair for pair in pairs if pair[0] != pair[1]), None)
+                if first and first[0][0] is first[1][0]:
+                    found.add(first[0][0])
+        around = [x.iterations for x in nodes if x.kind is Kind.PRODUCT]
+        around += (x.iterations[:1] for x in nodes if x.name.startswith("fma") and x.iterations[1:])
+        return found & {loop for iterations in around for loop, _ in iterations}
+
+    @cached_property
+    def _computed(self) -> list[bool]:
+        """For each node, whether it is data that has been more than loaded and copied."""
+        found: list[bool] = []
+        for node, inputs in zip(self.elements.nodes, self.elements.inputs, strict=True):
+            copies = node.name.startswith("selp") and not any(found[n] for n in inputs)
+            found.append(node.data and node.kind is not Kind.LOAD and not copies)
+        return found
 
     def place(self, iterations: Iterations) -> Place:
         return self._places[iterations]
@@ -132,8 +156,8 @@ class Loops:
         if len(ends) > 1 or len(totals) > 1:
             self.choices.unroll(parent[-1].loop)
         trips = totals.pop()
-        # A loop of fixed length that does not multiply is better seen as one step on a wider tile.
-        if not trips.terms and loop not in self._multiplying:
+        # Most loops of fixed length are better seen as one step on a wider tile.
+        if not trips.terms and (loop not in self._main_loops or (parent and end <= _SHORT)):
             return None
         self.rolled.append(Rolled(loop, parent, first, end - first, trips - first))
         self.rolled[-1].exits = [*itertools.chain(*exits)]
@@ -171,11 +195,8 @@ class Loops:
             self.elements.nodes,
             [self.places[int(n)] for n in self.node_places.tolist()],
         )
-        computed: list[bool] = []
-        for node, place, inputs in zip(nodes, places, self.elements.inputs, strict=True):
-            # A guarded copy is a select, and computes no more than a load does.
-            copies = node.name.startswith("selp") and not any(computed[n] for n in inputs)
-            computed.append(node.data and node.kind is not Kind.LOAD and not copies)
+        computed = self._computed
+        for place, inputs in zip(places, self.elements.inputs, strict=True):
             outer = place.scope[:1]
             inside = (n for n in inputs if outer and places[n].scope[:1] == outer and nodes[n].data)
             found.append(

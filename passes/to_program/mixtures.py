@@ -5,7 +5,7 @@ import numpy as np
 from ...analyses.trace.elements import HOLE
 from ...analyses.trace.graph import FALSE, TRUE, Array
 from ...dialects.ptx import TYPE_BITS
-from .arrangement import first_seen, lines, picked, varying_axes
+from .arrangement import digits_of, first_seen, lines, picked, varying_axes
 from .builder import Builder, Request
 from .cones import INDEX
 from .values import Value, indexed, joined, mapped, splat
@@ -89,7 +89,7 @@ def repetition(builder: Builder, request: Request) -> Value | None:
         return None
     for axis, size in enumerate(request.shape):
         first, which = first_seen(lines(request.tile_keys, axis))
-        if 2 * len(first) <= size:
+        if 2 * len(first) <= size and digits_of(which):
             distinct = request.references.take(first, len(request.scope) + axis)
             return picked(builder.part(request, distinct), axis, which, builder.choices)
     return None
