@@ -112,6 +112,7 @@ class Condition(NamedTuple):
     """Whether the threads went the way that leaves `loop`, or that exits if there is no loop."""
     guards_rest: bool = False
     """Whether the other way exits without a store."""
+    after_store: bool = False
 
 
 @dataclass

@@ -94,6 +94,8 @@ class Builder:
         self.cones = Cones(self.indices)
         self.exact = True
         """Whether every rounding and the order of every sum has been kept."""
+        self.starts_at_zero = True
+        """Whether zeros explain all the constants that loops' first iterations have folded."""
         self._rules, self._padding = rules, Padding(self.cones)
         self._requested: dict[tuple[Scope, Shape, int, int], Value] = {}
         self._homes: dict[tuple[Scope, int], list[_Home]] = defaultdict(list)

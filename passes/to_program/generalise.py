@@ -11,7 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -89,7 +89,7 @@ def _slots(terms: Sequence[tuple[Monomial, int]]) -> dict[Hashable, tuple[Monomi
     }
 
 
-def _outline(monomial: Monomial) -> Hashable:
+def _outline(monomial: Monomial) -> tuple[Hashable, ...]:
     """Return the shape of a term without that of its atoms' arguments, but for comparisons."""
     return tuple(
         frozenset((_outline(m), factor > 0) for m, factor in atom.args[0].terms)
@@ -109,12 +109,22 @@ def _matched(cases: Sequence[Sequence[Term]]) -> list[list[Term]]:
         # An atom may lack a term in some elements, as `(x + i * n) // 8` does where i is zero.
         for other in found:
             apart = not any(x[1] and y[1] for x, y in zip(terms, other, strict=True))
-            if apart and _outline(max(other, key=_has_factor)[0]) == outline:
+            if apart and _may_merge(_outline(max(other, key=_has_factor)[0]), outline):
                 other[:] = [x if x[1] else y for x, y in zip(terms, other, strict=True)]
                 break
         else:
             found.append(terms)
     return found
+
+
+def _may_merge(a: Sequence[Hashable], b: Sequence[Hashable]) -> bool:
+    """A comparison may lack terms that the other has."""
+    match a, b:
+        case [frozenset()], [frozenset()]:
+            x, y = (cast(frozenset[Hashable], outline[0]) for outline in (a, b))
+            return x <= y or y <= x
+        case _:
+            return a == b
 
 
 def _has_factor(term: Term) -> bool:

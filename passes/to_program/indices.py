@@ -91,11 +91,11 @@ class Indices(Numbering):
             self._known.append(self.value_of(Poly(p.terms)))
         return found, (p.constant + (1 << 63)) % (1 << 64) - (1 << 63)
 
-    def value_of(self, p: Poly) -> int | None:
+    def value_of(self, p: Poly, values: dict[Atom, Any] | None = None) -> int | None:
         """Return a polynomial's value in this run, unless it depends on data."""
         try:
             with np.errstate(all="ignore"):
-                return int(p.evaluate(self.values))
+                return int(p.evaluate(values or self.values))
         except (KeyError, OverflowError, TypeError):
             return None
 
@@ -315,9 +315,19 @@ class Indices(Numbering):
         return self.addresses(bases, np.where(loads < 0, 0, bias + byte_of(loads)), mask), mask
 
     def evaluated(self, polys: Polys, otherwise: Array) -> Array:
-        """Return the values in this run, or `otherwise` if any depends on data."""
+        """
+        Return numbers to sort addresses by: their values in this run, with an index that is data
+        replaced by its own place in its buffer. If other data is in them, return `otherwise`.
+        """
         numbers, which = np.unique(polys.terms, return_inverse=True)
         known = [self._known[n] for n in map(int, numbers)]
+        if None in known:
+            values = dict(self.values)
+            for atom in {x for n in numbers.tolist() for x in Poly(self.terms[int(n)]).leaves}:
+                if atom.op == "data" and self.elements.kinds[atom.label[0]][0] is Kind.LOAD:
+                    load = np.array(self.data[atom][0])
+                    values[atom] = int(self.elements.arg(load, 3) + byte_of(load))
+            known = [self.value_of(Poly(self.terms[int(n)]), values) for n in numbers.tolist()]
         return otherwise if None in known else np.array(known)[which] + polys.constants
 
     def place(self, node: Node) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from ...analyses.trace.elements import HOLE, element_of
 from ...analyses.trace.graph import ELEMENT_SHIFT, Array, Condition, Iterations, Kind, Node
 from .choices import Retry
 from .indices import Indices
-from .polynomials import ZERO, Poly, divided, leaf, negated, number
+from .polynomials import ONE, ZERO, Poly, divided, leaf, negated, number, replaced
 
 _SHORT = 8
 
@@ -62,6 +62,9 @@ def what_held(indices: Indices, condition: Condition) -> list[Poly]:
     found, _ = indices.distinct(indices.polys(condition.predicates, "pred"))
     for atom in (x for p in found for x in p.leaves if x.op == "exit"):
         indices.choices.freeze(atom.label)
+    for n, p in enumerate(found):
+        plain = (x for x in p.conditions if x.op == "ge" and x.args[0].bounds[0] >= 0)
+        found[n] = replaced(p, dict.fromkeys(plain, ONE))
     return [p if condition.holds else negated(p) for p in found if p.terms]
 
 

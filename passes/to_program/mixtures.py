@@ -52,6 +52,10 @@ def mixture(builder: Builder, request: Request) -> Value | None:
         unseen = builder.loops.shifted(second, loop, -1) == HOLE
         own = builder.loops.iteration_of(second, loop) == 1
         if (folded := (first < 0) & (first != HOLE) & unseen & own).any():
+            name = builder.elements.kinds[builder.cones.main_label(second)][1]
+            builder.starts_at_zero &= (
+                name.startswith(("cvt", "mul")) and (first[folded] == ~0).all()
+            )
             parts = (np.where(folded, HOLE, first), np.delete(references, 0, axis))
             return builder.part(request, np.concatenate(parts, axis))
     if builder.cones.loads[labels.max()] and is_padded(labels, references):

@@ -52,7 +52,6 @@ class Paths:
         self.skips: list[Poly] = []
         """Where one of these fails, a loop does not run."""
         trace, symbols = indices.elements.trace, indices.setting.symbols
-        self._first_store = trace.stores[0].time if trace.stores else len(trace.nodes)
         self._threads = len(np.unique(np.concatenate([np.zeros(0), *self._thread_lists()])))
         self._has_class = False
         branches: dict[Poly, Operation] = {}
@@ -95,7 +94,7 @@ class Paths:
         scope = self.loops.place(condition.iterations).scope
         uniform = len(held) == 1 and len(condition.threads) == self._threads
         if condition.guards_rest and not scope:
-            if uniform and condition.time <= self._first_store and not self._has_class:
+            if uniform and not condition.after_store and not self._has_class:
                 self.guards += held
                 return []
             if not uniform and not condition.loop:

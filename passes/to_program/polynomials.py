@@ -285,6 +285,11 @@ def at_least_zero(p: Poly) -> Poly:
 def is_zero(p: Poly) -> Poly:
     if not p.constant and all(is_flag(m) and factor > 0 for m, factor in p.terms):
         return math.prod((negated(Poly(((m, 1),))) for m, _ in p.terms), start=ONE)
+    for bits, wanted in ((Poly(p.terms), -p.constant), (Poly((-p).terms), p.constant)):
+        if bits.terms[1:] and _is_bit_set(bits) and all(x & x - 1 == 0 for _, x in bits.terms):
+            flags = ((Poly(((m, 1),)), wanted & x) for m, x in bits.terms)
+            reachable = number(not wanted & ~_possible_bits(bits))
+            return math.prod((flag if on else negated(flag) for flag, on in flags), start=reachable)
     return _tested("eq", -p if p.terms and p.terms[0][1] < 0 else p, lambda value: value == 0)
 
 

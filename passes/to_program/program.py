@@ -122,7 +122,7 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
             found = effects(builder)
             builder.finish()
             for carried in builder.carried.values():
-                if carried.is_read and carried.start is None:
+                if carried.is_read and carried.start is None and not builder.starts_at_zero:
                     choices.peel_or_unroll(carried.loop.loop)
             for loop in builder.loops.rolled:
                 (loop.bound,) = _with_data(builder, [loop.trips])

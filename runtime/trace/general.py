@@ -6,7 +6,7 @@ import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from ...analyses.cfg.control_flow import ControlFlow, Loop
-from ...analyses.trace.graph import Array, Condition, depends_on_data
+from ...analyses.trace.graph import Array, depends_on_data
 from ...dialects import ptx
 from ..emulator.machine import Execution
 from ..emulator.threads import Threads
@@ -55,7 +55,7 @@ class GeneralTracer(Tracer):
     ) -> None:
         super()._note_branch(op, flow, 1 - edge if self._steered else edge, shadow, bits)
         self._steered = False
-        self._note_survivors(self.trace.conditions[-1])
+        self._note_survivors(-1)
         if (loop := self.trace.conditions[-1].loop) and loop not in self._exits:
             self._exits[loop] = self._input("%exit", np.int32(0))
             for block in loop.blocks:
@@ -64,11 +64,13 @@ class GeneralTracer(Tracer):
     def _exit(self, x: Execution, guard: Array, exits: Array) -> None:
         known = len(self.trace.conditions)
         super()._exit(x, guard, exits)
-        for condition in self.trace.conditions[known:]:
-            self._note_survivors(condition)
+        for number in range(known, len(self.trace.conditions)):
+            self._note_survivors(number)
 
-    def _note_survivors(self, condition: Condition) -> None:
+    def _note_survivors(self, number: int) -> None:
         """Mask the later accesses of threads that other inputs would have made exit."""
+        condition = self.trace.conditions[number]
+        self.trace.conditions[number] = condition._replace(after_store=bool(self.trace.stores))
         if condition.guards_rest and not condition.loop:
             record, alive, batch = self._record, self._memory.alive, self._memory.machine.batch
             numbers = thread_numbers(Threads(batch, np.arange(batch.size)))

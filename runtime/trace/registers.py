@@ -180,10 +180,9 @@ def _moved_bits(i: Issue) -> Array | None:
     if opcode == "prmt":
         selectors = byte_selectors(form.modifiers, numbers[0])
         nibbles = selectors >> 4 * np.arange(4)
-        if (nibbles & 8).any():
-            return None
         both = np.concatenate([i.record.bytes_of(shadow, 4) for shadow in shadows], axis=1)
-        return np.take_along_axis(both, nibbles & 7, axis=1)
+        picked = np.take_along_axis(both, nibbles & 7, axis=1)
+        return _sign_extended(i, picked, nibbles & 15) if (nibbles & 8).any() else picked
     bits = [as_bits(shadow, size) for shadow in shadows]
     if opcode in LOGIC or opcode == "lop3":
         table = {"and": 0xC0, "or": 0xFC, "xor": 0x3C}.get(opcode) or int(numbers[0][0, 0])
@@ -213,6 +212,17 @@ def _moved_bits(i: Issue) -> Array | None:
     pool = np.concatenate([*bits, np.full((len(bits[0]), 1), FALSE)], axis=1)
     source = np.where((source >= 0) & (source < width * len(bits)), source, -1)
     return np.take_along_axis(pool, np.broadcast_to(source, (len(pool), source.shape[1])), axis=1)
+
+
+def _sign_extended(i: Issue, picked: Array, nibbles: Array) -> Array | None:
+    """Return the shadow of a `prmt` that follows each of one or two bytes by its sign."""
+    for size in (4, 2):
+        parts = nibbles.reshape(-1, size)
+        if (parts[:, 0] < 8).all() and (parts[:, 1:] == parts[:, :1] | 8).all():
+            low = i.record.elements(picked.reshape(-1, size)[:, :1], 1, 1)[:, 0]
+            wide = i.record.step(f"cvt.s{8 * size}.s8", size, low)
+            return as_bytes(wide, size).reshape(-1, 4)
+    return None
 
 
 def _logic(table: int, inputs: list[Array]) -> Array | None:
