@@ -1,0 +1,14 @@
+# Rebuilds the committed PTX, from nvcc 13.0, CuTe of CUTLASS 4 and Triton 3.6.0.
+#
+#   make -B CUTLASS=/folder/that/holds/include
+NVCC ?= nvcc
+
+all: $(patsubst %.cu,%.ptx,$(wildcard *.cu)) paged_attention.ptx persistent_tf32.ptx
+
+%.ptx: %.cu
+	$(NVCC) -std=c++17 -O3 -DNDEBUG -arch=sm_89 --expt-relaxed-constexpr -I$(CUTLASS)/include -ptx $< -o $@
+
+paged_attention.ptx persistent_tf32.ptx: triton_kernels.py
+	../../../.venv/bin/python $<
+
+.PHONY: all

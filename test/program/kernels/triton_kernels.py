@@ -1,0 +1,77 @@
+"""Writes the PTX of these kernels beside this file. The committed files are from Triton 3.6.0."""
+
+import os
+from pathlib import Path
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.language.extra import libdevice
+
+
+@triton.jit
+def paged_attention(q, keys, values, table, lengths, out, scale, pages):
+    """Grouped queries over a paged cache, with lengths from memory and capped scores."""
+    sequence, head = tl.program_id(0), tl.program_id(1)
+    g, d, t = tl.arange(0, 16), tl.arange(0, 64), tl.arange(0, 32)
+    rows = (sequence * 8 + head * 4 + g[:, None]) * 64 + d[None, :]
+    query = tl.load(q + rows, g[:, None] < 4, 0.0)
+    length = tl.load(lengths + sequence)
+    top, total, acc = (
+        tl.full([16], float("-inf"), tl.float32),
+        tl.zeros([16], tl.float32),
+        tl.zeros([16, 64], tl.float32),
+    )
+    for p in range(tl.cdiv(length, 32)):
+        at = ((tl.load(table + sequence * pages + p) * 2 + head) * 32 + t[:, None]) * 64 + d[
+            None, :
+        ]
+        s = tl.dot(query, tl.trans(tl.load(keys + at))) * scale
+        s = tl.where(p * 32 + t[None, :] < length, 30.0 * libdevice.tanh(s / 30.0), float("-inf"))
+        new = tl.maximum(top, tl.max(s, 1))
+        w, fade = tl.exp(s - new[:, None]), tl.exp(top - new)
+        acc = acc * fade[:, None] + tl.dot(w.to(tl.float16), tl.load(values + at))
+        top, total = new, total * fade + tl.sum(w, 1)
+    tl.store(out + rows, acc / total[:, None], g[:, None] < 4)
+
+
+@triton.jit
+def persistent_tf32(a, b, residual, c, m, n, k):
+    """Each block takes several tiles in turn, through block pointers."""
+    across = tl.cdiv(n, 64)
+    for tile in range(tl.program_id(0), tl.cdiv(m, 64) * across, tl.num_programs(0)):
+        i, j = tile // across * 64, tile % across * 64
+        pa = tl.make_block_ptr(a, (m, k), (1, m), (i, 0), (64, 32), (0, 1))
+        pb = tl.make_block_ptr(b, (k, n), (n, 1), (0, j), (32, 64), (1, 0))
+        acc = tl.zeros([64, 64], tl.float32)
+        for _ in range(0, k, 32):
+            acc += tl.dot(
+                tl.load(pa, boundary_check=(0, 1), padding_option="zero"),
+                tl.load(pb, boundary_check=(0, 1), padding_option="zero"),
+            )
+            pa, pb = tl.advance(pa, (0, 32)), tl.advance(pb, (32, 0))
+        acc += tl.load(
+            tl.make_block_ptr(residual, (m, n), (n, 1), (i, j), (64, 64), (1, 0)),
+            boundary_check=(0, 1),
+        )
+        tl.store(
+            tl.make_block_ptr(c, (m, n), (n, 1), (i, j), (64, 64), (1, 0)),
+            tl.clamp(acc, 0.0, 6.0),
+            boundary_check=(0, 1),
+        )
+
+
+def write(kernel, types):
+    """A type that ends in `:16` is an integer known to be a multiple of 16."""
+    signature = dict(zip(kernel.arg_names, types.replace(":16", "").split(), strict=True))
+    aligned = [n for n, word in enumerate(types.split()) if word[0] == "*" or ":" in word]
+    source = ASTSource(kernel, signature, attrs={(n,): [["tt.divisibility", 16]] for n in aligned})
+    built = triton.compile(source, GPUTarget("cuda", 80, 32), {"num_warps": 4, "num_stages": 3})
+    Path(__file__).with_name(f"{kernel.__name__}.ptx").write_text(built.asm["ptx"])
+
+
+if __name__ == "__main__":
+    os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
+    write(paged_attention, "*fp16 *fp16 *fp16 *i32 *i32 *fp16 fp32 i32")
+    write(persistent_tf32, "*fp32 *fp32 *fp32 *fp32 i32:16 i32:16 i32:16")

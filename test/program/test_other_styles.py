@@ -1,0 +1,48 @@
+"""Kernels unlike those that the raising was written against, and the examples."""
+
+from pathlib import Path
+
+import pytest
+import xdsl_ptx
+
+KERNELS = Path(__file__).with_name("kernels")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+FORMULAS = {
+    "batched_sgemm": "c[2, 70, 100] = alpha * a @ w + beta * c",
+    "dp4a_gemv": "y[22] += sum(dp4a(",
+    "paged_attention": "out[3, 8, 64] = softmax(",
+    "persistent_tf32": "c[112, 144] = relu6(a.T @ b + residual)",
+    "transpose_quantise": "y[192, 128] = 448 * x.T / maximum(max(abs(x[...])), 0.0001)",
+}
+
+
+def decompiled(kernel, launch):
+    return xdsl_ptx.decompile(xdsl_ptx.lift(kernel.read_text()), launch)
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_kernel_of_another_style(name):
+    result = decompiled(KERNELS / f"{name}.ptx", KERNELS / f"{name}.toml")
+    assert FORMULAS[name] in result.formula
+    assert result.text.count("\n") <= 100 and "Only these sizes" not in result.text
+
+
+@pytest.mark.parametrize(
+    "kernel, launch, bound",
+    [
+        ("opgrad", "opgrad", 1e-13),
+        ("banded", "banded", 1e-3),
+        ("banded", "causal", 1e-3),
+        ("banded", "block_sparse", 1e-3),
+    ],
+)
+def test_an_example(kernel, launch, bound):
+    result = decompiled(EXAMPLES / f"{kernel}.ptx", EXAMPLES / f"{launch}.toml")
+    assert result.text.count("\n") <= 120 and max(result.errors.values()) <= bound
+
+
+def test_enc4_is_as_close_as_its_model():
+    result = decompiled(EXAMPLES / "enc4.ptx", EXAMPLES / "enc4.toml")
+    assert result.text.count("\n") <= 400 and result.errors["tokens"] < 0.06
+    for idiom in "rms_norm", "softmax", "clamped_cubic":
+        assert f"def {idiom}(" in result.text
