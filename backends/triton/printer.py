@@ -202,8 +202,7 @@ class TritonPrinter(TilePrinter):
                     test = shapes.filled(
                         test, shape_of(op.condition), range(8), constant(1, "pred")
                     )
-                is_hint = isinstance(op.next_op, scf.ForOp) and not is_block_tile(op.condition)
-                self.emit(f"tl.{'assume' if is_hint else 'device_assert'}({test})")
+                self.emit(f"tl.device_assert({test})")
             case tile.StridedViewOp():
                 self._view(op)
             case tile.ReadOp():

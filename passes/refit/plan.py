@@ -18,7 +18,7 @@ from .fit import register_limit
 from .formulas import enclosing_loops
 from .loads import feed_from_registers, load_in_memory_order, load_once
 from .operands import computes_only_b, convert_by_bits, regroup, transpose
-from .retile import deepen, only_accumulates, rule_out_no_iterations, split
+from .retile import deepen, enter_only_if_it_runs, only_accumulates, split
 from .softmax import branch_on_scalar, spread_over_chains
 from .specialise import flatten, pin_arguments, remove_unused, specialise
 
@@ -90,13 +90,13 @@ def pin(program: tile.ProgramOp, numbers: Mapping[str, int]) -> Prepared:
 
 
 def _split(assumer: Assumer, parts: int, warps: int) -> bool:
-    """Split the rows while each warp keeps some, or else wide columns."""
+    """Split the rows while each warp keeps some, or else columns that will become rows."""
     if parts == 1 or not (products := _main_products(assumer.program)):
         return False
     *_, rows, columns = shape_of(products[0].result)
     if rows >= parts * warps * _WARP_ROWS and split(assumer, parts, -2):
         return True
-    return columns >= parts * 128 and split(assumer, parts, -1)
+    return computes_only_b(products[0]) and columns >= parts * 128 and split(assumer, parts, -1)
 
 
 def _multiplies(loop: scf.ForOp) -> bool:
@@ -139,7 +139,7 @@ def prepare(
         _respell(loop, assumer, warps, exact)
     turned = [transpose(loop) for loop in loops if variant.transposed]
     for loop in filter(_multiplies, loops):
-        rule_out_no_iterations(loop, assumer)
+        enter_only_if_it_runs(loop, assumer.formulas)
     remove_unused(assumer.program)
     done = replace(
         variant,

@@ -152,19 +152,15 @@ def deepen(loop: scf.ForOp, factor: int, assumer: Assumer) -> bool:
     return True
 
 
-def rule_out_no_iterations(loop: scf.ForOp, assumer: Assumer) -> None:
+def enter_only_if_it_runs(loop: scf.ForOp, formulas: Formulas) -> None:
     """
-    Assume that a loop runs, or else put it under that test. Otherwise its initial accumulators meet
-    the wait for its last wgmma, and ptxas then makes every wgmma wait for the one before.
+    Put a loop under the test that it has an iteration. Otherwise its initial accumulators meet the
+    wait for its last wgmma, and ptxas then makes every wgmma wait for the one before.
     """
-    formulas = assumer.formulas
     runs = parse("a < b", a=formulas.tree(loop.lb), b=formulas.tree(loop.ub))
     if formulas.range(runs, ()).low:
         return
     test = formulas.build(runs, i1, loop)
-    if assumer.assume(assumer.sufficient(runs, ())):
-        Rewriter.insert_op(tile.AssumeOp.of([test], []), InsertPoint.before(loop))
-        return
     inside, skipped = Block(), Block([scf.YieldOp(*loop.iter_args)])
     choice = scf.IfOp(test, loop.result_types, Region(inside), Region(skipped))
     Rewriter.insert_op(choice, InsertPoint.before(loop))

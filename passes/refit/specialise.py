@@ -9,7 +9,7 @@ import ast
 from collections.abc import Mapping
 from functools import reduce
 
-from xdsl.dialects import arith, scf
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -36,10 +36,10 @@ def remove_unused(program: tile.ProgramOp) -> None:
 
 
 def without_assumptions(program: tile.ProgramOp) -> tile.ProgramOp:
-    """Return a copy for a compiler, which needs only the hints that stand right before loops."""
+    """Return a copy for a compiler, which need not see what is tested before its code runs."""
     copy = program.clone()
     for op in list(copy.walk()):
-        if isinstance(op, tile.AssumeOp) and not isinstance(op.next_op, scf.ForOp):
+        if isinstance(op, tile.AssumeOp):
             Rewriter.erase_op(op)
     remove_unused(copy)
     return copy
