@@ -151,13 +151,24 @@ class Builder:
             try:
                 if rank[-1] > _MOST_TILES:
                     raise TooIrregular(f"its program would have over {_MOST_TILES} steps")
-                made = self._from_home(request) or self._build(request)
+                made = self._from_home(request) or self._filled(request) or self._build(request)
             except TooIrregular as error:
                 if request.scope or request.references.size == 1 or rank[-1] > _MOST_TILES:
                     self.give_up(request.scope, request.source, str(error))
                 made = self._in_pieces(request)
             made.source = made.source or request.source
             value.same = broadcast(retyped(made, value.element), value.shape)
+
+    def _filled(self, request: Request) -> Value | None:
+        """Fill a request's holes from others that want the rest of the same tile."""
+        references, address = request.references, self._address(request)
+        for _, other, _ in () if request.present.all() else self._pending:
+            if other.known.shape == references.shape and self._address(other) == address:
+                both = other.known & (references != HOLE)
+                if (other.keys[both] == self.indices.of(references[both])).all():
+                    references = np.where(references == HOLE, other.references, references)
+        whole = (references != HOLE).all() and not request.known.all()
+        return self.part(request, references) if whole else None
 
     def _in_pieces(self, request: Request) -> Value:
         """Split a tile along its first axis, since smaller ones have shorter descriptions."""

@@ -53,12 +53,14 @@ class Cones:
     def signature(self, references: Array, depth: int) -> Array:
         """Hash the kinds of step down to a depth, whatever the order of commuting arguments."""
         labels = self.labels(references)
-        arity = int(self.arities[labels].max(initial=0)) if depth else 0
+        # A mask is one select in some elements and several in others.
+        arities = np.where(self.selects[labels], 0, self.arities[labels])
+        arity = int(arities.max(initial=0)) if depth else 0
         found = mix(labels)
         parts = [self.signature(self.arg(references, n), depth - 1) for n in range(arity)]
         for n, part in enumerate(parts):
             place = np.where(self._commutes[labels] & (n < 2), 0, n)
-            found = found + np.where(self.arities[labels] > n, mix(labels, place, part), 0)
+            found = found + np.where(arities > n, mix(labels, place, part), 0)
         return found
 
     def aligned(self, a: Array, b: Array) -> tuple[Array, Array]:

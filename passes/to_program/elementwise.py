@@ -65,6 +65,30 @@ def _bit_field(suffix: str, value: Value, shift: Value, mask: Value, request: Re
     return mapped(f"and{suffix}", [value, mask], request.element, request.shape)
 
 
+def _sum_of_products(
+    builder: Builder, request: Request, name: str, args: list[Array]
+) -> Value | None:
+    """Build `a * b + c * d` in one way, though the compiler has fused now one, now the other."""
+    cones, known = builder.cones, request.known
+    inner = name.replace("fma", "mul")
+    label = cones.main_label(args[2])
+    if builder.elements.kinds[label][1] != inner or (cones.labels(args[2])[known] != label).any():
+        return None
+    fused, rounded = args[:2], cones.arguments(args[2], label)
+    ours, theirs = (sum(cones.signature(x, 1) for x in pair) for pair in (fused, rounded))
+    turned = np.asarray(ours != np.asarray(ours)[known][0]) & known
+    if not turned.any() or np.ptp(np.where(turned, theirs, ours)[known]):
+        return None
+    a, b, c, d = (
+        builder.request(x, request.element, request.scope)
+        for pair, other in ((fused, rounded), (rounded, fused))
+        for x in cones.aligned(*(np.where(turned, y, x) for x, y in zip(pair, other, strict=True)))
+    )
+    builder.exact = False
+    product = mapped(inner, [c, d], request.element, request.shape)
+    return mapped(name, [a, b, product], request.element, request.shape)
+
+
 def step(builder: Builder, request: Request) -> Value:
     label = builder.cones.main_label(request.references)
     kind, name = builder.elements.kinds[label]
@@ -82,6 +106,8 @@ def step(builder: Builder, request: Request) -> Value:
         args[0] = under(builder, args[0], args[2])
         if made := _filled_read(builder, request, args):
             return made
+    if name.startswith("fma") and (made := _sum_of_products(builder, request, name, args)):
+        return made
     types = step_types(name, len(args))
     operands = [builder.request(x, t, request.scope) for x, t in zip(args, types, strict=True)]
     if name.startswith("bits") and None in map(constant_bits, operands[1:]):

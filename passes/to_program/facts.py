@@ -54,7 +54,7 @@ def normal_form(p: Poly) -> Poly:
     p = p.mapped(_with_small_constant)
     if p.divisor > 1:
         p = divided(p, number(p.divisor))
-    for monomial, factor in p.terms:
+    for monomial, factor in sorted(p.terms, key=lambda term: -term[1]):
         if len(monomial) == 1 and abs(factor) == 1 and monomial[0].op == "div":
             x, d = monomial[0].args
             if not d.terms:

@@ -1,13 +1,17 @@
 """Builds tiles whose elements are not all of one kind, or repeat one another."""
 
+import math
+
 import numpy as np
 
 from ...analyses.trace.elements import HOLE
-from ...analyses.trace.graph import FALSE, TRUE, Array
+from ...analyses.trace.graph import TRUE, Array
 from ...dialects.ptx import TYPE_BITS
 from .arrangement import digits_of, first_seen, lines, picked, varying_axes
 from .builder import Builder, Request
 from .cones import INDEX
+from .indices import Polys
+from .polynomials import ONE, Poly
 from .values import Value, indexed, joined, mapped, splat
 
 
@@ -60,25 +64,31 @@ def mixture(builder: Builder, request: Request) -> Value | None:
             return builder.part(request, np.concatenate(parts, axis))
     if builder.cones.loads[labels.max()] and is_padded(labels, references):
         return None
-    return _partly_folded_select(builder, request) or by_class(builder, request, labels)
+    return by_class(builder, request, labels)
 
 
-def _partly_folded_select(builder: Builder, request: Request) -> Value | None:
-    """Build a mask that the compiler has decided for some elements, and left open for others."""
-    cones, references = builder.cones, request.references
-    value, fill, predicates = (cones.arg(references, n) for n in range(3))
-    open_ = cones.selects[cones.labels(references)] & builder.indices.is_index(predicates)
-    if not open_.any() or np.ptp(fill[open_]) or (constant := fill[open_][0]) >= 0:
+def mask(builder: Builder, request: Request) -> Value | None:
+    """Build a mask that the compiler has nested in some elements, or decided in some."""
+    cones, indices, value, known = builder.cones, builder.indices, request.references, request.known
+    kept, levels, fill = indices.polys(np.full_like(value, TRUE), "pred"), 0, None
+    while True:
+        inner, other, predicates = (cones.arg(value, n) for n in range(3))
+        open_ = cones.selects[cones.labels(value)] & indices.is_index(predicates) & (other < 0)
+        fill = int(other[open_][0]) if fill is None and open_.any() else fill
+        if fill is None or not (open_ := open_ & (other == fill)).any():
+            break
+        own = indices.polys(np.where(open_, predicates, TRUE), "pred")
+        kept = indices.combine("and.pred", Poly.__mul__, kept, own)
+        value, levels = np.where(open_, inner, value), levels + 2 - open_[known].all()
+    hidden = value == fill
+    if fill is None or levels < 2 or np.ptp(cones.labels(value[known & ~hidden])):
         return None
-    hidden = references == constant
-    value = np.where(open_, value, np.where(hidden, HOLE, references))
-    predicates = np.where(open_, predicates, np.where(hidden, FALSE, TRUE))
-    if np.ptp(cones.labels(value[value != HOLE])):
-        return None
-    condition = builder.request(np.where(request.known, predicates, HOLE), "pred", request.scope)
-    otherwise = splat(~int(constant), request.element, ())
+    kept = Polys(kept.terms * ~hidden, kept.constants * ~hidden)
+    conditions = builder.generaliser(request.scope, request.shape).conditions(kept, known)
+    condition = indexed(math.prod(conditions, start=ONE), "pred", request.shape)
     builder.settle(request)
-    return selected(condition, builder.part(request, value), otherwise, request)
+    shown = builder.part(request, np.where(hidden, HOLE, value))
+    return selected(condition, shown, splat(~fill, request.element, ()), request)
 
 
 def is_padded(labels: Array, references: Array) -> bool:

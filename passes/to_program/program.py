@@ -21,7 +21,7 @@ from .facts import essential
 from .fields import unpacked
 from .indices import Indices, Requirement
 from .loops import Loops
-from .mixtures import mixture, repetition
+from .mixtures import mask, mixture, repetition
 from .moments import Moments
 from .paths import Paths, strongest
 from .polynomials import ONE, Poly, is_zero, negated
@@ -38,7 +38,7 @@ _ENOUGH_ITERATIONS = 4
 
 def _rules() -> Sequence[Rule]:
     """Return the ways to build a tile, in the order in which they are tried."""
-    shared = (index_tile, repetition, carried_value, loop_result, unpacked, mixture)
+    shared = (index_tile, repetition, carried_value, loop_result, unpacked, mask, mixture)
     return (*shared, read, product, Moments(), reduction, step)
 
 
