@@ -1,7 +1,7 @@
 """The geometry of tile grids and memory maps, which templates/figures.svg draws."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...analyses.memory.facts import Buffer
 from ...analyses.ranges import Range, spell_bytes
@@ -147,7 +147,8 @@ def shared_maps(kernel: Kernel) -> Iterator[Map]:
         for number, region in regions:
             top, height = y[region.live[0]], max(y[region.live[1]] - y[region.live[0]], 4)
             start, end = map(drawn.x, span(region.ranges))
-            text = f"S{number} {handover(region)}"
+            buffers = tuple(map(kernel.known_as, region.from_buffers))
+            text = f"S{number} {handover(replace(region, from_buffers=buffers))}"
             tooltip = f"{text}: bytes {spell_bytes(region.ranges)}"
             label = f"S{number}" * (end - start > 20)
             label = words.shortened(text, int((end - start) / 6.3)) if end - start > 80 else label

@@ -40,7 +40,7 @@ def outline(kernel: Kernel, title: str, entry: str | None, fold: Folder, brief: 
     notes = [_identity(kernel)]
     launch = program_sections(kernel.program, fold, brief) if kernel.program else ()
     if kernel.program or kernel.program_error:
-        notes.append("Findings are from the PTX alone; `check --launch` also runs a sanitizer.")
+        notes.append("Findings are from the PTX alone; check --launch also runs a sanitizer.")
     if kernel.program_error:
         notes.append(f"There is no program for this launch: {kernel.program_error}")
     elif kernel.kind == "entry" and not kernel.program:

@@ -80,6 +80,6 @@ def program_sections(program: Program, fold: Folder, brief: bool) -> Iterator[Se
     idioms = Table(("idiom", "lines", "along", "formula"), idiom_rows(program.idioms, fold))
     yield Section("Launch", [_gemms(program, fold), idioms, _buffers(program)])
     if not headline(program):
-        yield Section("Formula", [Code("\n".join(_statements(program)))])
+        yield Section("Formula", [Table(("statement",), [[x] for x in _statements(program)])])
     if not brief:
         yield Section("Program", [Code(program.numpy)])

@@ -22,9 +22,10 @@ def test_a_report_opens_with_the_formula(launched):
 
 
 def test_a_long_formula_gives_way_to_the_sentence(launched):
-    program = replace(launched.program, formula="; ".join(f"y{n} = x" for n in range(99)))
+    program = replace(launched.program, formula="; ".join(f"y{n} = f(x#2)" for n in range(99)))
     lines = text(replace(launched, program=program)).split("\n")
-    assert lines[2].startswith("Computes attention") and "  y98 = x" in lines
+    assert lines[2].startswith("Computes attention") and "  y98 = f(x#2)" in lines
+    assert "<td>y98 = f(x#2)</td>" in text(replace(launched, program=program), "html")
 
 
 def test_a_launch_that_is_refused_says_why(launched):
