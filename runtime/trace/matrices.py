@@ -142,6 +142,8 @@ def _warpgroup_operands(i: Issue, memory: ShadowMemory, multiply: Multiply) -> l
     else:
         left = _from_shared(i, memory, a, bool(turn_a))
     factors = [left, _from_shared(i, memory, b, bool(turn_b)).swapaxes(1, 2)]
+    if not {1, -1}.issuperset(signs):
+        i.lose("an operand of wgmma is scaled by neither 1 nor -1")
     for n, fragment in enumerate((a, b)):
         if signs and signs[n] == -1:
             negated = i.record.step(f"neg.{fragment.type}", fragment.bits // 8, factors[n].ravel())

@@ -1,3 +1,4 @@
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from xdsl_ptx.tools.nvcc import compile_to_ptx
 from xdsl_ptx.tools.proving import prover
 
 HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE))  # For mutants.py, which also runs as a script.
 SHAPES = {
     ("sum_serial", "count_serial", "max_serial"): (4, 1),
     ("sum_by_warp", "count_by", "max_", "softmax", "exp_of", "norm", "copy_vectors"): (4, 32),

@@ -42,6 +42,16 @@ def _models(subjects: tuple[Subject, Subject]) -> list[Model]:
     return [Model("reals", seed, 1 + powers), *[deep] * (sets or powers), rounded, exact]
 
 
+def _are_far_apart(a: Array, b: Array) -> bool:
+    """Return whether many floats differ by half their size, which rounding hardly explains."""
+    x, y = a.astype(np.float64), b.astype(np.float64)
+    finite = np.isfinite(x) & np.isfinite(y)
+    if a.dtype.kind in "iu" or finite.sum() < 16:
+        return False
+    x, y = x[finite], y[finite]
+    return bool(np.abs(x - y).sum() > np.maximum(np.abs(x), np.abs(y)).sum() / 2)
+
+
 class Prover:
     """
     `stage` is told what is being done. The search for a witness takes about `seconds`, and the
@@ -207,12 +217,12 @@ class Prover:
         return search.run(most, self._seconds)
 
     def _runs_differ(self) -> bool:
-        """Return whether the traced runs gave other bits, which no proof in bits may survive."""
+        """Return whether the traced runs refute a proof: in any bit, or over the reals by far."""
         a, b = (survey.results for survey in self._surveys)
         for name in a.keys() & b.keys() & self._cells.keys():
-            elements = self._whole().elements[name]
-            chosen = slice(None) if elements is None else elements
-            if (bits_of(a[name])[chosen] != bits_of(b[name])[chosen]).any():
+            cells = self._cells[name]
+            x, y = (data[name].reshape(-1)[cells.elements(cells.offsets)] for data in (a, b))
+            if (bits_of(x) != bits_of(y)).any() if self._over == "bits" else _are_far_apart(x, y):
                 return True
         return False
 
@@ -231,12 +241,12 @@ class Prover:
         exact = [x for x in (*a.used, *b.used) if isinstance(x, BitFingerprints)]
         # Fingerprints do not show where a mask of minus infinity makes a NaN.
         masked = any(model.has_masks for model in models)
-        if masked or (self._over == "bits" and self._runs_differ()):
+        if (refuted := self._runs_differ()) or masked:
             search = Search(self._surveys, self._whole(), self._whole())
             if witness := self._look(search, _MASKED_INPUTS):
                 return self._different(witness)
-            if not masked:
-                return self._proof("undecided", "the traces agree, but their runs did not")
+            if refuted:
+                return self._proof("undecided", "the traces agree, but the runs gave other results")
         caveats = {
             "the kernels write no buffer, so the proof is vacuous": not self._cells,
             "races were not looked for; this holds if neither kernel has one": (
