@@ -77,6 +77,8 @@ class Access:
         """The tile's axes of more than one element, as they lie in memory if it is a box."""
         places = [place for place, size in enumerate(self.shape) if size > 1]
         strides = [window.stride if window and self.is_plain else 0 for window in self.windows]
+        if self.indirect and 0 in [strides[place] for place in places]:
+            return places  # Data sets that stride.
         return sorted(places, key=lambda place: -strides[place])
 
     @property

@@ -28,6 +28,11 @@ _LONGEST_PERIOD = 400
 _FEWEST_SAVED = 6
 _FEWEST_SAVED_BY_TWO = 20
 _MOST_TABLES = 3
+_MOST_ATTEMPTS = 32
+_MOST_VISITS = 200_000
+"""The statements that one function's search may look at. What is left then stays unrolled."""
+_REBUILDING = 10
+"""Tokenising a statement costs about as much as so many visits."""
 
 _Definition = tuple[int, str]
 """A statement's number and a name that it assigns."""
@@ -126,11 +131,17 @@ class _Run(NamedTuple):
         return self.start + self.period * self.trips
 
 
+@dataclass
+class _Budget:
+    left: int = _MOST_VISITS
+
+
 class _Body:
     """The statements of one body. A run's first iteration becomes the body of its loop."""
 
-    def __init__(self, statements: list[_Statement], live_after: Collection[str]):
-        self.statements, self.live_after = statements, live_after
+    def __init__(self, statements: list[_Statement], live_after: Collection[str], budget: _Budget):
+        self.statements, self.budget = statements, budget
+        budget.left -= _REBUILDING * len(statements)
         self.reaching: list[dict[str, int]] = []
         """For each statement, the one that assigned each name it reads, or -1."""
         self.last_read: dict[_Definition, int] = {}
@@ -153,6 +164,7 @@ class _Body:
         """Return whether an iteration takes its values from where the one before it does."""
         for number in range(start + trip * period, start + (trip + 1) * period):
             new, old = self.statements[number], self.statements[number - period]
+            self.budget.left -= 1
             if new.skeleton != old.skeleton:
                 return False
             for slot, before in zip(new.slots, old.slots, strict=True):
@@ -176,7 +188,7 @@ class _Body:
             edges = np.flatnonzero(np.diff(ids[period:] == ids[:-period], prepend=0, append=0))
             for low, high in edges.reshape(-1, 2).tolist():
                 start = low
-                while (most := (high - start) // period + 1) > 1:
+                while (most := (high - start) // period + 1) > 1 and self.budget.left > 0:
                     failed = (n for n in range(1, most) if not self._repeats(start, period, n))
                     run = _Run(start, period, next(failed, most))
                     saved = lines[run.end] - lines[start + period]
@@ -340,11 +352,13 @@ def _variables(lines: Sequence[Line]) -> list[str]:
     return _Statement(tuple(lines), ()).stores
 
 
-def _roll(lines: Sequence[Line], live_after: set[str], known: set[str], names: Names) -> list[Line]:
+def _roll(
+    lines: Sequence[Line], live_after: set[str], known: set[str], names: Names, budget: _Budget
+) -> list[Line]:
     while True:
         known = known | {*_variables(lines)}
-        body = _Body(_statements(lines, known), live_after)
-        attempts = (body.rolled(run, _trial(names, known)) for run in body.runs())
+        body = _Body(_statements(lines, known), live_after, budget)
+        attempts = (body.rolled(run, _trial(names, known)) for run in body.runs()[:_MOST_ATTEMPTS])
         if (shorter := next(filter(None, attempts), None)) is None:
             break
         lines = shorter
@@ -353,7 +367,7 @@ def _roll(lines: Sequence[Line], live_after: set[str], known: set[str], names: N
     for number, statement in enumerate(body.statements):
         live = {x for x in statement.stores if (number, x) in body.last_read} | statement.reads
         for head, inner in _nested(statement):
-            found += [head, *(_roll(inner, live, known, names) if inner else ())]
+            found += [head, *(_roll(inner, live, known, names, budget) if inner else ())]
     return found
 
 
@@ -372,5 +386,6 @@ def _renumbered(lines: Sequence[Line], reserved: Collection[str]) -> list[Line]:
 
 def rolled(lines: Sequence[Line], reserved: Collection[str]) -> list[Line]:
     """Return a function's body with loops for its repeats. `reserved` names stay as they are."""
-    found = _roll(lines, set(), set(), Names({*reserved, *_variables(lines)})) if lines else []
+    names = Names({*reserved, *_variables(lines)})
+    found = _roll(lines, set(), set(), names, _Budget()) if lines else []
     return found if len(found) == len(lines) else _renumbered(found, reserved)

@@ -12,7 +12,7 @@ from xdsl.transforms.common_subexpression_elimination import cse
 from ...analyses.idioms.functions import Activation
 from ...analyses.program.denotation import Denotation
 from ...dialects import tile
-from .conditions import CompareCorners, DropShortcut, SelectConstants
+from .conditions import CompareCorners, DropShortcut, SelectConstants, TypeSelect
 from .functions import NameActivation, NameLibraryFunction
 from .indices import InlineRemainder, JoinViews, declare_first, share_sums
 from .operands import NameBias, NameDequantise, NameMask, NameRope
@@ -50,7 +50,7 @@ def name_idioms(program: tile.ProgramOp, activations: Sequence[Activation] = ())
     share_sums(program)
     _to_fixed_point(program, InlineIdiom(), SplitMap(), InlineRemainder(), *SIMPLIFICATIONS)
     cse(program.body)
-    _to_fixed_point(program, JoinViews(), SelectConstants(), *SIMPLIFICATIONS)
+    _to_fixed_point(program, JoinViews(), SelectConstants(), TypeSelect(), *SIMPLIFICATIONS)
     cse(program.body)
     share_reads(program)
     cse(program.body)

@@ -166,6 +166,19 @@ class SelectConstants(RewritePattern):
             return rewriter.replace(op, [flags, chosen, new])
 
 
+class TypeSelect(RewritePattern):
+    """Gives a select between two constants the type of float that its one user reads."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: tile.MapOp, rewriter: PatternRewriter) -> None:
+        user, (step, *others) = op.result.get_user_of_unique_use(), op.formula.data.steps
+        untyped = step.mnemonic == "selp.b32" and len(op.inputs) == 1 and not others
+        if untyped and isinstance(user, tile.MapOp) and _float_type(user, op.result) == "f32":
+            formula = Formula((Step("selp.f32", step.args, step.width),))
+            result = tile.block_type("f32", shape_of(op.result))
+            rewriter.replace(op, tile.MapOp.of(op.inputs, [result], formula, at=op.at))
+
+
 def _float_type(op: tile.MapOp, value: SSAValue) -> str | None:
     """Return the type of float that a map of one step takes an operand for, if it does."""
     step, result = op.formula.data.steps[0], tile.block_tile_of(op.result).element

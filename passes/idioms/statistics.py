@@ -11,6 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 from ...analyses.idioms.functions import number
 from ...analyses.program import terms
 from ...analyses.program.functions import functions_ending_in, outside_operands
+from ...analyses.program.samples import loops_around
 from ...analyses.program.terms import Term
 from ...dialects import tile
 from ...dialects.tile.shapes import shape_of
@@ -131,7 +132,7 @@ class NameSoftmax(_CompletingPattern):
 
         ops = cone(op.operands, op.parent, enters) | {op}
         if exponential:
-            if not any(map(_is_exp, ops)) and _follows_online_softmax(op):
+            if not any(_reduces(x, "add") for x in ops) and _follows_online_softmax(op):
                 return
             found = self._shift(ops)
             meaning = _meaning("softmax", named, _SOFTMAX if found else "exp(x) / sum(exp(x))")
@@ -146,6 +147,8 @@ class NameSoftmax(_CompletingPattern):
             ops -= products | later - {x.owner for x in sums}
             for value in escaping(ops):
                 suggest_name(value, "row_sum" if value in sums else "weights")
+        elif len(terms.addends(self.meaning[op.results[0]])) > 1 and len(ops) > 1:
+            ops.remove(op)  # An `fma` that divides also adds something else.
         _name_scores(ops | found)
         if not self.wrap(ops | found, tile.SoftmaxOp, meaning, rewriter):
             self.wrap([op], tile.SoftmaxOp, meaning, rewriter)
@@ -174,7 +177,8 @@ class NameSoftmax(_CompletingPattern):
 
 
 def _follows_online_softmax(op: Operation) -> bool:
-    sources = cone(op.results, op.parent, lambda _: True)
+    outermost = [op, *loops_around(op)][-1]
+    sources = cone(outside_operands(outermost), outermost.parent, lambda _: True)
     inner = (x for source in sources for x in source.walk() if isinstance(x, tile.SoftmaxOp))
     return any(x.meaning.data.kind == "online_softmax" for x in inner)
 
