@@ -31,9 +31,9 @@ from .closed_forms import collapsed
 from .cones import INDEX, Cones
 from .generalise import Generaliser
 from .loops import Scope, counts
-from .padding import Padding
 from .paths import Paths
 from .polynomials import Poly
+from .selects import Selects
 from .values import Carried, Shape, Value, broadcast, joined, reshaped, retyped, splat
 
 _MOST_TILES = 10_000
@@ -96,7 +96,8 @@ class Builder:
         """Whether every rounding and the order of every sum has been kept."""
         self.starts_at_zero = True
         """Whether zeros explain all the constants that loops' first iterations have folded."""
-        self._rules, self._padding = rules, Padding(self.cones)
+        self._rules, self._selects = rules, Selects(self.cones)
+        self.cones.simplify = lambda references: self.resolved(references, ())
         self._requested: dict[tuple[Scope, Shape, int, int], Value] = {}
         self._homes: dict[tuple[Scope, int], list[_Home]] = defaultdict(list)
         self._pending: list[tuple[tuple[int, ...], Request, Value]] = []
@@ -253,7 +254,7 @@ class Builder:
         verdicts = np.full(selects.shape, -1)
         for at in np.ndindex(counts(scope)):
             if (chosen := selects[at] != HOLE).any():
-                polys = self._padding.predicates(selects[at][chosen])
+                polys = self._selects.predicates(selects[at][chosen])
                 cases, which = self.indices.distinct(polys)
                 decided = map(self.paths.within(scope, at).decide, cases)
                 verdicts[at][chosen] = np.array([-1 if x is None else x for x in decided])[which]

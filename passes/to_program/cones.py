@@ -1,6 +1,6 @@
 """Looks a few steps back from an array of references, to see how its elements are alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +32,8 @@ class Cones:
         self.undefined = self.elements.label_set(
             lambda kind, name: (kind, name) == (Kind.UNWRITTEN, "a register")
         )
+        self.simplify: Callable[[Array], Array] = lambda references: references
+        """Removes selects that would only hide how elements are alike."""
         self.loads = self.elements.label_set(lambda kind, _: kind is Kind.LOAD)
 
     @cached_property
@@ -52,7 +54,7 @@ class Cones:
 
     def signature(self, references: Array, depth: int) -> Array:
         """Hash the kinds of step down to a depth, whatever the order of commuting arguments."""
-        labels = self.labels(references)
+        labels = self.labels(references := self.simplify(references))
         # A mask is one select in some elements and several in others.
         arities = np.where(self.selects[labels], 0, self.arities[labels])
         arity = int(arities.max(initial=0)) if depth else 0
@@ -99,7 +101,7 @@ class Cones:
             yield tile, label
             spread = len(np.unique(self.indices.of(tile))) < distinct
             if label != INDEX and not spread and (self.labels(tile) == label).all():
-                work += self.arguments(tile, label)
+                work += map(self.simplify, self.arguments(tile, label))
 
     def factor_keys(self, references: Array) -> list[Array]:
         """Number the row of A and the column of B behind each element of a product."""

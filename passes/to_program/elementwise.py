@@ -1,6 +1,7 @@
 """Builds tiles of indices, arguments, and steps on each element."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -56,8 +57,9 @@ def _filled_read(builder: Builder, request: Request, args: list[Array]) -> Value
     return read(builder, inner, ~fill)
 
 
-def _bit_field(suffix: str, value: Value, shift: Value, mask: Value, request: Request) -> Value:
+def _bit_field(suffix: str, operands: Sequence[Value], request: Request) -> Value:
     """Spell out a `bits` step whose shift or mask differs between elements."""
+    value, shift, mask = operands
     back = mapped("neg.s32", [shift], "s32", shift.shape)
     for opcode, amount in (("shl", shift), ("shr", back)):
         amount = mapped("max.s32", [amount, splat(0, "s32", ())], "s32", shift.shape)
@@ -111,5 +113,5 @@ def step(builder: Builder, request: Request) -> Value:
     types = step_types(name, len(args))
     operands = [builder.request(x, t, request.scope) for x, t in zip(args, types, strict=True)]
     if name.startswith("bits") and None in map(constant_bits, operands[1:]):
-        return _bit_field(name.removeprefix("bits"), *operands, request)
+        return _bit_field(name.removeprefix("bits"), operands, request)
     return mapped(name, operands, request.element, request.shape)

@@ -240,7 +240,11 @@ class Indices(Numbering):
         assert node.values is not None
         if node.name not in self.setting.symbols:  # What a loop leaves in its counters.
             loop = node.iterations[-1][0]
-            symbol = ZERO if loop in self.choices.frozen else leaf("exit", loop, 0, 0)
+            symbol = (
+                ZERO
+                if loop in self.choices.frozen | self.choices.unrolled
+                else leaf("exit", loop, 0, 0)
+            )
             self.values |= dict.fromkeys(symbol.atoms(), 0)
             return symbol
         symbol = self.setting.symbols[node.name]

@@ -105,6 +105,10 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
     for op, reason in trace.gaps:
         refuse(op, reason)
     elements = Elements(trace, factor_bytes)
+    tests = [x for x in trace.conditions if x.loop]
+    choices.frozen |= {x.loop for x in tests if x.loop} - {
+        x.loop for x in tests if x.iterations[-1][1]
+    }
     # Only some choices change the polynomials, which take longest to find.
     known: tuple[object, Indices, dict[Poly, Requirement]] | None = None
     while True:
