@@ -34,6 +34,7 @@ from .fingerprints import (
 )
 from .integers import extended, integer_product, integer_step, matrix_product
 from .schedule import Batch
+from .signs import Signs
 
 _NAN = MINUS_INFINITY + INFINITY
 _EXPONENT_IN_LOW_BITS = 0x4B400001
@@ -63,6 +64,7 @@ class RealFingerprints(Fingerprints):
 
     def evaluate(self, trace: Trace) -> None:
         self._unbounded = np.zeros(trace.element_count, np.bool_)
+        self._known_signs = Signs(self, trace.element_count) if self.thorough else None
         super().evaluate(trace)
 
     def _are_unbounded(self, references: Array) -> Array:
@@ -79,6 +81,8 @@ class RealFingerprints(Fingerprints):
                 found = [found[2].ravel() | found[0].any() | found[1].any()]
             self._unbounded[batch.elements] = np.logical_or.reduce(found)
             self.has_masks |= batch.name.startswith("ex2") and bool(found[0].any())
+        if self._known_signs:
+            self._known_signs.note(batch, ~self._unbounded[batch.elements])
 
     def type_index(self, ptx_type: str) -> int:
         return float_index(ptx_type)
@@ -229,16 +233,25 @@ class RealFingerprints(Fingerprints):
         unbounded = self._are_unbounded(s.args[0]) | self._are_unbounded(s.args[1])
         if word in ("num", "nan"):
             return Value(np.where(unbounded, s.hashed().numbers, int(word == "num")))
+        above, below = (self._exceeds_zero(s, side) for side in (0, 1))
         if relation in ("eq", "ne"):
             found = fields.symbol("zero", fields.mul(difference, difference)[-1])
             # Only a NaN differs from itself.
             found = np.where((difference[-1] == 0) & ~unbounded, 1, found)
+            found = np.where(above | below, 0, found)
             return Value(found if relation == "eq" else fields.sub(one, found))
         excess = difference if relation[0] == "g" else fields.neg(difference)
         strict = excess if relation[1] == "t" else fields.neg(excess)
         found = np.where(strict[-1] == 0, 0, fields.symbol("positive", strict[-1]))
         found = found if relation[1] == "t" else fields.sub(one, found)
+        found = np.where(above | below, above if relation[0] == "g" else below, found)
         return Value(found, noted("holds above", excess[-1]))
+
+    def _exceeds_zero(self, s: Step, side: int) -> Array:
+        """Return where this side of a comparison is known to be positive, and the other is zero."""
+        zero = s.fetched[1 - side][-1] == 0
+        signs = self._known_signs
+        return zero & (signs.are_positive(s.args[side], s.operator.source) if signs else False)
 
     def _select(self, args: list[Array], width: int) -> Value:
         """Select in the type that the two sides were made as."""

@@ -24,6 +24,7 @@ from ...dialects import ptx
 from ...dialects.ptx.form import Form
 from ...dialects.ptx.operands import In
 from ...dialects.tile.formula import operator
+from ..emulator.calls import Call
 from ..emulator.machine import Execution, Machine
 from ..emulator.memory import SEGMENT_BITS
 from ..emulator.races import Races
@@ -287,6 +288,8 @@ class ConcreteTracer(Tracer):
 
     def _trace(self, i: Issue) -> None:
         form = i.x.op.form
+        if isinstance(i.x.op, ptx.CallOp) and Call(i.x.op).system_call == "vprintf":
+            return i.give_up("printf gives it")
         guarded = form.guard is not None and depends_on_data(i.guard()).any()
         copies = form.opcode == "cp" and ("ca" in form.modifiers or "cg" in form.modifiers)
         if guarded and not (form.is_pure or copies or form.opcode in (*_MASKABLE, "ret", "exit")):

@@ -1,5 +1,6 @@
 // Small kernels in groups that compute the same, or nearly. All take the same arguments: x and w
 // hold 4 rows of 128 floats, n as many integers below 128, and y is the output.
+#include <cstdio>
 #include <cuda_fp16.h>
 #include <mma.h>
 
@@ -67,6 +68,7 @@ KERNEL(halve_while_huge) {
     while (a > 1e4f && a < 1e30f) a /= 2;
     y[AT] = a;
 }
+KERNEL(copy_aloud) { y[AT] = x[AT]; if (AT == 0) printf("%f\n", x[0]); }
 KERNEL(scatter) { y[n[AT]] = 1; }
 KERNEL(stamped) { y[AT] = clock() == 123456789 ? 0 : x[AT]; }
 
@@ -155,6 +157,13 @@ KERNEL(softmax_library) { softmax(y, PLAIN, LIBRARY, SAME); }
 KERNEL(softmax_online_library) { online_softmax<true>(y, PLAIN, LIBRARY, SAME); }
 KERNEL(exp_of_softmax) { softmax(y, PLAIN, FAST, FAST); }
 KERNEL(exp_of_online) { online_softmax<true>(y, PLAIN, FAST, FAST); }
+KERNEL(softmax_guarded) {
+    float weights[4], mass = 0;
+    for (int i = 0; i < 4; i++) mass += weights[i] = __expf(ROW[32 * i + threadIdx.x]);
+    mass = warp_sum(mass);
+    float scale = mass == 0 || mass != mass ? 1 : 1 / mass;
+    for (int i = 0; i < 4; i++) y[128 * blockIdx.x + 32 * i + threadIdx.x] = weights[i] * scale;
+}
 KERNEL(softmax_masked) { softmax(y, MASKED, FAST, SAME); }
 KERNEL(softmax_masked_online) { online_softmax<true>(y, MASKED, FAST, SAME); }
 

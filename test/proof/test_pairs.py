@@ -33,6 +33,7 @@ nibble              nibble_in_mantissa      -           equal
 nibble              low_nibble              -           different
 first_tap           second_tap              -           different
 store_if_positive   select_if_positive      equal       equal
+copy_each           copy_aloud              equal       -
 copy_each           copy_vectors            equal       equal
 copy_each           store_unless_huge       different   different
 copy_each           copy_but_last           different   different
@@ -50,6 +51,7 @@ count_serial        count_by_warp           equal       equal
 max_serial          max_by_warp             equal       equal
 max_serial          max_from_zero           -           different
 softmax_shifted     softmax_online          -           equal
+softmax_shifted     softmax_guarded         -           equal
 softmax_shifted     softmax_unfaded         -           different
 softmax_library     softmax_online_library  -           equal
 exp_of_softmax      exp_of_online           -           equal
