@@ -26,12 +26,12 @@ class Comparison(NamedTuple):
 
     trace: Trace
     node: Node
-    index: int
+    row: int
 
     @property
     def key(self) -> tuple[object, ...]:
         """Is the same for comparisons of one kind with the same constant."""
-        return self.node.name, *(min(int(arg[self.index]), 0) for arg in self.node.args)
+        return self.node.name, *(min(int(arg[self.row]), 0) for arg in self.node.args)
 
 
 def compares(node: Node) -> bool:
@@ -87,7 +87,7 @@ def near_boundary(
     """Yield changed buffers for which the comparison's sides are equal, or nearly."""
     cone, loads = _cone(comparison)
     source = operator(comparison.node.name).source
-    sides = np.array([arg[comparison.index] for arg in comparison.node.args[:2]])
+    sides = np.array([arg[comparison.row] for arg in comparison.node.args[:2]])
     for load, reference in dict.fromkeys(loads[:1] + loads[-1:]):
         assert load.values is not None
         name, original = load.name, buffers[load.name]
