@@ -157,7 +157,9 @@ def _through_offsets(
         straight = line - line[:, :1] == stride * np.arange(size)
         coordinates = starts[:, None] + np.arange(size)
         extent = int(((coordinates + 1) * (valid & straight)).max())
-        if extent <= length and not (valid & ~straight & (coordinates < extent)).any():
+        places, rest = np.divmod(line - line[:, :1] + stride * starts[:, None], stride)
+        repeats = (coordinates >= extent) & (rest == 0) & (places >= 0) & (places < extent)
+        if extent <= length and not (valid & ~straight & ~repeats).any():
             moving = loops if _moves(starts) else frozenset[scf.ForOp]()
             windows[-1] = Window(starts, size, stride, extent, moving)
             offsets = offsets - starts * stride

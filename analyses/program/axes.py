@@ -66,6 +66,9 @@ class Axes:
 
     def extent(self, axis: int | None) -> int | None:
         """Return an axis's length in the whole problem, where some array shows it."""
+        digits = (digit for own in self._digits.values() for digit in own if digit and digit.weight)
+        if any(self._names.find(digit.axis) == axis for digit in digits):
+            return None  # An array may show the length of only one of its parts.
         groups = (
             found for local, found in self._windows.items() if self._names.find(local) == axis
         )

@@ -10,6 +10,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from ...dialects import tile
+from ...dialects.ptx import is_float
 from ...dialects.tile.formula import Constant, Input, Step, decode, operator
 from ...dialects.tile.shapes import shape_of
 from . import terms
@@ -25,6 +26,9 @@ from .terms import ZERO, Span, Term, add, contraction, make, number
 
 _PENALTY = -1e4
 """A score this low has no weight in a softmax."""
+_HALF_OF_TF32 = Constant(0x1000)
+"""Added to the bits of an f32, this rounds it for a tensor core, which drops the rest."""
+_ARITHMETIC = ("add", "sub", "mul", "mad", "neg", "min", "max", "abs", "setp", "cvt")
 _ALGEBRAIC: dict[str, Callable[[Term], Term]] = {
     "exp": terms.exp,
     "log": terms.log,
@@ -200,7 +204,13 @@ class Denotation:
                 else results[arg]
                 for arg, element in zip(step.args, types, strict=True)
             ]
-            if _only_narrows(op, place):
+            on_bits = [_holds_float(op, arg) and not is_float(kind.source) for arg in step.args]
+            rounds = kind.opcode == "add" and step.args[1] == _HALF_OF_TF32 and on_bits[0]
+            if kind.opcode in _ARITHMETIC and not rounds:
+                args = [
+                    make("bits_of", x) if raw else x for x, raw in zip(args, on_bits, strict=True)
+                ]
+            if rounds or _only_narrows(op, place):
                 results.append(args[0])
             elif (kept := self._edges.get((op, place))) is None:
                 results.append(step_term(step, args))
@@ -326,6 +336,22 @@ class Denotation:
                 number(float(facts.get("shift", 0))),
             )
         ]
+
+
+def _holds_float(op: tile.MapOp, arg: Input | Constant | int) -> bool:
+    """Return whether a step's operand is the bits of a float, whatever type it was moved to."""
+    if isinstance(arg, Constant):
+        return False
+    if isinstance(arg, Input):
+        value = op.inputs[arg.index]
+        if isinstance(source := value.owner, tile.MapOp) and not is_float(
+            tile.block_tile_of(value).element
+        ):
+            return _holds_float(source, len(source.formula.data.steps) - 1)
+        return is_float(tile.block_tile_of(value).element)
+    step = op.formula.data.steps[arg]
+    kind = operator(step.mnemonic)
+    return is_float(kind.result) or (kind.opcode == "mov" and _holds_float(op, step.args[0]))
 
 
 def _only_narrows(op: tile.MapOp, place: int) -> bool:
