@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 from xdsl.dialects import scf
@@ -98,12 +99,11 @@ class NameOnlineSoftmax(IdiomPattern):
             for value in yielded[n], op.results[n]:
                 suggest_name(value, name)
         _name_scores(ops)
-        self.wrap(
-            ops,
-            tile.SoftmaxOp,
-            _meaning("online_softmax", next(iter(sums.values())), _SOFTMAX),
-            rewriter,
-        )
+        total = next(iter(sums.values()))
+        meaning = _meaning("online_softmax", total, _SOFTMAX)
+        # Under a causal mask, one block sweeps only a part of the row.
+        width = self.meaning.axes.extent(total.data.axis) or meaning.width
+        self.wrap(ops, tile.SoftmaxOp, replace(meaning, width=width), rewriter)
 
 
 def _name_scores(ops: Collection[Operation]) -> None:
