@@ -34,10 +34,7 @@ class Choices:
     frozen: set[Loop] = field(default_factory=set[Loop])
     """The loops that must run as often as in the trace, since their counters are used later."""
     may_guess: bool = True
-    """
-    Whether a block that skips a loop is taken to run it zero times, and a length that is read from
-    a buffer not to be negative. The check on fresh data shows if that is wrong.
-    """
+    """Whether to take the likelier view of a branch that skips a loop; the check will tell."""
     has_guessed: bool = False
 
     def pin(self, polys: Iterable[Poly]) -> None:

@@ -80,7 +80,7 @@ class Indices(Numbering):
         self._work, self._is_uniform = 0, False
         self._op: Operation | None = None
         self._is_index = np.zeros(len(elements.nodes), np.bool_)
-        self._from_lengths = self._is_index.copy()
+        self._from_lengths, self._has_constants = self._is_index.copy(), self._is_index.copy()
         for node in elements.nodes:
             self.number(node)
 
@@ -113,9 +113,8 @@ class Indices(Numbering):
             self.requirements.setdefault(condition, Requirement(condition, op or self._op))
 
     def _is_negative(self, p: Poly) -> bool:
-        if (value := self.value_of(p)) is None and self._is_uniform and self.choices.may_guess:
-            self.choices.has_guessed = True
-        elif value is None or value < 0:
+        # Of data, only a number that all threads share, such as a length, is worth an assumption.
+        if not self._is_uniform if (value := self.value_of(p)) is None else value < 0:
             return True
         self.require(at_least_zero(p))
         return False
@@ -136,7 +135,8 @@ class Indices(Numbering):
     def is_index(self, references: Array) -> Array:
         """Return which references are constants, or polynomials in the sizes and the block's id."""
         own = self._is_index[self.elements.node_of(references)]
-        return (references < 0) | (own & (self._terms[element_of(references)] >= 0))
+        terms = self._terms[element_of(references)]
+        return (references < 0) | (terms == 0) | (own & (terms > 0))
 
     def folded(self, references: Array, bits: int) -> Array:
         """Replace the elements that pinned arguments make constant by constants."""
@@ -291,12 +291,24 @@ class Indices(Numbering):
                 return self._step(node)
         return None
 
+    def _fold_elements(self, node: Node) -> None:
+        """Note the constants in a node that is data in other threads."""
+        inputs = self.elements.inputs[node.time]
+        if node.kind is Kind.STEP and node.values is not None and self._has_constants[inputs].any():
+            args = self.elements.args[node.time]
+            constant = np.all([(x < 0) | (self._terms[element_of(x)] == 0) for x in args], axis=0)
+            places = node.start + np.flatnonzero(constant)
+            self._terms[places] = 0
+            self._constants[places] = _signed(node.values, 8 * node.size)[constant]
+            self._has_constants[node.time] = len(places) > 0
+
     def number(self, node: Node) -> None:
         polys = self._test_of_lengths(node) if node.data else self._index(node)
         if polys is None:
-            return super().number(node)
+            super().number(node)
+            return self._fold_elements(node)
         self._store(node, polys)
-        self._is_index[node.time] = True
+        self._is_index[node.time] = self._has_constants[node.time] = True
         own = np.arange(node.start, node.start + node.count) << 9
         if (polys.terms < 0).any():
             super().number(node)

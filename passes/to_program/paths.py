@@ -127,18 +127,28 @@ class Paths:
             self.freeze(loop)
         runs = at_least_zero(loop.trips + loop.first - 1)
         known = Facts(branches, self.given)
-        same = [
-            p
-            for p in branches
-            if p.depends_on("block", "data") and not loop.first and self.indices.choices.may_guess
-            if Facts([p], self.given).decide(runs) and Facts([runs], self.given).decide(p)
-        ]
-        for p in same:
-            del branches[p]
-            self.skips.append(p)
-            self.indices.choices.has_guessed = True
-        if not known.decide(runs) and runs not in self.skips:
+        for p in list(branches) if not loop.first else ():
+            same = Facts([p], self.given).decide(runs) and Facts([runs], self.given).decide(p)
+            if same and p.depends_on("block", "data"):
+                if self._is_skipped_somewhere(p):
+                    self.skips.append(p)
+                    del branches[p]
+                elif p.depends_on("data"):
+                    self.indices.require(p, branches.pop(p))
+        if not known.decide(runs):
             loop.trips = maximum(loop.trips + loop.first, ONE) - loop.first
+
+    def _is_skipped_somewhere(self, condition: Poly) -> bool:
+        """Return whether to take a skipped loop as one of zero trips, which a check must show."""
+        choices, setting = self.indices.choices, self.indices.setting
+        if condition.depends_on("data"):
+            # Whether any length is zero only shows when a program that excludes it fails.
+            choices.has_guessed = True
+            return not choices.may_guess
+        corners = np.array([0, *np.cumprod(setting.grid) - 1])
+        skipped = choices.may_guess and not np.all(condition.evaluate(setting.values(corners)))
+        choices.has_guessed |= skipped
+        return skipped
 
     def _refuse_data(self, condition: Poly, op: Operation) -> None:
         elements = self.indices.elements

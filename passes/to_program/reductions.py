@@ -111,6 +111,27 @@ def _is_reduction(builder: Builder, family: Family, root: Array, whole: bool) ->
     return bool(terms.is_term[-1][at_root].all())
 
 
+def _has_one_seed(builder: Builder, terms: Terms) -> bool:
+    keys = builder.indices.of(terms.others)
+    return bool((keys == keys[:, :1]).all())
+
+
+def _in_order(
+    builder: Builder, request: Request, family: Family, trees: Trees, terms: Terms
+) -> Value | None:
+    """Build a sum with its stages, if its terms can be lined up so that it has any."""
+    roots = request.references[request.known]
+    orders = natural_orders(builder, terms.factors, request.scope)
+    for order in orders if _has_one_seed(builder, terms) else ():
+        ranks = np.full(terms.is_term.shape[1], -1)
+        ranks[terms.is_term[-1]] = np.argsort(order[-1])
+        found = order_of(trees, ranks.tolist())
+        if found and holds_everywhere(builder, family, roots, terms, order, found):
+            factors = [np.take_along_axis(x, order, 1) for x in terms.factors]
+            return _reduce(builder, request, family, factors, found, seeds_of(builder, terms))
+    return None
+
+
 def reduction(builder: Builder, request: Request) -> Value | None:
     family = family_of(builder, builder.cones.main_label(request.references))
     if family is None:
@@ -123,22 +144,13 @@ def reduction(builder: Builder, request: Request) -> Value | None:
         return None
     if made := _scalar_product(builder, request, family, trees, terms):
         return made
-    keys, others = builder.indices.of(terms.others), terms.others
-    one_seed = (keys == keys[:, :1]).all()
     rounds = family.combiner == "add" and is_float(request.element)
-    factors: list[Array] = []
-    for order in natural_orders(builder, terms.factors, request.scope):
-        lined_up = [np.take_along_axis(x, order, 1) for x in terms.factors]
-        factors = factors or lined_up
-        if not (rounds and one_seed):
-            break
-        ranks = np.full(terms.is_term.shape[1], -1)
-        ranks[terms.is_term[-1]] = np.argsort(order[-1])
-        found = order_of(trees, ranks.tolist())
-        if found and holds_everywhere(builder, family, roots, terms, order, found):
-            return _reduce(builder, request, family, lined_up, found, seeds_of(builder, terms))
-    if not factors:
+    if rounds and (made := _in_order(builder, request, family, trees, terms)):
+        return made
+    if (order := next(natural_orders(builder, terms.factors, request.scope), None)) is None:
         return None
+    factors, others = [np.take_along_axis(x, order, 1) for x in terms.factors], terms.others
+    one_seed = _has_one_seed(builder, terms)
     if family.combiner == "add":
         others = others[:, (others != ~0).any(axis=0)]
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from .polynomials import Atom, Monomial, Poly, negated
+from .polynomials import Atom, Monomial, Poly, conjuncts, negated
 
 Names: TypeAlias = Callable[[Atom], str | None]
 """Gives the name of an atom that is an operand or a coordinate."""
@@ -39,8 +39,8 @@ def _atom(atom: Atom, names: Names) -> str:
         return f"({_comparison('==' if atom.op == 'eq' else 'ge', first, names)})"
     if atom.op == "not" and (inner := first.atom) and inner.op == "eq":
         return f"({_comparison('!=', inner.args[0], names)})"
-    if atom.op == "not" and len(first.terms) == 1 and len(flags := first.terms[0][0]) > 1:
-        return f"({' | '.join(_atom(next(negated(x.poly).atoms()), names) for x in flags)})"
+    if atom.op == "not" and len(flags := conjuncts(first)) > 1:
+        return f"({' | '.join(spell(negated(x.poly), names) for x in flags)})"
     args = [f"({spell(arg, names)})" for arg in atom.args]
     if atom.op in _INFIX:
         return f"({f' {_INFIX[atom.op]} '.join(args)})"

@@ -2,13 +2,14 @@
 #
 #   make -B CUTLASS=/folder/that/holds/include
 NVCC ?= nvcc
+TRITON := paged_attention.ptx persistent_tf32.ptx window_attention.ptx expert_int8.ptx
 
-all: $(patsubst %.cu,%.ptx,$(wildcard *.cu)) paged_attention.ptx persistent_tf32.ptx
+all: $(patsubst %.cu,%.ptx,$(wildcard *.cu)) $(TRITON)
 
 %.ptx: %.cu
 	$(NVCC) -std=c++17 -O3 -DNDEBUG -arch=sm_89 --expt-relaxed-constexpr -I$(CUTLASS)/include -ptx $< -o $@
 
-paged_attention.ptx persistent_tf32.ptx: triton_kernels.py
+$(TRITON): triton_kernels.py
 	../../../.venv/bin/python $<
 
 .PHONY: all

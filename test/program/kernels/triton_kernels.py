@@ -62,6 +62,40 @@ def persistent_tf32(a, b, residual, c, m, n, k):
         )
 
 
+@triton.jit
+def window_attention(q, k, v, out, scale, n, width, group):
+    """A sliding window over grouped heads, with a penalty that grows with the distance."""
+    head, first = tl.program_id(1), tl.program_id(0) * 64
+    rows, d = first + tl.arange(0, 64), tl.arange(0, 64)
+    own = (head * n + rows[:, None]) * 64 + d[None, :]
+    query = tl.load(q + own, rows[:, None] < n, 0.0)
+    top, total = tl.full([64], -1e30, tl.float32), tl.zeros([64], tl.float32)
+    acc = tl.zeros([64, 64], tl.float32)
+    for start in range(tl.maximum(first - width, 0) // 32 * 32, tl.minimum(first + 64, n), 32):
+        keys = start + tl.arange(0, 32)
+        at, back = (head // group * n + keys[:, None]) * 64 + d[None, :], rows[:, None] - keys
+        s = tl.dot(query, tl.trans(tl.load(k + at, keys[:, None] < n, 0.0))) * scale
+        s = tl.where((back >= 0) & (back < width), s - 0.1 * (head + 1) * back, -1e30)
+        new = tl.maximum(top, tl.max(s, 1))
+        w, fade = tl.exp(s - new[:, None]), tl.exp(top - new)
+        acc = acc * fade[:, None] + tl.dot(w.to(tl.float16), tl.load(v + at, keys[:, None] < n, 0))
+        top, total = new, total * fade + tl.sum(w, 1)
+    tl.store(out + own, acc / total[:, None], rows[:, None] < n)
+
+
+@triton.jit
+def expert_int8(x, w, y, tokens, experts, n, k, count):
+    """Rows that a table picks, times the 8-bit weights of each block's expert."""
+    picked = tl.load(tokens + tl.program_id(0) * 32 + tl.arange(0, 32))[:, None]
+    columns, d = tl.program_id(1) * 64 + tl.arange(0, 64)[None, :], tl.arange(0, 64)
+    w += tl.load(experts + tl.program_id(0)) * n * k + columns * k
+    acc = tl.zeros([32, 64], tl.float32)
+    for start in range(0, k, 64):
+        rows = tl.load(x + picked * k + start + d[None, :], picked < count, 0.0)
+        acc += tl.dot(rows, tl.load(w + start + d[:, None]).to(tl.float16))
+    tl.store(y + picked * n + columns, acc, picked < count)
+
+
 def write(kernel, types):
     """A type that ends in `:16` is an integer known to be a multiple of 16."""
     signature = dict(zip(kernel.arg_names, types.replace(":16", "").split(), strict=True))
@@ -75,3 +109,5 @@ if __name__ == "__main__":
     os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
     write(paged_attention, "*fp16 *fp16 *fp16 *i32 *i32 *fp16 fp32 i32")
     write(persistent_tf32, "*fp32 *fp32 *fp32 *fp32 i32:16 i32:16 i32:16")
+    write(window_attention, "*fp16 *fp16 *fp16 *fp16 fp32 i32 i32 i32")
+    write(expert_int8, "*fp16 *i8 *fp16 *i32 *i32 i32:16 i32:16 i32")
