@@ -33,7 +33,7 @@ class NameBias(IdiomPattern):
             return
         if does(op, "add", "fma"):
             parts = terms.addends(self.meaning[op.result])
-            products = [x for part in parts for x in terms.split(part)[1] if x.head == "matmul"]
+            products = list(_products(self.meaning[op.result]))
             # The op that adds the bias has no operand in which it already meets the product.
             sums = [terms.addends(self.meaning[x]) for x in op.operands]
             vectors = [p for p in parts if not any(p in own and len(own) > 1 for own in sums)]
@@ -50,6 +50,15 @@ class NameBias(IdiomPattern):
                         [op], tile.BiasOp, tile.Meaning("bias", axis, formula=formula), rewriter
                     )
                     return
+
+
+def _products(term: Term, depth: int = 2) -> Iterator[Term]:
+    """Yield the matrix products of a sum. A factor may scale several pieces of k together."""
+    for x in (x for part in terms.addends(term) for x in terms.split(part)[1]):
+        if x.head == "matmul":
+            yield x
+        elif x.head == "add" and depth > 1:
+            yield from _products(x, depth - 1)
 
 
 def _vector(term: Term) -> Term | None:
