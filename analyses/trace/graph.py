@@ -77,6 +77,8 @@ class Node:
     values: Array | None = None
     """The bits that the elements had in this run, where the emulator computed them."""
     bias: Array | None = None
+    own_mask: Array | None = None
+    """Of a load: its mask without the condition that the thread has not exited, if that differs."""
 
 
 class Store(NamedTuple):

@@ -34,7 +34,7 @@ class Choices:
     frozen: set[Loop] = field(default_factory=set[Loop])
     """The loops that must run as often as in the trace, since their counters are used later."""
     may_guess: bool = True
-    """Whether to take the likelier view of a branch that skips a loop; the check will tell."""
+    """Whether to take the likelier view of skipped loops and early exits; the check will tell."""
     has_guessed: bool = False
 
     def pin(self, polys: Iterable[Poly]) -> None:

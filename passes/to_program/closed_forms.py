@@ -1,7 +1,8 @@
 """Formulas in a tile's coordinates and its loops' counters, for arrays of numbers and of flags."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -220,18 +221,26 @@ class Fitter:
         place, some = _grid(flags)[axis], true.any(axis, keepdims=True)
         low = np.where(true, place, size).min(axis, keepdims=True)
         high = np.where(true, place, -1).max(axis, keepdims=True)
-        found, truth = ONE, np.ones(flags.shape, np.bool_)
+        options: list[list[Poly]] = []
         # A bound at the tile's edge says only that the true one is no nearer.
         for sign, ends, seen in ((1, low, some & (low > 0)), (-1, high, some & (high < size - 1))):
             if seen.any():
                 end = self._solved(ends, seen) or self._formula(*_compressed(ends, seen))
-                if end is None:
-                    return None
-                found *= at_least_zero((self.axes[axis] - end) * sign)
+                moved = self._moving(end, seen, size) if end else ()
+                options.append([at_least_zero((self.axes[axis] - x) * sign) for x in moved])
         grid = _grid(flags)
         values = {atom: x for p, x in zip(self.axes, grid, strict=True) for atom in p.atoms()}
-        truth &= np.asarray(found.evaluate(values), np.bool_)
-        return found if ((truth == flags) | ~known).all() else None
+        for found in (math.prod(x, start=ONE) for x in itertools.product(*options)):
+            if ((np.asarray(found.evaluate(dict(values)), np.bool_) == flags) | ~known).all():
+                return found
+        return None
+
+    def _moving(self, end: Poly, seen: Array, size: int) -> Iterator[Poly]:
+        """Yield a bound, and if one iteration alone shows it, that bound moving by whole tiles."""
+        yield end
+        for counter, iterations in zip(self.axes, np.nonzero(seen), strict=True):
+            if _loop_of(counter) and not np.ptp(iterations):
+                yield from (end + (counter - int(iterations[0])) * step for step in (-size, size))
 
 
 def _periodic_run(variable: Poly, line: Array) -> Poly | None:

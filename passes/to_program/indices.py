@@ -349,6 +349,9 @@ class Indices(Numbering):
     def place(self, node: Node) -> tuple[Array, Array]:
         address, mask, bias, _ = self.elements.args[node.time]
         base = self.polys(address, "s64")
+        if node.own_mask is not None and self.choices.may_guess:
+            # Threads that read one place then share a read, with the mask of the first of them.
+            mask, self.choices.has_guessed = node.own_mask, True
         # Loads of different loops stay apart, so that each is used in the loop that made it.
         loops = hash(tuple(x for x, _ in node.iterations if x not in self.choices.unrolled))
         return mix(base.terms, *self.polys(mask, "pred"), loops), base.constants + bias

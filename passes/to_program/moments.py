@@ -1,10 +1,12 @@
 """
-Builds means and sums of squared deviations that were computed by updates, as in Welford's method.
+Builds statistics that each thread updates element by element: Welford's mean and sum of squared
+deviations, and the sum of an online softmax.
 
-Such a result is a polynomial in its inputs, so it is recognised by its value at a random point.
-The program then has the plain sums, and is no longer exact.
+They are recognised by their values at a random point. The program then has the plain sums, and
+is no longer exact.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -29,10 +31,18 @@ _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "mul": np.multiply,
     "div": np.divide,
     "neg": np.negative,
+    "max": np.maximum,
+    "ex2": np.exp2,
     "fma": _fma,
 }
+_STATISTICS: dict[str, Callable[[Array], Array]] = {
+    "mean": lambda x: x.mean(axis=1),
+    "squares": lambda x: x.var(axis=1) * x.shape[1],
+    "exp": lambda x: np.exp(x - x.max(axis=1, keepdims=True)).sum(axis=1),
+    "exp2": lambda x: np.exp2(x - x.max(axis=1, keepdims=True)).sum(axis=1),
+}
 _LEAST_DEPTH = 12
-_MOST_ROOTS = 1024
+_MOST_ROOTS = 1 << 16
 _MOST_INPUT_STEPS = 2
 
 
@@ -45,9 +55,14 @@ class Samples:
         self.depths = np.zeros(count, np.int32)
         """The longest chain of arithmetic that leads to each element."""
         self._values = np.zeros(count)
-        for node in elements.nodes:
+        for node in (x for x in elements.nodes if not builder.loops.place(x.iterations).scope):
             kind = formula.operator(node.name) if node.kind is Kind.STEP and node.data else None
-            if kind and kind.result == "f32" and kind.opcode in _ARITHMETIC:
+            if (
+                kind
+                and kind.result == "f32"
+                and kind.opcode in _ARITHMETIC
+                and len(node.args) < 3 + (kind.opcode == "fma")
+            ):
                 args = [self.resolved(x) for x in elements.args[node.time]]
                 span = slice(node.start, node.start + node.count)
                 with np.errstate(all="ignore"):
@@ -93,23 +108,28 @@ class Moments:
 
     def __call__(self, builder: Builder, request: Request) -> Value | None:
         roots = request.references[request.known]
-        _, name = builder.elements.kinds[builder.cones.main_label(roots)]
+        _, step = builder.elements.kinds[builder.cones.main_label(roots)]
         small = not request.scope and len(roots) <= _MOST_ROOTS and request.element == "f32"
-        if not small or not name.startswith(("add", "fma")):
+        if not small or not step.startswith(("add", "fma")):
             return None
         samples = self._samples = self._samples or Samples(builder)
         if samples.depth_of(roots).min() < _LEAST_DEPTH:
             return None
         for depth in range(_MOST_INPUT_STEPS + 1):
-            if (
-                order := _order(samples, roots[-1:], samples.inputs(roots[-1:], depth)[None])
-            ) is None:
+            inputs = samples.inputs(roots[-1:], depth)
+            if (name := _statistic(samples, roots[-1:], inputs[None])) is None:
                 continue
-            if _is_plain_sum(builder, roots[-1:], len(samples.inputs(roots[-1:], depth))):
+            if _is_plain_sum(builder, roots[-1:], len(inputs)):
                 return None
+            # Lanes that merge in different orders end with the same number but for rounding.
+            _, first, which = np.unique(samples.of(roots).astype(np.float32), True, True)
+            if len(np.unique(builder.indices.of(roots))) > len(first):
+                references, builder.exact = request.references.copy(), False
+                references[request.known] = roots[first][which]
+                return builder.part(request, references)
             rows = [samples.inputs(root, depth) for root in roots[:, None]]
-            if len({*map(len, rows)}) == 1 and _order(samples, roots, np.stack(rows)) == order:
-                return _moment(builder, request, np.stack(rows), order)
+            if len({*map(len, rows)}) == 1 and _statistic(samples, roots, np.stack(rows)) == name:
+                return _plainly(builder, request, np.stack(rows), name)
         return None
 
 
@@ -120,24 +140,34 @@ def _is_plain_sum(builder: Builder, root: Array, count: int) -> bool:
     return trees is not None and (trees.leaves >= 0).sum() == count
 
 
-def _order(samples: Samples, roots: Array, inputs: Array) -> int | None:
-    """Return 1 if the roots are their inputs' means, and 2 if their sums of squared deviations."""
-    x = samples.of(inputs)
-    for order, wanted in enumerate((x.mean(axis=1), x.var(axis=1) * x.shape[1]), 1):
-        if x.shape[1] >= _LEAST_DEPTH and np.allclose(samples.of(roots), wanted, rtol=2e-6, atol=0):
-            return order
+def _statistic(samples: Samples, roots: Array, inputs: Array) -> str | None:
+    """Return the key in `_STATISTICS` of what the roots are of their rows of inputs."""
+    x, found = samples.of(inputs), samples.of(roots)
+    for name, statistic in _STATISTICS.items() if x.shape[1] >= _LEAST_DEPTH else ():
+        if np.allclose(found, statistic(x), rtol=2e-6, atol=0):
+            return name
     return None
 
 
-def _moment(builder: Builder, request: Request, inputs: Array, order: int) -> Value:
+def _plainly(builder: Builder, request: Request, inputs: Array, name: str) -> Value:
     inputs = np.take_along_axis(inputs, np.argsort(builder.cones.positions(inputs)), axis=1)
     x = term_tiles(builder, request, inputs, "f32")
-    total = reduced("add", "add.rn.f32", [x])
-    count = splat(formula.encode(inputs.shape[1], "f32") or 0, "f32", ())
-    made = mapped("div.rn.f32", [total, count], "f32", total.shape)
-    if order == 2:
-        deviation = mapped("sub.rn.f32", [x, made], "f32", x.shape)
-        made = reduced("add", "add.rn.f32", [deviation, deviation])
+
+    def step(mnemonic: str, first: Value, *others: Value | float) -> Value:
+        args = (
+            y if isinstance(y, Value) else splat(formula.encode(y, "f32") or 0, "f32", ())
+            for y in others
+        )
+        return mapped(mnemonic, [first, *args], "f32", first.shape)
+
+    if name.startswith("exp"):
+        lowered = step("sub.rn.f32", x, reduced("max", "max.f32", [x]))
+        exponent = lowered if name == "exp2" else step("mul.rn.f32", lowered, math.log2(math.e))
+        made = reduced("add", "add.rn.f32", [step("ex2.approx.f32", exponent)])
+    else:
+        made = step("div.rn.f32", reduced("add", "add.rn.f32", [x]), inputs.shape[1])
+    if name == "squares":
+        made = reduced("add", "add.rn.f32", [step("sub.rn.f32", x, made)] * 2)
     builder.exact, made.source = False, request.source
     builder.settle(request)
     return reshaped(made, request.shape)

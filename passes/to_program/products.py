@@ -6,7 +6,6 @@ import numpy as np
 
 from ...analyses.trace.elements import HOLE
 from ...analyses.trace.graph import Array
-from ...analyses.trace.numbering import mix
 from ...dialects import tile
 from ...dialects.fragments import multiply_of
 from ...dialects.ptx import TYPE_BITS, is_float
@@ -155,9 +154,8 @@ def product(builder: Builder, request: Request) -> Value | None:
             break
         # Products of different matrices that share an accumulator stay different GEMMs.
         members = [builder.resolved(x, request.scope) for x in members]
-        own = [int(mix(cones.labels(x).max())[0]) for x in members]
-        loaded = [cones.loads[cones.labels(x).max()] for x in members]
-        if kinds and any(x != y and z for x, y, z in zip(own, kinds, loaded, strict=True)):
+        own = [int(cones.labels(x).max()) for x in members]
+        if kinds and any(y and x != y and cones.loads[x] for x, y in zip(own, kinds, strict=True)):
             break
         kinds = own
         factors.insert(0, members)

@@ -151,9 +151,12 @@ def _with_data(builder: Builder, conditions: Sequence[Poly]) -> list[Poly]:
     return found
 
 
-def _emit(body: Body, block: Block, arguments: dict[str, SSAValue], chosen: Poly) -> None:
+def _emit(
+    body: Body, block: Block, arguments: dict[str, SSAValue], chosen: Poly, stated: set[Poly]
+) -> None:
     builder = body.builder
-    common = [p for p in body.conditions if not p.depends_on("block")]
+    common = [p for p in body.conditions if not p.depends_on("block") and p not in stated]
+    stated.update(common)
     *assumed, guard = _with_data(builder, [*common, math.prod(builder.paths.guards, start=chosen)])
     outer = Emitter(block, arguments)
     for condition in assumed:
@@ -177,9 +180,9 @@ def program_of(bodies: Sequence[Body], setting: Setting, exact: bool) -> tile.Pr
         guard = math.prod(bodies[0].builder.paths.guards, start=ONE)
         (covered,) = _with_data(bodies[0].builder, [negated(remaining * guard)])
         block.add_op(tile.AssumeOp.of([Emitter(block, arguments).condition(covered)], []))
-    remaining = ONE
+    remaining, stated = ONE, set[Poly]()
     for body in bodies:
-        _emit(body, block, arguments, remaining * body.choice if bodies[1:] else ONE)
+        _emit(body, block, arguments, remaining * body.choice if bodies[1:] else ONE, stated)
         remaining *= negated(body.choice)
     examples = tuple(
         x.shape if isinstance(x, Buffer) else (x.value if x.is_index else x.bits,)

@@ -59,7 +59,11 @@ def _scalar_product(
         addend = builder.full(spread(request, terms.others)[..., 0], element, request.scope)
     else:  # Adding minus zero leaves a product as it is.
         addend = splat(1 << TYPE_BITS[element] - 1, element, request.shape)
-    return gemm(builder, request, name, [element] * 3, a.max(axis=-2), b.max(axis=-3), addend)
+    a, b = (
+        np.take_along_axis(x, (x != HOLE).argmax(axis, keepdims=True), axis).squeeze(axis)
+        for x, axis in ((a, -2), (b, -3))
+    )
+    return gemm(builder, request, name, [element] * 3, a, b, addend)
 
 
 def term_tiles(builder: Builder, request: Request, rows: Array, element: str) -> Value:

@@ -195,6 +195,7 @@ class ShadowMemory:
         made = record.node(Kind.LOAD, buffer.name, args, len(offsets), size, data=True, item=item)
         node, record.threads = record.trace.nodes[-1], threads
         node.values, node.bias = offsets, offsets - at.reference_values
+        node.own_mask = None if (args[1] == at.mask).all() else at.mask
         found = as_bytes(made, size)
         if buffer.stored is None:
             return found
