@@ -28,6 +28,14 @@ def test_the_emulator_gives_the_cards_bytes(captured, name, tmp_path):
     assert found.warnings == ()
 
 
+@pytest.mark.parametrize("name", ["linear", "blend", "amplify"])
+def test_a_captured_launch_decompiles(captured, name):
+    found = captured[name]
+    result = xdsl_ptx.decompile(xdsl_ptx.lift(found.ptx.read_text()), found.launch)
+    assert max(result.errors.values()) < 1e-3
+    assert ("x @ w" in result.formula) == (name == "linear")
+
+
 def test_tritons_arguments_have_their_names_types_and_shapes(captured):
     launch = xdsl_ptx.read_launch(captured["linear"].launch)
     assert list(launch.names.values())[:5] == ["x", "w", "y", "depth", "scale"]

@@ -127,6 +127,7 @@ def test_an_install_runs_the_main_job(installs, snapshot, way, version):
     launch = ["--launch", "examples/mlp_f16.toml"]
     assert "identical" in install("xdsl-ptx", "compare", "examples/mlp_f16.ptx", "mlp.ptx", *launch)
     assert "gelu_tanh" in install("xdsl-ptx", "report", "mlp.ptx", "--format", "html")
+    assert "def run(args, grid)" in install("xdsl-ptx", "decompile", "mlp.ptx", *launch)
 
 
 def test_an_install_reads_enc4(installs):
