@@ -201,7 +201,7 @@ class Rebuilder:
         function = ptx.find_entry(lift(compiled.ptx, "<triton>"))
         if judged:
             refusals.check_operands_pay(prepared.program)
-            refusals.check_body_pays(self.kernel, function)
+            refusals.check_body_pays(self.kernel, function, prepared.variant.transposed)
         guard, tested = self._guard(prepared, compiled)
         if keep_original:
             tested.append("the block needs no mask that no block of this launch needs")

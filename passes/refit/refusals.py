@@ -116,7 +116,7 @@ def stages_operands(kernel: ptx.FuncOp) -> bool:
     return 2 * sum(is_multiply(op) for loop in streaming for op in loop) >= multiplies > 0
 
 
-def check_body_pays(original: ptx.FuncOp, body: ptx.FuncOp) -> None:
+def check_body_pays(original: ptx.FuncOp, body: ptx.FuncOp, transposed: bool) -> None:
     """Refuse compiled code that has one of the marks of a slow rebuild."""
     families = {
         op.opcode for op in body.operations() if isinstance(op, ptx.MatrixOp) and is_multiply(op)
@@ -127,7 +127,8 @@ def check_body_pays(original: ptx.FuncOp, body: ptx.FuncOp) -> None:
     for loop in loops:
         if sum(isinstance(op, ptx.LdOp) and op.space == "global" for op in loop) > _MOST_LOADS:
             raise NoRebuild("Triton cannot copy the operands asynchronously")
-    if _stores_shared(loops) and not _stores_shared(_main_loops(original)):
+    # Transposing gains more than it costs to reorder the loaded operand there.
+    if _stores_shared(loops) and not transposed and not _stores_shared(_main_loops(original)):
         raise NoRebuild(
             "an operand that the original keeps in registers would pass through shared memory"
         )
