@@ -13,6 +13,7 @@ from ..passes.to_program.prepare import prepare
 from ..passes.to_program.program import Body, program_of, raise_trace, shows_its_loops
 from ..passes.to_program.setting import Buffer, Scalar, Setting
 from ..runtime.arguments import DTYPES
+from ..runtime.emulator.emulate import check_kernel
 from ..runtime.launch_file import Launch
 from ..runtime.trace.general import GeneralTracer
 from ..runtime.trace.tracer import scalars_of
@@ -37,7 +38,8 @@ def _setting(kernel: ptx.FuncOp, launch: Launch) -> Setting:
             at, value = scalars[name]
             bits = int(value.view(f"u{value.itemsize}"))
             arguments[name] = Scalar(type_name(value.dtype), bits, at[0] if at[1:] else None)
-    return Setting(kernel.symbol, arguments, launch.grid)
+    cluster = check_kernel(kernel, launch.grid, launch.block, launch.cluster)
+    return Setting(kernel.symbol, arguments, launch.grid, cluster)
 
 
 class _Raising:
@@ -50,14 +52,14 @@ class _Raising:
 
     def _trace(self, block: int, whole: bool) -> Trace:
         symbolic = self._setting.scalars.keys() - self._setting.fixed
-        tracer = GeneralTracer(self._launch, symbolic, None if whole else MOST_ITERATIONS)
+        tracer = GeneralTracer(self._launch, block, symbolic, None if whole else MOST_ITERATIONS)
         try:
             Runner(blocks=[block], check_races=False).run(self._kernel, self._launch, tracer)
         except PtxError:
             if not tracer.trace.shortened:
                 raise
             return self._trace(block, whole=True)
-        return tracer.trace
+        return tracer.own_trace()
 
     def _body(self, candidates: Iterable[int], whole: bool) -> tuple[int, Body]:
         """Raise the first block that shows its loops, or else the one that does most."""

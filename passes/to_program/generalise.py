@@ -157,7 +157,11 @@ class Generaliser:
         self._operand = operand
 
     def formula(self, polys: Polys, known: Array) -> Poly:
-        return self.facts.tidy(self._poly(self._decided(polys), known))
+        found = self.facts.tidy(self._poly(self._decided(polys), known))
+        for atom in (x for inner in found.atoms() if inner.args for x in inner.leaves):
+            if atom.op == "counter":
+                atom.label.shows_period = True
+        return found
 
     def _decided(self, polys: Polys) -> Polys:
         """Fold the conditions that each iteration decides, such as guards on a pointer's steps."""

@@ -31,6 +31,8 @@ class Rolled:
     trips: Poly
     exits: list[Condition] = field(default_factory=list[Condition])
     """The conditions that `trips` stands for."""
+    shows_period: bool = False
+    """Whether some formula divides the counter."""
     bound: Poly = ZERO
     """`trips`, with values of the program for what it takes from data."""
 

@@ -25,6 +25,7 @@ from .polynomials import (
     is_zero,
     maximum,
     number,
+    remainder,
 )
 
 _MOST_CONDITIONS = 8
@@ -63,6 +64,10 @@ class Paths:
             at_least_zero(self.symbol(f"%nctaid.{axis}") - symbols[f"%ctaid.{axis}"] - 1)
             for axis in "xyz"
         ]
+        for axis, size in zip("xyz", indices.setting.cluster, strict=True):
+            # A block's rank in its cluster is a constant of the trace.
+            rank = remainder(symbols[f"%ctaid.{axis}"], number(size))
+            indices.require(is_zero(rank - (indices.value_of(rank) or 0)))
         self.given = Facts([*inside, *self.guards])
         """What holds without being asserted."""
         for loop in loops.rolled:

@@ -24,7 +24,8 @@ from .loops import Loops
 from .mixtures import mask, mixture, repetition
 from .moments import Moments
 from .paths import Paths, strongest
-from .polynomials import ONE, Poly, is_zero, negated
+from .periods import divides_counter
+from .polynomials import ONE, Poly, at_least_zero, is_zero, negated
 from .products import product
 from .reads import read
 from .recurrences import carried_value, loop_result
@@ -105,10 +106,9 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
     for op, reason in trace.gaps:
         refuse(op, reason)
     elements = Elements(trace, factor_bytes)
-    tests = [x for x in trace.conditions if x.loop]
-    choices.frozen |= {x.loop for x in tests if x.loop} - {
-        x.loop for x in tests if x.iterations[-1][1]
-    }
+    # A loop that ran once stays as it ran.
+    repeated = {x.loop for x in trace.conditions if x.loop and x.iterations[-1][1]}
+    choices.frozen.update(x.loop for x in trace.conditions if x.loop and x.loop not in repeated)
     # Only some choices change the polynomials, which take longest to find.
     known: tuple[object, Indices, dict[Poly, Requirement]] | None = None
     while True:
@@ -130,7 +130,10 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
                     choices.peel_or_unroll(carried.loop.loop)
             for loop in builder.loops.rolled:
                 (loop.bound,) = _with_data(builder, [loop.trips])
+                if not loop.shows_period and divides_counter(loop.loop):
+                    indices.require(at_least_zero(-loop.trips + loop.count))
             body = Body(builder, found)
+            _with_data(builder, body.conditions)  # This too may ask for another attempt.
             return body if body.stands_for_whole_run() else None
         except Retry:
             continue

@@ -40,6 +40,7 @@ class Setting:
     kernel: str
     arguments: dict[str, Scalar | Buffer]
     grid: Shape
+    cluster: Shape
 
     @cached_property
     def scalars(self) -> dict[str, Scalar]:

@@ -1,12 +1,14 @@
 """The tracer whose trace is to hold for other blocks and sizes too."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from ...analyses.cfg.control_flow import ControlFlow, Loop
-from ...analyses.trace.graph import Array, depends_on_data
+from ...analyses.trace.graph import Array, Condition, Store, Trace, depends_on_data
 from ...dialects import ptx
 from ..emulator.machine import Execution
 from ..emulator.threads import Threads
@@ -15,6 +17,7 @@ from .memory import thread_numbers
 from .tracer import Tracer
 
 MOST_ELEMENTS = 24_000_000
+_Event = TypeVar("_Event", Store, Condition)
 
 
 class GeneralTracer(Tracer):
@@ -24,13 +27,33 @@ class GeneralTracer(Tracer):
     """
 
     def __init__(
-        self, launch: Launch, symbolic: Collection[str], most_iterations: int | None = None
+        self,
+        launch: Launch,
+        block: int,
+        symbolic: Collection[str],
+        most_iterations: int | None = None,
     ):
         super().__init__(launch, symbolic, any_block=True)
+        self._block = block
+        self._origin = tuple(map(int, np.unravel_index(block, launch.grid, order="F")))
         self._most_iterations, self._steered = most_iterations, False
         self._exits: dict[Loop, Array] = {}
         self._open_loops: dict[Block, list[Loop]] = {}
         """The loops around each block whose length depends on an input."""
+
+    def own_trace(self) -> Trace:
+        """Return the trace without the stores and branches of the cluster's other blocks."""
+        stores, conditions = self.trace.stores, self.trace.conditions
+        return replace(
+            self.trace,
+            stores=[x for x in map(self._own_rows, stores) if len(x.threads)],
+            conditions=[x for x in map(self._own_rows, conditions) if len(x.threads)],
+        )
+
+    def _own_rows(self, event: _Event) -> _Event:
+        own = event.threads // 1024 == self._block
+        fields: Iterable[Any] = event
+        return event._make(x[own] if isinstance(x, np.ndarray) else x for x in fields)
 
     def steer(self, op: ptx.TerminatorOp, threads: Threads, edge: int) -> int:
         """Leave a loop of open length once it has run often enough to show its pattern."""

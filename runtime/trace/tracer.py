@@ -62,6 +62,8 @@ class Tracer(Follower):
         self._launch = launch
         self._symbolic = symbolic
         self._any_block = any_block
+        self._origin: tuple[int, ...] = ()
+        """The block whose id is the input, if not the first that runs."""
         self._record = Recorder(self.trace)
         self._buffers: dict[int, Buffer] = {}
         self._undefined = self._record.unwritten("a register", 16)
@@ -91,11 +93,18 @@ class Tracer(Follower):
         self._specials: dict[str, Array] = {}
         for axis, letter in enumerate("xyz" if self._any_block else ""):
             ids = batch.block_coordinates[axis].astype(np.int32)
-            first = full(len(ids), int(self._input(f"%ctaid.{letter}", ids[0])[0]))
-            own = record.step("add.s32", 4, first, record.constants(ids - ids[0]), values=ids)
+            start = np.int32(self._origin[axis]) if self._origin else ids[0]
+            first = full(len(ids), int(self._input(f"%ctaid.{letter}", start)[0]))
+            own = record.step("add.s32", 4, first, record.constants(ids - start), values=ids)
             size = self._input(f"%nctaid.{letter}", np.int32(batch.grid[axis]))
             self._specials[f"ctaid.{letter}"] = own.repeat(batch.stride)
             self._specials[f"nctaid.{letter}"] = size.repeat(batch.size)
+            width = full(batch.size, ~batch.cluster[axis])
+            for name in ("", "n"):
+                blocks = self._specials[f"{name}ctaid.{letter}"]
+                self._specials[f"{name}clusterid.{letter}"] = record.step(
+                    "div.u32", 4, blocks, width
+                )
 
     def _input(self, name: str, value: np.generic) -> Array:
         size, data = value.itemsize, value.dtype.kind not in "iu"

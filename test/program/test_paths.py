@@ -1,5 +1,7 @@
 """What a program says of the paths that its trace did not take, on small written kernels."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import xdsl_ptx
@@ -7,7 +9,7 @@ from xdsl_ptx import PtxError
 from xdsl_ptx.runtime.emulator.emulate import emulate
 
 KERNEL = """.version 8.0
-.target sm_80
+.target sm_90
 .address_size 64
 .entry k(.param .u64 px, .param .u64 py, .param .u32 pn) {{
     .reg .pred p; .reg .b32 i, j, n, t, b; .reg .f32 v, w; .reg .b64 x, y, a;
@@ -21,6 +23,7 @@ END: ret;
 """
 LAUNCH = """grid = [{blocks}]
 block = [32]
+cluster = [{cluster}]
 args = [
     {{ name = "x", type = "f32", shape = [40, 32], random = {{ seed = 1 }} }},
     {{ name = "y", type = "f32", shape = [512], output = true }},
@@ -35,19 +38,19 @@ LOOP: mad.wide.s32 a, i, 128, x; ld.global.f32 w, [a]; add.f32 v, v, w;
 def program(tmp_path):
     """Decompile a body for one `n`, and return a function that holds it against the emulator."""
 
-    def launch(n, blocks):
-        (tmp_path / "k.toml").write_text(LAUNCH.format(n=n, blocks=blocks))
+    def launch(n, blocks, cluster):
+        (tmp_path / "k.toml").write_text(LAUNCH.format(n=n, blocks=blocks, cluster=cluster))
         return xdsl_ptx.read_launch(tmp_path / "k.toml")
 
-    def decompiled(body, n, blocks=3):
+    def decompiled(body, n, blocks=3, cluster=1):
         module, names = xdsl_ptx.lift(KERNEL.format(body)), {}
-        exec(xdsl_ptx.decompile(module, launch(n, blocks)).text, names)
+        exec(xdsl_ptx.decompile(module, launch(n, blocks, cluster)).text, names)
 
         def matches(n):
-            args, theirs = launch(n, blocks).instantiate()
+            args, theirs = launch(n, blocks, cluster).instantiate()
             ours = {name: array.copy() for name, array in theirs.items()}
             names["run"](ours | {"n": n}, (blocks, 1, 1))
-            emulate(module, "k", blocks, 32, args)
+            emulate(module, "k", blocks, 32, args, cluster=cluster)
             return np.allclose(ours["y"], theirs["y"], atol=1e-5)
 
         return matches
@@ -59,6 +62,17 @@ def program(tmp_path):
 def test_a_loop_keeps_its_length_open(program, traced):
     matches = program(f"{SUM} st.global.f32 [y], v;", traced)
     assert all(map(matches, (0, 1, 2, 17, 40)))
+
+
+@pytest.mark.parametrize("traced, holds_for_more", [(3, False), (14, True)])
+def test_a_period_that_the_launch_is_too_short_to_show_is_not_denied(
+    program, traced, holds_for_more
+):
+    body = SUM.replace("mad.wide.s32 a, i,", "shr.u32 j, i, 2; mad.wide.s32 a, j,")
+    matches = program(f"{body} st.global.f32 [y], v;", traced)
+    assert matches(2)
+    with nullcontext() if holds_for_more else pytest.raises(AssertionError, match=r"^$"):
+        assert matches(30), "a wrong result"
 
 
 def test_a_counter_that_is_used_after_its_loop_fixes_the_length(program):
@@ -99,6 +113,16 @@ def test_blocks_that_take_different_paths_get_a_body_each(program):
 def test_a_skipped_loop_whose_result_differs_is_not_taken_to_run_zero_times(program):
     body = f"setp.lt.s32 p, b, 1; mov.f32 v, 2.0; mul.lo.s32 n, b, 3; @p bra SKIP; {SUM}"
     assert program(f"{body} SKIP: st.global.f32 [y], v;", 1)(1)
+
+
+def test_each_block_of_a_cluster_reads_what_its_neighbour_loaded(program):
+    body = """mov.u32 i, %clusterid.x; add.s32 i, i, b; mad.wide.s32 x, i, 128, x;
+        ld.global.f32 v, [x]; mov.u32 i, s; mad.lo.s32 j, t, 4, i;
+        st.shared.f32 [j], v; barrier.cluster.arrive; barrier.cluster.wait;
+        mov.u32 i, %cluster_ctarank; xor.b32 i, i, 1; mapa.shared::cluster.u32 j, j, i;
+        ld.shared::cluster.f32 w, [j]; sub.f32 v, v, w; st.global.f32 [y], v;
+        barrier.cluster.arrive; barrier.cluster.wait;"""
+    assert program(body, 1, blocks=6, cluster=2)(1)
 
 
 def test_a_loop_until_data_is_small_is_refused_with_its_line(program):
