@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
+from xdsl.dialects import scf
 
 from ..analyses.number_formats import Array
 from ..analyses.program.dataflow import (
@@ -27,6 +28,7 @@ _PERIOD = 1_048_573
 """A large buffer repeats after so many elements: a prime, so that no stride is likely to match."""
 _DEPTH = 512
 """A length that is only summed over shrinks to about this, which saves time."""
+_MOST_TRIPS = 48
 _BELOW_TWO = 0xBF
 """A float of any type whose bytes have only these bits is finite and less than two."""
 
@@ -77,22 +79,28 @@ def _with_numbers(launch: Launch, change: Callable[[str, Array], Any]) -> Launch
     return replace(launch, args=[changed(x, (index,)) for index, x in enumerate(launch.args)])
 
 
-def _assumptions_hold(program: tile.ProgramOp, sizes: Mapping[str, int]) -> bool:
+def _samples_at(program: tile.ProgramOp, sizes: Mapping[str, int]) -> Samples:
     signature, copy = program.signature.data, program.clone()
     pairs = zip(signature.names, signature.examples, strict=True)
     examples = tuple((sizes[name],) if name in sizes else given for name, given in pairs)
     copy.signature = tile.SignatureAttr(replace(signature, examples=examples))
-    samples = Samples(copy)
+    return Samples(copy)
+
+
+def _assumptions_hold(samples: Samples) -> bool:
     return all(
         (samples.at(op.condition, ()).ravel() | (samples.active(op.parent) == 0)).all()
-        for op in copy.walk()
+        for op in samples.program.walk()
         if isinstance(op, tile.AssumeOp) and op.parent
         if not tile.is_block_tile(op.condition) and not samples.reads_memory(op.condition)
     )
 
 
-def with_smaller_sizes(launch: Launch, program: tile.ProgramOp) -> Launch | None:
-    """Return a launch whose edges cut its tiles elsewhere, if the program allows one."""
+def with_smaller_sizes(launch: Launch, program: tile.ProgramOp) -> tuple[Launch, list[int]]:
+    """
+    Return a launch whose edges cut its tiles elsewhere, and those of its first and last block that
+    are quick to run. There are none if the program allows no such launch.
+    """
     examples = dict(zip(program.arguments, program.signature.data.examples, strict=False))
     assumed, sizes = simple_assumptions(program), dict[str, int]()
     for name, bounds_output in size_arguments(program).items():
@@ -104,10 +112,16 @@ def with_smaller_sizes(launch: Launch, program: tile.ProgramOp) -> Launch | None
         smaller = size - math.lcm(math.gcd(size, 16), *divisors)
         shallow = [] if bounds_output else [min(smaller, _DEPTH + smaller % _DEPTH)]
         for tried in *shallow, smaller:
-            if tried > 0 and _assumptions_hold(program, sizes | {name: tried}):
+            if tried > 0 and _assumptions_hold(_samples_at(program, sizes | {name: tried})):
                 sizes[name] = tried
                 break
-    return _with_numbers(launch, sizes.get) if sizes else None
+    if not sizes:
+        return launch, []
+    samples = _samples_at(program, sizes)
+    trips = [samples.trips(op) for op in samples.program.walk() if isinstance(op, scf.ForOp)]
+    ends = {0: 0, -1: math.prod(launch.grid) - 1}
+    quick = [block for n, block in ends.items() if all(x[n] <= _MOST_TRIPS for x in trips)]
+    return _with_numbers(launch, sizes.get), quick
 
 
 def with_fresh_data(launch: Launch, program: tile.ProgramOp, seed: int) -> tuple[Launch, list[str]]:

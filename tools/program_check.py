@@ -213,8 +213,11 @@ def _holds_for_smaller_sizes(
     kernel: ptx.FuncOp, program: tile.ProgramOp, launch: Launch, runner: Runner
 ) -> bool | None:
     """Return None if the program or the kernel takes no such sizes."""
-    if (smaller := with_smaller_sizes(launch, program)) is None:
+    smaller, ends = with_smaller_sizes(launch, program)
+    if not ends:
         return None
+    cluster = check_kernel(kernel, launch.grid, launch.block, launch.cluster)
+    runner = replace(runner, blocks=_with_clusters(ends, launch.grid, cluster))
     try:
         with np.errstate(all="ignore"):
             return all(x.is_plausible for x in _differences(kernel, program, smaller, runner))
@@ -254,8 +257,7 @@ def check_program(
             raise refusal(difference, difference.op)
     if not any(difference.finite for difference in found):
         raise refusal("the sampled blocks write no finite number, which shows nothing")
-    ends = _with_clusters([blocks[0], blocks[-1]], launch.grid, cluster)
-    resized = _holds_for_smaller_sizes(kernel, program, fresh, replace(runner, blocks=ends))
+    resized = _holds_for_smaller_sizes(kernel, program, fresh, runner)
     if any(difference.outliers for difference in found):
         del fresh  # Large buffers are not held twice.
         again = compared(with_fresh_data(launch, program, _SEEDS[1])[0], runner)
