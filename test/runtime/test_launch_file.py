@@ -160,7 +160,7 @@ def plain(value):
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
     if dataclasses.is_dataclass(value):
-        return type(value), plain(vars(value) | {"files": None})
+        return type(value), plain(vars(value) | {"files": None, "redraws": None})
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     return [*map(plain, value)] if isinstance(value, list) else value
