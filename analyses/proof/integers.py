@@ -39,7 +39,7 @@ def bounds(model: Fingerprints, references: Array, width: int) -> tuple[Array, A
     low = np.where(known, (payload >> _BOUND_BITS) - _LIMIT, -_LIMIT)
     high = np.where(known, payload % 2**_BOUND_BITS - _LIMIT, _LIMIT)
     if width <= 16:
-        loaded = (references >= 0) & (references & ACCESS != 0)
+        loaded = _are_loaded(references)
         low, high = np.where(loaded, 0, low), np.where(loaded, (1 << width) - 1, high)
     constants = as_signed(~references, width)
     small = (references < 0) & (constants > -_LIMIT) & (constants < _LIMIT)
@@ -119,7 +119,7 @@ def _bits(s: Step) -> Value:
         return s.hashed()
     position, length = (np.bitwise_count(x).astype(np.int64) for x in (lowest - 1, mask))
     start, references, source = position - shift, s.args[0], s.arg(0)
-    in_one_byte = (references >= 0) & (references & ACCESS != 0) & (start % 8 + length <= 8)
+    in_one_byte = _are_loaded(references) & (start % 8 + length <= 8)
     if in_one_byte.all():
         references, start, width = references + start // 8, start % 8, 8
         source = model.fetch(references, "b8")
@@ -183,12 +183,50 @@ def _select(s: Step) -> Value:
     return Value(s.model.fields.choose(predicates, a, b))
 
 
+def _are_loaded(references: Array) -> Array:
+    return (references >= 0) & (references & ACCESS != 0)
+
+
+def _loaded_byte(s: Step, position: int, byte: int, ptx_type: str) -> Value:
+    references = s.args[position] + byte
+    return extended(s.model, references, s.model.fetch(references, ptx_type), ptx_type)
+
+
+def _signed_byte(s: Step) -> Value:
+    """A signed byte of a loaded word is the same whichever instruction takes it out."""
+    constants = [s.constant(n) for n in range(1, len(s.args))]
+    ways = {
+        "bfe.s32": [[8 * byte, 8] for byte in range(4)],
+        "shr.s32": [None, None, None, [24]],
+        "prmt.b32": [[*constants[:1], 0x8880 + 0x1111 * byte] for byte in range(4)],
+    }.get(s.operator.mnemonic, [])
+    found = s.hashed()
+    if constants in ways and _are_loaded(s.args[0]).all():
+        return _loaded_byte(s, 0, ways.index(constants), "s8")
+    return found
+
+
+def _dot(s: Step) -> Value:
+    kind, fields, hashed = s.operator, s.model.fields, s.hashed()
+    if not (_are_loaded(s.args[0]) & _are_loaded(s.args[1])).all():
+        return hashed
+    total = s.arg(2)
+    for byte in range(4):
+        a, b = (
+            _loaded_byte(s, n, byte, f"{t[0]}8") for n, t in enumerate((kind.result, kind.source))
+        )
+        total = fields.add(total, fields.mul(a.numbers, b.numbers))
+    return Value(total)
+
+
 _RULES: dict[str, Callable[[Step], Value]] = {
     **dict.fromkeys(("add", "sub"), _sum),
     **dict.fromkeys(("mul", "mad"), _product),
     **dict.fromkeys(("and", "or", "xor"), _logic),
     **dict.fromkeys(("min", "max"), _extreme),
     "neg": lambda s: Value(s.model.fields.neg(s.arg(0))),
+    **dict.fromkeys(("bfe", "shr", "prmt"), _signed_byte),
+    "dp4a": _dot,
     "not": _not,
     "cvt": _convert,
     "shl": _shift_left,

@@ -55,6 +55,18 @@ EACH(gathered_next, w[k + 1] * a)
 EACH(nibble, (float)((k >> 4 & 15) - 8) * a)
 EACH(nibble_in_mantissa, (__half2float(__ushort_as_half(0x6400 | k >> 4 & 15)) - 1032) * a)
 EACH(low_nibble, (float)((k & 15) - 8) * a)
+#define BYTE(at, byte) ((const signed char*)(n + (at)))[byte]
+__device__ int sum_of_products(const int* a, const int* b) {
+    int total = 0;
+#pragma unroll 1
+    for (int i = 0; i < 4; i++) total += ((const signed char*)a)[i] * ((const signed char*)b)[i];
+    return total;
+}
+EACH(dot_of_bytes, sum_of_products(n + i, n + (i ^ 1)))
+EACH(dot_of_words, __dp4a(k, n[i ^ 1], 0))
+EACH(dot_unsigned, __dp4a((unsigned)k, (unsigned)n[i ^ 1], 0u))
+EACH(top_byte, BYTE(i, 3))
+EACH(top_byte_shifted, k >> 24)
 EACH(accumulated, y[i] + a)
 
 KERNEL(store_if_positive) { if (x[AT] > 0) y[AT] = x[AT]; }

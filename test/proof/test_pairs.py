@@ -31,6 +31,9 @@ gathered            gathered_late           equal       equal
 gathered            gathered_next           -           different
 nibble              nibble_in_mantissa      -           equal
 nibble              low_nibble              -           different
+dot_of_bytes        dot_of_words            -           equal
+dot_of_bytes        dot_unsigned            -           different
+top_byte            top_byte_shifted        -           equal
 first_tap           second_tap              -           different
 store_if_positive   select_if_positive      equal       equal
 copy_each           copy_aloud              equal       -

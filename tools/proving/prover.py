@@ -94,6 +94,7 @@ class Prover:
     def _proof(self, verdict: Verdict, *details: str, witness: Witness | None = None) -> Proof:
         return Proof(verdict, self._over, details, tuple(self._notes), witness=witness)
 
+    @np.errstate(all="ignore")
     def run(self, may_fork: bool = False) -> Proof:
         """With `may_fork`, the second kernel is first traced in a process of its own."""
         try:
