@@ -5,7 +5,7 @@ import math
 import shlex
 import sys
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -65,7 +65,6 @@ def try_proof(
     launch: Launch,
     runner: Runner,
     over: Over = "bits",
-    ignored: Collection[str] = (),
 ) -> Proof:
     """Prove what another command has made, unless that would take long or the emulator cannot."""
     blocks = math.prod(launch.grid) if runner.blocks is None else len(runner.blocks)
@@ -75,7 +74,7 @@ def try_proof(
     try:
         subjects = pair(lowered(first), lowered(second), launch, None, over)
         seconds = SEARCH_SECONDS / 10
-        return Prover(subjects, runner, _quiet, seconds, MOST_ELEMENTS, ignored).run()
+        return Prover(subjects, runner, _quiet, seconds, MOST_ELEMENTS).run()
     except PtxError as error:
         return Proof("undecided", over, (f"the emulator stops: {error.message}",))
 

@@ -63,9 +63,8 @@ class Trial:
 
         # What is compared is the text that will be written.
         result, setup = lift(text, _RESULT), self._setup(outcome)
-        original = self._taking_taps(result, outcome)
         try:
-            comparison = compare(original, result, setup, self.runner)
+            comparison = compare(self._taking_taps(result, outcome), result, setup, self.runner)
         except PtxError as error:
             if error.file != _RESULT:
                 raise
@@ -85,14 +84,15 @@ class Trial:
             for tap, found in wanted
             if not found["passes"].any()
         ]
-        proof = self._prove(original, result, setup) if self.proves else "only compared, as asked"
+        proof = self._prove(result, setup, outcome)
         return [*notes, *str(comparison).splitlines(), proof, *unreached]
 
-    def _prove(self, original: ModuleOp, result: ModuleOp, setup: Launch) -> str:
-        taps = setup.args[len(self.setup.args) :]
-        named = {f"tap {n}": array for n, array in enumerate(taps) if isinstance(array, np.ndarray)}
-        with_taps = dataclasses.replace(setup, buffers=setup.buffers | named)
-        proof = try_proof(original, result, with_taps, self.runner, ignored=named)
+    def _prove(self, result: ModuleOp, setup: Launch, outcome: Outcome) -> str:
+        if not self.proves:
+            return "only compared, as asked"
+        if outcome.taps:
+            return "only compared: where a tap stores depends on what its buffer holds"
+        proof = try_proof(self.module, result, setup, self.runner)
         return f"warning: {proof.summary}" if proof.witness else proof.summary
 
     def _edited(self, edits: Sequence[Edit]) -> tuple[ptx.FuncOp, Outcome]:

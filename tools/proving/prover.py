@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -55,7 +55,7 @@ def _are_far_apart(a: Array, b: Array) -> bool:
 class Prover:
     """
     `stage` is told what is being done. The search for a witness takes about `seconds`, and the
-    traces of a kernel have at most `budget` elements in all. `ignored` buffers are not compared.
+    traces of a kernel have at most `budget` elements in all.
     """
 
     def __init__(
@@ -65,13 +65,11 @@ class Prover:
         stage: Callable[[str], None],
         seconds: float,
         budget: float = math.inf,
-        ignored: Collection[str] = (),
     ):
         self._subjects, self._stage, self._seconds, self._budget = subjects, stage, seconds, budget
         self._runner = replace(runner, device="cpu", repeat=0, output=None, progress=self._progress)
         self._over: Over = subjects[0].over
         self._shared = [name for name in subjects[0].types if name in subjects[1].types]
-        self._shared = [name for name in self._shared if name not in ignored]
         self._first_model, *self._other_models = _models(subjects)
         self._doing = ""
         self._wanted: dict[str, Array] = {}
