@@ -64,14 +64,15 @@ def main() -> int:
         (path, path.with_suffix(".toml"), path.with_name(f"{path.stem}_large.toml"))
         for path in (ENC4.with_stem(name) for name in ("mlp_f16", "mlp_fp8", "opgrad"))
     ]
-    ((unit, _),) = measure([[PTXAS, "-arch=sm_89", ENC4, "-o", os.devnull]], 3)
-    print(f"T, ptxas -arch=sm_89 enc4.ptx: {unit:.2f} s")
+    ptxas = [PTXAS, "-arch=sm_89", ENC4, "-o", os.devnull]
     passed = True
     for kernel, *launches in cases:
-        (small, _), (large, peak) = measure([command(kernel, x) for x in launches], 1)
+        # T is taken between the two, so that all meet the same load.
+        commands = [command(kernel, launches[0]), ptxas, command(kernel, launches[1])]
+        (small, _), (unit, _), (large, peak) = measure(commands, 1)
         within = small <= SMALL * unit and large <= LARGE * unit and peak <= MAX_GIGABYTES
         figures = f"small {small / unit:.1f} T, large {large / unit:.1f} T and {peak:.2f} GB"
-        print(f"{kernel}: {figures}{verdict(within)}", flush=True)
+        print(f"{kernel}: {figures} (T = {unit:.2f} s){verdict(within)}", flush=True)
         passed &= within
     return int(not (bool(folders) or growth()) or not passed)
 
