@@ -1,5 +1,6 @@
 """Runs a few blocks of a launch under the tracer, and raises their traces to a block program."""
 
+import gc
 import math
 from collections.abc import Iterable, Iterator
 
@@ -104,6 +105,8 @@ def candidate_programs(kernel: ptx.FuncOp, launch: Launch) -> Iterator[tile.Prog
     kernel = ptx.find_entry(module, kernel.symbol)
     exact = prepare(kernel)
     first = _Raising(kernel, launch, cautious=False)
-    yield first.program(exact)
+    program = first.program(exact)
+    gc.collect()  # The traces lie in cycles, and the check needs their memory.
+    yield program
     if first.has_guessed:
         yield _Raising(kernel, launch, cautious=True).program(exact)

@@ -74,15 +74,22 @@ class Elements:
         self.kinds = list(labels)
         self._bases = np.zeros((len(nodes), _MOST_ARGS), np.int64)
         self._shapes = np.ones((len(nodes), 3), np.int64)
+        # Only the pages that are written take memory.
         sizes = [sum(a.size for a in n.args) + 2 * n.count * (n.kind is Kind.LOAD) for n in nodes]
         self._pool, used = np.empty(sum(sizes) + 1, np.int64), 0
         self.args: list[list[Array]] = []
         """Each node's; a product's B is `[w, n, k]`."""
+        factors: dict[object, int] = {}
         for node in nodes:
             self.args.append([])
             for position, arg in enumerate(_arguments(node, factor_bytes)):
-                view = self._pool[used : used + arg.size].reshape(arg.shape)
-                view[...], self._bases[node.time, position], used = arg, used, used + arg.size
+                start = used
+                if node.kind is Kind.PRODUCT and position < 2:
+                    start = factors.setdefault((id(node.args[position]), position, node.name), used)
+                view = self._pool[start : start + arg.size].reshape(arg.shape)
+                if start == used:
+                    view[...], used = arg, used + arg.size
+                self._bases[node.time, position] = start
                 self.args[-1].append(view)
             if node.kind is Kind.PRODUCT:
                 self._shapes[node.time] = (*node.args[2].shape[1:], node.args[0].shape[2])

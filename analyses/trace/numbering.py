@@ -51,8 +51,8 @@ class Numbering:
     def __init__(self, elements: Elements):
         self.elements = elements
         self._numbers = np.zeros(elements.trace.element_count, np.uint64)
-        self._vector_names: list[Array] = []
-        self._vector_numbers: list[Array] = []
+        self._factors: dict[int, tuple[Array, int]] = {}
+        """By the name of its first vector: the numbers of a factor's vectors, and their length."""
         self._vectors: tuple[Array, Array] | None = None
 
     def of(self, references: Array) -> Array:
@@ -71,7 +71,11 @@ class Numbering:
     def of_vectors(self, vectors: Array) -> Array:
         """Return the numbers of what `Elements.vectors` names, once all nodes have theirs."""
         if self._vectors is None:
-            self._vectors = np.concatenate(self._vector_names), np.concatenate(self._vector_numbers)
+            factors = self._factors.items()
+            self._vectors = (
+                np.concatenate([start + k * np.arange(x.size) for start, (x, k) in factors]),
+                np.concatenate([x.ravel() for _, (x, _) in factors]),
+            )
         names, numbers = self._vectors
         return np.where(vectors < 0, np.uint64(0), numbers[np.searchsorted(names, vectors)])
 
@@ -83,6 +87,16 @@ class Numbering:
         address, mask, bias, _ = self.elements.args[node.time]
         return mix(self.of(address), self.of(mask)), bias
 
+    def _of_factor(self, node: Node, position: int) -> Array:
+        """Return the numbers of a product's rows of A or columns of B."""
+        start, factor = (
+            self.elements.vector_base(node, position),
+            self.elements.args[node.time][position],
+        )
+        if start not in self._factors:
+            self._factors[start] = mix_along(self.of(factor)), factor.shape[-1]
+        return self._factors[start][0]
+
     def number(self, node: Node) -> None:
         args, name = self.elements.args[node.time], zlib.crc32(node.name.encode())
         if node.kind is Kind.STEP:
@@ -91,11 +105,7 @@ class Numbering:
             base, offsets = self.place(node)
             found = mix(name, base) + offsets.astype(np.uint64)
         elif node.kind is Kind.PRODUCT:
-            rows, columns = (mix_along(self.of(arg)) for arg in args[:2])
-            for position, numbers in enumerate((rows, columns)):
-                start, length = self.elements.vector_base(node, position), args[0].shape[-1]
-                self._vector_names.append(start + length * np.arange(numbers.size))
-                self._vector_numbers.append(numbers.ravel())
+            rows, columns = (self._of_factor(node, position) for position in (0, 1))
             found = mix(name, rows[:, :, None], columns[:, None, :], self.of(args[2]))
         elif node.kind is Kind.CONSTANT:
             assert node.values is not None

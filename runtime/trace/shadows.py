@@ -27,6 +27,9 @@ from ...analyses.trace.graph import (
     depends_on_data,
 )
 
+_RECENT_FACTORS = 256
+_LARGEST_FACTOR = 1 << 14
+
 
 def full(count: int, reference: int) -> Array:
     return np.full(count, reference, np.int64)
@@ -93,6 +96,7 @@ class Recorder:
         self.op: Operation | None = None
         self.iterations: Iterations = ()
         self.threads: Array | None = None
+        self._factors: dict[tuple[tuple[int, ...], bytes], Array] = {}
         self._unwritten: list[range] = []
 
     def node(
@@ -110,6 +114,8 @@ class Recorder:
         """Return references to a new node's elements. `item` makes them accesses of that type."""
         data = data or any(depends_on_data(arg).any() for arg in args)
         start, nodes, threads = self.trace.element_count, self.trace.nodes, self.threads
+        if kind is Kind.PRODUCT:
+            args = [*map(self._shared, args[:2]), *args[2:]]
         owners = len(args[0]) if kind is Kind.PRODUCT else count
         if threads is not None and len(threads) != owners:
             threads = threads[np.arange(owners) * len(threads) // owners]
@@ -117,6 +123,14 @@ class Recorder:
         nodes.append(Node(kind, name, tuple(args), start, count, size, data, len(nodes), *place))
         flags = DATA * data | ACCESS * bool(item) | (item or size).bit_length() - 1 << SIZE_SHIFT
         return np.arange(start, start + count) << ELEMENT_SHIFT | flags
+
+    def _shared(self, factor: Array) -> Array:
+        """Return an equal array that was seen lately, since a fragment serves many products."""
+        if factor.size > _LARGEST_FACTOR:
+            return factor
+        if len(self._factors) > _RECENT_FACTORS:
+            self._factors.clear()
+        return self._factors.setdefault((factor.shape, factor.tobytes()), factor)
 
     def constants(self, values: Array) -> Array:
         bits = values.view(f"u{values.itemsize}").astype(np.int64)
