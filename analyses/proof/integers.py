@@ -195,12 +195,12 @@ def _loaded_byte(s: Step, position: int, byte: int, ptx_type: str) -> Value:
 def _signed_byte(s: Step) -> Value:
     """A signed byte of a loaded word is the same whichever instruction takes it out."""
     constants = [s.constant(n) for n in range(1, len(s.args))]
-    ways = {
+    known: dict[str, list[list[int | None] | None]] = {
         "bfe.s32": [[8 * byte, 8] for byte in range(4)],
         "shr.s32": [None, None, None, [24]],
         "prmt.b32": [[*constants[:1], 0x8880 + 0x1111 * byte] for byte in range(4)],
-    }.get(s.operator.mnemonic, [])
-    found = s.hashed()
+    }
+    ways, found = known.get(s.operator.mnemonic, []), s.hashed()
     if constants in ways and _are_loaded(s.args[0]).all():
         return _loaded_byte(s, 0, ways.index(constants), "s8")
     return found
