@@ -14,6 +14,7 @@ from ..elements.nodes import Kind, Node, cone, in_order
 from ..elements.numeric import SoleInputs, Trial
 from ..union_find import grouped
 from .functions import (
+    COMPARISONS,
     GELU_ERF,
     GELU_TANH,
     RELU,
@@ -127,7 +128,7 @@ class _Search:
 
     def _match(self, curve: _Curve) -> Match | None:
         tolerance = tolerance_of({node.operator.result for node in curve.nodes})
-        limiting = (node for node in curve.nodes if node.opcode in ("min", "max"))
+        limiting = (node for node in curve.nodes if node.opcode in COMPARISONS)
         bounds = frozenset(bound for node in limiting for bound in node.constants)
         if (key := (curve.values.tobytes(), tolerance, bounds)) not in self._matches:
             constants = {constant for node in curve.nodes for constant in node.constants}

@@ -23,6 +23,9 @@ X: Samples = np.linspace(-6.0, 6.0, 97)
 SAMPLES: Samples = np.concatenate([X, [7.0, 8.0]])
 """`X`, and two points that tell ReLU6 from ReLU."""
 
+COMPARISONS = ("min", "max", "setp", "set")
+"""The opcodes whose constants say where a function has a corner or a jump."""
+
 
 @dataclass(frozen=True)
 class Activation:
@@ -135,7 +138,10 @@ def smooth_matches(y: Samples, tolerance: float, extra: Sequence[Activation] = (
     return [_match(a, found, tolerance) for found, a in fits if found.worst < tolerance]
 
 
-def _rectifier(y: Samples, tolerance: float) -> Match | None:
+def _rectifier(y: Samples, tolerance: float, bounds: Collection[float]) -> Match | None:
+    # The samples cannot tell a corner at some epsilon from one at zero.
+    if any(0 < abs(bound) < X[1] - X[0] for bound in bounds):
+        return None
     if np.ptp(y[SAMPLES <= 0]) == 0:
         activation = RELU6 if y[-1] == y[-2] else RELU
         found = fit(y, activation.function(SAMPLES))
@@ -215,16 +221,19 @@ def match_activation(
     Return the activation that `function` computes, up to a scale and a shift, or None.
 
     `tolerance` is best taken from `tolerance_of`, and `extra` are tried beside the built-in ones.
-    A clamped cubic is found only if `bounds`, the constants that the code passes to `min` and
-    `max`, has its limit. Its fitted coefficients are then replaced by the nearest `constants`.
+    `bounds` are the constants that the code passes to its `COMPARISONS`. A clamped cubic is found
+    only if they have its limit, and its coefficients are then replaced by the nearest `constants`.
     """
     with np.errstate(all="ignore"):
         y = np.asarray(function(SAMPLES.copy()), np.float64)
     if y.shape != SAMPLES.shape or not np.isfinite(y).all() or np.ptp(y) == 0:
         return None
     smooth = next(iter(smooth_matches(y, tolerance, extra)), None)
+    if smooth and smooth.activation in extra:
+        return smooth
     return (
-        (smooth if smooth and smooth.activation in extra else _rectifier(y, tolerance) or smooth)
+        _rectifier(y, tolerance, bounds)
+        or smooth
         or next(_clamped_cubics(y, tolerance, bounds, constants), None)
         or _sigmoid(y, tolerance)
     )

@@ -124,12 +124,23 @@ class RealFingerprints(Fingerprints):
     def step(self, s: Step) -> Value:
         kind = s.operator
         if is_float(kind.source):
-            return self._opaque(s)
+            return self._symmetric_clamp(s) or self._opaque(s)
         if not is_float(kind.result):
             return self._on_float_bits(s) or integer_step(s)
         if kind.opcode != "cvt" or meaning_of(kind):
             return s.hashed()
         return Value(extended(self, s.args[0], s.arg(0), kind.source).numbers)
+
+    def _symmetric_clamp(self, s: Step) -> Value | None:
+        """Evaluate `min.xorsign.abs(x, c)`, which compilers for Hopper write for a clamp to ±c."""
+        kind = s.operator
+        if kind.opcode != "min" or "xorsign" not in kind.modifiers or not (bits := s.constant(1)):
+            return None
+        x, limit = s.all_args()
+        if s.special is not None or not as_floats(np.array([bits]), kind.source)[0] > 0:
+            return None
+        floored = self._extreme_of_two(x, self.fields.neg(limit), True)
+        return Value(self._extreme_of_two(floored, limit, False))
 
     def _opaque(self, s: Step) -> Value:
         """Hash a function of reals under a name that does not depend on their format."""

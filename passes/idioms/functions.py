@@ -9,6 +9,7 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...analyses.idioms.functions import (
+    COMPARISONS,
     RELU,
     Activation,
     Match,
@@ -112,16 +113,13 @@ class NameActivation(IdiomPattern):
         # tanh.approx is about as precise as f16.
         types = {"f16" if kind.opcode == "tanh" else kind.result for kind in kinds}
         tolerance = tolerance_of({*types, element_of(function.source)})
-        bounds, constants = function.constants("min", "max"), function.constants()
+        bounds, constants = function.constants(*COMPARISONS), function.constants()
         if (found := match_activation(function, tolerance, self.extra, bounds, constants)) is None:
             return None
         with np.errstate(all="ignore"):
             wanted = found.scale * found.activation.function(_FAR) + found.shift
         sizes = 1 if found.kind == "sigmoid" else _FAR
         if (np.abs(function(_FAR) - wanted) > 0.02 * np.abs(found.scale * sizes)).any():
-            return None
-        # A floor of some epsilon is within any tolerance of a ReLU.
-        if "relu" in found.kind and 0 < abs(function(np.zeros(1))[0]) < 0.01 * abs(found.scale):
             return None
         return replace(found, scale=1.0) if abs(found.scale - 1) < tolerance else found
 

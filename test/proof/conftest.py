@@ -25,7 +25,7 @@ class Kernels:
     """Those of pairs.cu."""
 
     def __init__(self):
-        self.text = compile_to_ptx(HERE / "pairs.cu", "sm_80", (), HERE)
+        self.text = compile_to_ptx(HERE / "pairs.cu", "sm_86", (), HERE)
         self.module = cache(lambda name: xdsl_ptx.lift(self.text, "pairs.ptx", name))
 
     @staticmethod

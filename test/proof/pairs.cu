@@ -17,6 +17,11 @@
         }                                 \
     }
 
+__device__ float smaller_magnitude(float a, float b) {
+    asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 template <typename T, typename F> __device__ T across_warp(T value, F combine) {
     for (int step = 16; step; step /= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
     return value;
@@ -34,6 +39,9 @@ EACH(relu, fmaxf(a, 0))
 EACH(relu_by_select, a > 0 ? a : 0)
 EACH(relu_by_abs, (a + fabsf(a)) / 2)
 EACH(relu6, fminf(fmaxf(a, 0), 6))
+EACH(clamp, fminf(fmaxf(a, -2), 2))
+EACH(clamp_by_magnitude, smaller_magnitude(a, 2))
+EACH(clamp_and_negate, smaller_magnitude(a, -2))
 EACH(leaky, a > 0 ? a : 0.125f * a)
 EACH(leaky_from_zero, a >= 0 ? a : 0.125f * a)
 EACH(leaky_by_parts, fmaxf(a, 0) + 0.125f * fminf(a, 0))

@@ -16,6 +16,8 @@ fused               factored                -           equal
 relu                relu_by_abs             different   equal
 relu                relu_by_select          -           equal
 relu                relu6                   -           different
+clamp               clamp_by_magnitude      -           equal
+clamp               clamp_and_negate        -           different
 leaky               leaky_from_zero         -           equal
 leaky               leaky_by_parts          -           equal
 above               not_below               different   different

@@ -146,6 +146,8 @@ ELEMENTWISE(none__tanh, float, 2 / (1 + expf(-2 * x)) - 1)
 ELEMENTWISE(quick_gelu__divided, float, x / (1 + expf(-1.702f * x)))
 ELEMENTWISE(none__softplus, float, fmaxf(x, 0) + log1pf(expf(-fabsf(x))))
 ELEMENTWISE(none__hard_swish, float, x * fminf(fmaxf(x + 3, 0), 6) / 6)
+ELEMENTWISE(none__floor_of_epsilon, float, fmaxf(x, 1e-10f))
+ELEMENTWISE(none__small_threshold, float, x > 0.01f ? x : 0)
 ELEMENTWISE(none__parametric_relu, float, fmaxf(x, 0) + u * fminf(x, 0))
 ELEMENTWISE(none__guarded_root, float, sqrtf(fmaxf(x, 0)))
 
