@@ -30,6 +30,7 @@ class Notation:
         self._name_of = name_of
         self._written: dict[tuple[Term, Order], Code] = {}
         self._temporaries = 0
+        self._recurrences: dict[Term, int] = {}
 
     def assign(self, target: str, term: Term, order: Order) -> None:
         text = self._write(term, order) if term.depth <= _DEEPEST else "..."
@@ -72,6 +73,9 @@ class Notation:
                 return Code(data[0], Precedence.ATOM if " " not in data[0] else Precedence.CHOICE)
             case "index" | "carried":
                 return Code(term.head)
+            case "recurrence":
+                place = self._recurrences.setdefault(term, len(self._recurrences) + 1)
+                return call(f"recurrence#{place}", *(self.write(x, order) for x in term.args))
             case "mask":
                 return Code(data.kind)
             case "matmul":

@@ -42,6 +42,9 @@ class Choices:
         names = {x.label for p in polys for x in p.leaves if x.op in ("argument", "grid")}
         if names:
             self.pinned |= names
+            # Iterations that differed may be alike once these are numbers.
+            self.unrolled -= self.peeled
+            self.peeled.clear()
             raise Retry
 
     def freeze(self, loop: Loop) -> NoReturn:

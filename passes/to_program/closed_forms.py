@@ -98,6 +98,10 @@ class Fitter:
         values, known = _compressed(values, known)
         return self._formula(values, known) or self._tables(values, known)
 
+    def has_formula(self, values: Array, known: Array) -> bool:
+        """Return whether `numbers` would do without tables."""
+        return self._formula(*_compressed(values, known)) is not None
+
     def _formula(self, values: Array, known: Array) -> Poly | None:
         if values.size == 1 or not known.any():
             return number(int(values.flat[0]))

@@ -37,6 +37,7 @@ from .polynomials import (
 
 Term: TypeAlias = tuple[Monomial, int]
 _VECTOR_LENGTHS = (2, 4, 8, 16, 32, 64)
+_MOST_SCALE = 8
 
 
 @lru_cache(1 << 16)
@@ -216,8 +217,23 @@ class Generaliser:
             references = np.array([self.indices.data[atom][0] for atom in filled])[which]
             element = self.indices.data[first][1]
             return self._operand(np.where(known, references, HOLE), element, self.scope)
+        if first.op == "ge" and (margins := self._at_one_scale(filled, which, known)):
+            return at_least_zero(self._poly(margins, known))
         columns = (self.indices.array(x.args[n] for x in filled) for n in range(len(first.args)))
         return rebuilt(first, [self._poly(column.at(which), known) for column in columns])
+
+    def _at_one_scale(self, tests: Sequence[Atom], which: Array, known: Array) -> Polys | None:
+        """Undo a compiler's `x >= 1` for `2 * x - 1 >= 0`, in an iteration that it has peeled."""
+        margins = [test.args[0] for test in tests]
+        scale = math.lcm(*(p.divisor for p in margins))
+        if scale > _MOST_SCALE or all(p.divisor == scale for p in margins):
+            return None
+        for slack in range(scale):
+            factors = ((p, scale // p.divisor) for p in margins)
+            found = self.indices.array(p * n + min(slack, n - 1) for p, n in factors).at(which)
+            if self.fit.has_formula(found.constants, known):
+                return found
+        return None
 
     def always(self, atoms: Sequence[Atom | None], which: Array, known: Array) -> bool:
         """Return whether each condition follows from the iteration in which it is used."""

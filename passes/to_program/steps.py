@@ -29,6 +29,7 @@ _OPCODES = frozenset({
     "add", "sub", "neg", "abs", "mul", "mad", "mul24", "mad24", "div", "rem", "min", "max", "shl",
     "shr", "and", "or", "xor", "not", "cvt", "setp", "selp", "bits", "bfe", "bfi", "whole",
 })  # fmt: skip
+_FIRST_HIGH_BIT = 20
 _UNSIGNED_ORDER = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 
 
@@ -92,7 +93,7 @@ class Steps:
                     truncates = self._sign(a) == ZERO
                 return moved if truncates else bit_and(moved, args[2])
             case "bfe":
-                return remainder(divided(a, power_of_two(b)), power_of_two(args[2]))
+                return self._field(a, b, args[2], signed)
             case "bfi":
                 low, size = power_of_two(args[2]), power_of_two(args[3]) - 1
                 return bit_and(a, size) * low + bit_and(b, -(size * low) - 1)
@@ -116,6 +117,17 @@ class Steps:
                 return (minimum if opcode == "min" else maximum)(a, b)
             case _:
                 return a
+
+    def _field(self, a: Poly, start: Poly, length: Poly, signed: bool) -> Poly:
+        shifted, size = divided(a, power_of_two(start)), power_of_two(length)
+        if not signed or length == ZERO:
+            return remainder(shifted, size)
+        half = power_of_two(length - 1)
+        # This is how compilers take the sign of `a << n`, which is that of `a` unless it wraps.
+        is_sign = a.depends_on("block") and length == ONE and start.constant >= _FIRST_HIGH_BIT
+        if is_sign and self._sign(a) == self._sign(power_of_two(start) - 1 - a) == ZERO:
+            return ZERO
+        return remainder(shifted + half, size) - half
 
     def _product(self, kind: Operator, a: Poly, b: Poly) -> Poly:
         bits, (a, b) = TYPE_BITS[kind.source], (a, b) if a.terms else (b, a)

@@ -28,6 +28,7 @@ FORMULAS = {
     "cu_rms_norm_bf16": "y[2, 512] = rms_norm(x) * gain",
     "cu_silu_gate": "y[2, 150] = silu(x#1) * x#2",
     "cu_softmax_block": "y[2, 256] = softmax(scale * x)",
+    "tl_flash_wgmma": "out[128, 16] = softmax(scale * q @ k.T + causal_mask) @ v",
     "tl_sigmoid_tf32": "out[16, 16] = sigmoid(a @ b + bias[:, None])",
     "tl_miss_sigmoid_sign": "y[2, 128] = 1 / (1 - exp(-x))",
 }

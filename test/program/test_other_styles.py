@@ -29,6 +29,11 @@ def test_a_kernel_of_another_style(name):
     assert result.text.count("\n") <= 100 and "Only these sizes" not in result.text
 
 
+def test_a_loop_stays_one_where_the_compiler_has_simplified_its_first_iteration():
+    stem = KERNELS / "strided_convolution"
+    assert " in range(9):" in decompiled(stem.with_suffix(".ptx"), stem.with_suffix(".toml")).text
+
+
 @pytest.mark.parametrize(
     "kernel, launch, bound",
     [

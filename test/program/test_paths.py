@@ -105,6 +105,11 @@ def test_an_address_in_shared_memory_that_an_argument_gives_is_asserted(program)
         matches(6)
 
 
+def test_a_signed_field_of_the_block_id_keeps_its_sign(program):
+    body = "bfe.s32 i, b, 1, 2; mad.wide.s32 x, i, 128, x; ld.global.f32 v, [x + 256];"
+    assert program(f"{body} st.global.f32 [y], v;", 1, blocks=16)(1)
+
+
 def test_blocks_that_take_different_paths_get_a_body_each(program):
     body = f"setp.eq.s32 p, b, 1; mov.f32 v, 2.0; @p bra SKIP; {SUM} SKIP: st.global.f32 [y], v;"
     assert all(map(program(body, 6), (3, 11)))

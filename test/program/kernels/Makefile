@@ -2,7 +2,8 @@
 #
 #   make -B CUTLASS=/folder/that/holds/include
 NVCC ?= nvcc
-TRITON := paged_attention.ptx persistent_tf32.ptx window_attention.ptx expert_int8.ptx
+TRITON := paged_attention.ptx persistent_tf32.ptx window_attention.ptx expert_int8.ptx \
+	strided_convolution.ptx
 
 all: $(patsubst %.cu,%.ptx,$(wildcard *.cu)) $(TRITON)
 

@@ -96,6 +96,18 @@ def expert_int8(x, w, y, tokens, experts, n, k, count):
     tl.store(y + picked * n + columns, acc, picked < count)
 
 
+@triton.jit
+def strided_convolution(x, f, y, length, channels):
+    """Three taps at a stride of two. The compiler simplifies the mask of the first prefetch."""
+    places, columns = tl.program_id(0) * 32 + tl.arange(0, 32)[:, None], tl.arange(0, 32)
+    per_tap, acc = channels // 16, tl.zeros([32, 32], tl.float32)
+    for step in range(3 * per_tap):
+        at, d = 2 * places + step // per_tap - 1, step % per_tap * 16 + tl.arange(0, 16)
+        rows = tl.load(x + at * channels + d[None, :], (at >= 0) & (at < length), 0.0)
+        acc += tl.dot(rows, tl.load(f + (step // per_tap * channels + d[:, None]) * 32 + columns))
+    tl.store(y + places * 32 + columns, acc, 2 * places < length)
+
+
 def write(kernel, types):
     """A type that ends in `:16` is an integer known to be a multiple of 16."""
     signature = dict(zip(kernel.arg_names, types.replace(":16", "").split(), strict=True))
@@ -110,4 +122,5 @@ if __name__ == "__main__":
     write(paged_attention, "*fp16 *fp16 *fp16 *i32 *i32 *fp16 fp32 i32")
     write(persistent_tf32, "*fp32 *fp32 *fp32 *fp32 i32:16 i32:16 i32:16")
     write(window_attention, "*fp16 *fp16 *fp16 *fp16 fp32 i32 i32 i32")
+    write(strided_convolution, "*fp16 *fp16 *fp32 i32 i32:16")
     write(expert_int8, "*fp16 *i8 *fp16 *i32 *i32 i32:16 i32:16 i32")
