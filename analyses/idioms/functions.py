@@ -169,7 +169,9 @@ def _sigmoid(y: Samples, tolerance: float) -> Match | None:
         return None
     rough = math.log(ratio / (1 - ratio)) / float(X[middle + 4])
     steepness = min((1.0, -1.0, rough), key=lambda s: abs(s - rough) + 0.02 * (s == rough))
-    if np.abs(y / height - sigmoid(steepness * SAMPLES)).max() > 4 * tolerance:
+    curve, tangent = sigmoid(steepness * SAMPLES), 0.5 + steepness * SAMPLES / 4
+    # Any line that lies far enough from zero fits the middle of a wide sigmoid.
+    if np.abs(y / height - curve).max() > 4 * tolerance or np.abs(curve - tangent).max() < 0.1:
         return None
     argument = {1.0: "-x", -1.0: "x"}.get(steepness, f"{-steepness:.4g}*x")
     activation = Activation(

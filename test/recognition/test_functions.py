@@ -43,6 +43,8 @@ def test_a_scale_and_a_shift_are_given_apart():
         np.abs,
         np.exp,
         lambda x: 2 * x,
+        lambda x: 252 * x + 12582913,
+        lambda x: 1 + x / 100,
         lambda x: np.clip(x, 0, 1),
         lambda x: np.where(x > 0, x, np.expm1(x)),
         lambda x: x * np.clip(x + 3, 0, 6) / 6,
