@@ -77,6 +77,8 @@ class _Region:
     def _tensor(self, view: View) -> Hashable:
         """Return a key that is equal for parts of one tensor, as far as that can be told."""
         end = self.flow.source(view.base)
+        if end.kind == "epilogue" and end.op and not tile.is_tile(view.base):
+            return end.op
         if view.slices or end.kind in ("epilogue", "constant"):
             return self.first.get(view.base, view.base)
         if not tile.is_tile(view.base) and end.kind != "gemm":

@@ -155,12 +155,15 @@ class Plan:
             self.family[node] = family
         varying: set[Node] = set()
         """The steps that depend on more than parameters and indices."""
+        # Stores between the elements of an epilogue leave each in a family of its own.
+        alike = Counter((kernel.sort(node), kernel.stretch_of(node)) for node in self.family)
         for node, family in self.family.items():
             if any(arg in varying or arg.is_loaded for arg in self.args[node]):
                 varying.add(node)
             family.on_tiles = (
                 family.on_tiles
                 or family.size > 1
+                or (node in varying and alike[kernel.sort(node), kernel.stretch_of(node)] > 3)
                 or family.idiom is not None
                 or node in kernel.folds
                 or any(

@@ -62,6 +62,13 @@ KERNEL(load_after_store) {
   EACH_ELEMENT(y[16 * row + column] = fmaxf(d[j][e] + x[16 * row + column], 0))
 }
 
+// nvcc converts before the join with the path that skips the loop, and scales after it.
+KERNEL(converted_before_stores) {
+  float d[2][4] = {};
+  gemm(d, w, n);
+  EACH_ELEMENT(y[16 * row + column] = __float_as_int(d[j][e]) * x[row] * x[16 + column])
+}
+
 KERNEL(alpha_and_beta) {
   float d[2][4] = {}, alpha = x[0], beta = x[1];
   gemm(d, w, n);

@@ -38,6 +38,13 @@ def test_one_epilogue_is_linked_to_its_gemm(raised, name, effects):
     assert [port.kind for port in epilogue.outputs] == ["store"]
 
 
+def test_elements_that_stores_keep_apart_are_raised_and_described_once(raised):
+    module, found = raised
+    kernel = ptx.find_entry(module, "converted_before_stores")
+    assert not any(getattr(op, "mnemonic", "") == "mul.f32" for op in kernel.operations())
+    assert len(found["converted_before_stores"].epilogues) <= 3
+
+
 @pytest.mark.parametrize(
     ("name", "formula"),
     [
