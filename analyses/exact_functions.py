@@ -6,6 +6,9 @@ import numpy as np
 
 from .number_formats import Array
 
+EXPONENT_OF_ONE = 12583039
+"""CUDA's `expf` makes 2^n by shifting the low bits of the float `n + this` into an exponent."""
+
 
 def _fma(a: Array, b: Array, c: Array) -> Array:
     return a * b + c

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ...dialects.ptx import is_float
 from ...dialects.tile.formula import COMPARISONS, Step, operator
+from ..exact_functions import EXPONENT_OF_ONE
 from .terms import (
     ONE,
     ZERO,
@@ -26,15 +27,17 @@ from .terms import (
 
 _SYMBOLS = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 _ROUNDINGS = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
-_EXPF_MAGIC = 12582913
-"""CUDA's `expf` adds this to leave an integer in the low bits, and shifts that to an exponent."""
+_FLT_MAX = 3.4028e38
+"""Many kernels start an extreme from this, which is as good as infinity for finite f32."""
 
 
 def maximum(head: str, args: Sequence[Term]) -> Term:
     """Return the `maximum` or `minimum` of some terms."""
     neutral = -math.inf if head == "maximum" else math.inf
     flat = {x for arg in args for x in (arg.args if arg.head == head else [arg])}
-    kept = sorted((x for x in flat if as_number(x) != neutral), key=lambda x: x.serial)
+    sign = math.copysign(1, neutral)
+    inside = (x for x in flat if sign * (as_number(x) or 0) < _FLT_MAX)
+    kept = sorted(inside, key=lambda x: x.serial)
     if head == "maximum" and len(kept) == 2 and ZERO in kept:
         (x,) = (x for x in kept if x is not ZERO)
         squares = x.head == "mean" and not any(n % 2 for n in split(x.args[0])[1].values())
@@ -66,8 +69,8 @@ def select(test: Term, then: Term, otherwise: Term) -> Term:
 
 def _exponent_field(x: Term) -> Term | None:
     return (
-        exp(scaled(subtract(x, number(_EXPF_MAGIC + 126)), math.log(2)))
-        if addends(x).get(ONE) == _EXPF_MAGIC
+        exp(scaled(subtract(x, number(EXPONENT_OF_ONE)), math.log(2)))
+        if addends(x).get(ONE) == EXPONENT_OF_ONE - 126
         else None
     )
 

@@ -14,6 +14,7 @@ import numpy as np
 from ...dialects.fragments import multiply_of
 from ...dialects.ptx import is_float
 from ...dialects.tile.formula import operator
+from ..exact_functions import EXPONENT_OF_ONE
 from ..number_formats import FORMATS
 from ..trace.graph import ELEMENT_SHIFT, Array, Kind, Trace, depends_on_data
 from .arithmetic import function_of, meaning_of, rounds_on_purpose
@@ -39,7 +40,6 @@ from .signs import Signs
 _NAN = MINUS_INFINITY + INFINITY
 _EXPONENT_IN_LOW_BITS = 0x4B400001
 """`expf` adds this to put a biased exponent in an f32's low bits, which it then shifts left."""
-_EXPONENT_OF_ONE = 12583039.0
 _REST_OF_LOG2_E = 0x32A57060
 """`expf` adds what the f32 of log2(e) lacks. Without it, `expf` equals `__expf`."""
 
@@ -172,7 +172,7 @@ class RealFingerprints(Fingerprints):
             return self.apply(f"abs.{name}", s.args[:1])
         exponent = read_notes(self.notes_of(s.args[0], name), "exponent")[0].all()
         if exponent and constants == [23, 0xFF800000]:
-            exponents = fields.sub(s.arg(0, name), self.reals(np.array([_EXPONENT_OF_ONE])))
+            exponents = fields.sub(s.arg(0, name), self.reals(np.array([float(EXPONENT_OF_ONE)])))
             return Value(fields.exp2(exponents), types=types)
         return None
 

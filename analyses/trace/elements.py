@@ -160,3 +160,16 @@ class Elements:
             for arg in node.args if wanted.any() else ():
                 found[element_of(arg[wanted] if arg.shape == wanted.shape else arg)] = True
         return found
+
+    @cached_property
+    def users(self) -> Array:
+        """For each node and label, whether a live element with that label uses it."""
+        found = np.zeros((len(self.nodes), len(self.kinds)), np.bool_)
+        for node, label, inputs in zip(self.nodes, self.node_labels, self.inputs, strict=True):
+            wanted = self.live[node.start : node.start + node.count]
+            if node.kind is Kind.STEP and not wanted.all():
+                for arg in node.args:
+                    found[self.node_of(arg[wanted & (arg >= 0)]), label] = True
+            else:
+                found[inputs, label] = True
+        return found

@@ -19,7 +19,7 @@ from .operands import NameBias, NameDequantise, NameMask, NameRope
 from .rearrangements import JoinTransposes, PickAlongAxes, ReadRepeatOnce, ReduceInPlace, SortDepth
 from .simplify import SIMPLIFICATIONS, InlineIdiom, MergeMaps, SplitMap, share_reads
 from .statistics import NameNorm, NameOnlineSoftmax, NameSoftmax
-from .sums import FinishSums, SplitSeed
+from .sums import FinishSums, SplitExponential, SplitSeed
 
 
 def _to_fixed_point(program: tile.ProgramOp, *patterns: RewritePattern) -> None:
@@ -37,7 +37,7 @@ def simplify_for_reading(program: tile.ProgramOp) -> None:
     """Rewrite a program for NumPy and for reports, which need not keep the order of its sums."""
     cse(program.body)
     _to_fixed_point(program, ReadRepeatOnce(), PickAlongAxes(), SortDepth(), *SIMPLIFICATIONS)
-    _each_once(program, JoinTransposes())
+    _each_once(program, JoinTransposes(), SplitExponential())
     _to_fixed_point(program, ReduceInPlace(), SplitSeed(), FinishSums(), *SIMPLIFICATIONS)
     program.signature = tile.SignatureAttr(replace(program.signature.data, exact=False))
 

@@ -87,6 +87,9 @@ class NameDequantise(IdiomPattern):
         if isinstance(op, tile.GemmOp):
             for value in dict.fromkeys((op.a, op.b)):
                 self._name(value, False, rewriter)
+        elif isinstance(op, tile.ReduceOp) and len(op.inputs) - op.reduction.data.seeds == 2:
+            for value in dict.fromkeys(op.inputs[:2]):
+                self._name(value, True, rewriter)
         elif isinstance(op, tile.WriteOp | tile.ScatterOp):
             self._name(op.tile, True, rewriter)
 

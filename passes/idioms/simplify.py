@@ -119,6 +119,10 @@ class MergeMaps(RewritePattern):
                 return rewriter.erase(first)
 
 
+def _repeats_along(op: tile.BroadcastOp, axis: int) -> bool:
+    return shape_of(op.source)[axis : axis + 1] in ((), (1,))
+
+
 class FoldRearrangement(RewritePattern):
     """Drops what moves no element, and joins two reshapes, permutes or broadcasts into one."""
 
@@ -129,6 +133,8 @@ class FoldRearrangement(RewritePattern):
         match op, first:
             case _, tile.SplatOp():
                 new = tile.SplatOp.of([], op.result_types, first.value.data, at=op.at)
+            case tile.TakeOp(), tile.BroadcastOp() if _repeats_along(first, op.along.data.axis):
+                new = tile.BroadcastOp.of([first.source], op.result_types, at=op.at)
             case tile.TakeOp(), _:
                 if constant_indices(op.indices) == list(range(shape[op.along.data.axis])):
                     rewriter.replace(op, [], [source])

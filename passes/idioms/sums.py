@@ -5,7 +5,7 @@ A sum of sums is one sum over the reals, so this is for readers, and changes the
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from xdsl.dialects import scf
@@ -14,8 +14,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import tile
-from ...dialects.tile.formula import Formula, Input, Step, operator
+from ...dialects.tile.formula import Constant, Formula, Input, Step, operator
 from ...dialects.tile.shapes import shape_of
+from .groups import does
 from .rearrangements import origins
 
 
@@ -44,6 +45,35 @@ class SplitSeed(RewritePattern):
         total = tile.ReduceOp.of(factors, op.result_types, plain, op.formula.data, at=op.at)
         opcode = "fma" if seeds[1:] else "add"
         rewriter.replace(op, [total, _step(opcode, [*seeds, total.result], op.result, op)])
+
+
+def _is_power_of_two(value: SSAValue) -> bool:
+    """Return whether a float is made by shifting an integer into its exponent."""
+    op = value.owner
+    if not isinstance(op, tile.MapOp):
+        return False
+    if does(op, "mov"):
+        return _is_power_of_two(op.inputs[0])
+    return does(op, "shl", "bits") and op.formula.data.steps[-1].args[1] == Constant(23)
+
+
+class SplitExponential(RewritePattern):
+    """Takes the last product of `expf` out of a sum that has fused it, so that it can be named."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: tile.ReduceOp, rewriter: PatternRewriter) -> None:
+        reduction, factors = op.reduction.data, op.inputs[:2]
+        if len(op.inputs) - reduction.seeds != 2 or not any(map(_is_power_of_two, factors)):
+            return
+        if reduction.seeds > 1:
+            return
+        # The same product elsewhere is to be merged with this one.
+        products = (use.operation for use in factors[0].uses if does(use.operation, "mul"))
+        order = next((x.operands for x in products if {*x.operands} == {*factors}), factors)
+        term = _step("mul", list(order), factors[0], op)
+        inputs, fields = [term.result, *op.inputs[2:]], replace(reduction, swaps=0)
+        total = tile.ReduceOp.of(inputs, op.result_types, fields, op.formula.data, at=op.at)
+        rewriter.replace(op, [term, total])
 
 
 def _same_axis(op: tile.ReshapeOp, axis: int) -> int | None:

@@ -105,6 +105,8 @@ class Builder:
         """The value that is being built."""
         self._serials = itertools.count()
         self.carried: dict[tuple[object, ...], Carried] = {}
+        self.reads: list[tuple[Scope, Value]] = []
+        """Those through a view, each with the loops that it is in."""
 
     def request(self, references: Array, element: str, scope: Scope) -> Value:
         """Return the tile, with size one on each axis along which it does not vary."""
@@ -235,6 +237,9 @@ class Builder:
         """Take the side of each select that the iteration and the assumptions decide."""
         cones, known = self.cones, references != HOLE
         while (selects := cones.selects[cones.labels(references)]).any():
+            if ((loaded := self._selects.without_reloads(references)) != references).any():
+                references = loaded
+                continue
             decidable = selects & self.indices.is_index(self.elements.arg(references, 2))
             verdicts = self._verdicts(np.where(decidable, references, HOLE), scope)
             sides = [self.elements.arg(references, n) for n in (0, 1)]

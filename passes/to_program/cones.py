@@ -1,7 +1,6 @@
 """Looks a few steps back from an array of references, to see how its elements are alike."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -35,14 +34,6 @@ class Cones:
         self.simplify: Callable[[Array], Array] = lambda references: references
         """Removes selects that would only hide how elements are alike."""
         self.loads = self.elements.label_set(lambda kind, _: kind is Kind.LOAD)
-
-    @cached_property
-    def users(self) -> Array:
-        """For each node and label, whether a node with that label uses it."""
-        found = np.zeros((len(self.elements.nodes), len(self.elements.kinds)), np.bool_)
-        for label, inputs in zip(self.elements.node_labels, self.elements.inputs, strict=True):
-            found[inputs, label] = True
-        return found
 
     def labels(self, references: Array) -> Array:
         return np.where(self.indices.is_index(references), INDEX, self.elements.labels(references))

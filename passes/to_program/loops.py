@@ -44,6 +44,10 @@ class Rolled:
     def counter(self) -> Poly:
         return leaf("counter", self, 0, np.inf if self.trips.terms else self.count - 1)
 
+    def in_iteration(self, p: Poly, iteration: Poly) -> Poly:
+        assert self.counter.atom is not None
+        return p.substituted({self.counter.atom: iteration})
+
 
 Scope: TypeAlias = tuple[Rolled, ...]
 

@@ -11,9 +11,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...analyses.exact_functions import EXACT_FUNCTIONS, EXPONENT_OF_ONE
 from ...analyses.number_formats import FORMATS, decode
 from ...analyses.trace.elements import element_of
-from ...analyses.trace.graph import Array, Kind
+from ...analyses.trace.graph import Array, Kind, Node
 from ...dialects.tile import formula
 from .builder import Builder, Request
 from .reductions import reduced, term_tiles
@@ -21,19 +22,24 @@ from .trees import expand, family_of
 from .values import Value, mapped, reshaped, splat
 
 
-def _fma(a: Array, b: Array, c: Array) -> Array:
-    return a * b + c
+def _select(a: Array, b: Array, condition: Array) -> Array:
+    return np.where(condition, a, b)
 
 
-_ARITHMETIC: dict[str, Callable[..., Array]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "max": np.maximum,
-    "ex2": np.exp2,
-    "fma": _fma,
+def _saturated(x: Array) -> Array:
+    return x.clip(0, 1)
+
+
+def _power_of_two(x: Array, *_: Array) -> Array:
+    return np.exp2(x - EXPONENT_OF_ONE)
+
+
+_ARITHMETIC = ("add", "sub", "mul", "div", "neg", "max", "min", "ex2", "fma")
+_COMPARISONS: dict[str, Callable[..., Array]] = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
 }
 _STATISTICS: dict[str, Callable[[Array], Array]] = {
     "mean": lambda x: x.mean(axis=1),
@@ -56,18 +62,27 @@ class Samples:
         """The longest chain of arithmetic that leads to each element."""
         self._values = np.zeros(count)
         for node in (x for x in elements.nodes if not builder.loops.place(x.iterations).scope):
-            kind = formula.operator(node.name) if node.kind is Kind.STEP and node.data else None
-            if (
-                kind
-                and kind.result == "f32"
-                and kind.opcode in _ARITHMETIC
-                and len(node.args) < 3 + (kind.opcode == "fma")
-            ):
+            if node.kind is Kind.STEP and node.data and (function := self._function(node)):
                 args = [self.resolved(x) for x in elements.args[node.time]]
                 span = slice(node.start, node.start + node.count)
                 with np.errstate(all="ignore"):
-                    self._values[span] = _ARITHMETIC[kind.opcode](*map(self.of, args))
+                    self._values[span] = function(*map(self.of, args))
                 self.depths[span] = 1 + np.maximum.reduce([self.depth_of(x) for x in args])
+
+    def _function(self, node: Node) -> Callable[..., Array] | None:
+        kind = formula.operator(node.name)
+        if node.name == "selp.b32":  # Two sums may be joined in the order of their maxima.
+            return _select if self.depth_of(node.args[2]).all() else None
+        if kind.opcode in ("shl", "bits"):
+            near = np.abs(self.of(node.args[0]) - EXPONENT_OF_ONE) < 128
+            return _power_of_two if (node.args[1] == ~23).all() and near.all() else None
+        if kind.source != "f32" or len(node.args) > 2 + (kind.opcode == "fma"):
+            return None
+        if kind.opcode == "setp":
+            return _COMPARISONS.get(kind.modifiers[0][:2])
+        if kind.opcode == "cvt":
+            return _saturated if "sat" in kind.modifiers and kind.result == "f32" else None
+        return EXACT_FUNCTIONS[kind.opcode] if kind.opcode in _ARITHMETIC else None
 
     def resolved(self, references: Array) -> Array:
         return self._builder.indices.folded(self._builder.resolved(references, ()), 32)
@@ -124,6 +139,7 @@ class Moments:
             # Lanes that merge in different orders end with the same number but for rounding.
             _, first, which = np.unique(samples.of(roots).astype(np.float32), True, True)
             if len(np.unique(builder.indices.of(roots))) > len(first):
+                builder.choices.merge_lanes()
                 references, builder.exact = request.references.copy(), False
                 references[request.known] = roots[first][which]
                 return builder.part(request, references)
@@ -140,6 +156,7 @@ def _is_plain_sum(builder: Builder, root: Array, count: int) -> bool:
     return trees is not None and (trees.leaves >= 0).sum() == count
 
 
+@np.errstate(all="ignore")
 def _statistic(samples: Samples, roots: Array, inputs: Array) -> str | None:
     """Return the key in `_STATISTICS` of what the roots are of their rows of inputs."""
     x, found = samples.of(inputs), samples.of(roots)

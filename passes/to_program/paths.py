@@ -130,6 +130,8 @@ class Paths:
             return
         if loop.loop in self.indices.choices.frozen:
             self.freeze(loop)
+            loop.trips = number(loop.count)
+            return
         runs = at_least_zero(loop.trips + loop.first - 1)
         known = Facts(branches, self.given)
         for p in list(branches) if not loop.first else ():

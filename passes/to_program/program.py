@@ -30,6 +30,7 @@ from .products import product
 from .reads import read
 from .recurrences import carried_value, loop_result
 from .reductions import reduction
+from .remainders import join_remainders
 from .setting import Buffer, Scalar, Setting
 from .stores import effects
 from .values import Effect
@@ -125,6 +126,7 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
             builder = Builder(Paths(indices, Loops(indices)), _rules())
             found = effects(builder)
             builder.finish()
+            join_remainders(builder)
             for carried in builder.carried.values():
                 if carried.is_read and carried.start is None and not builder.starts_at_zero:
                     choices.peel_or_unroll(carried.loop.loop)

@@ -1,5 +1,7 @@
 """Builds the values that cross a loop's edge: its results, and what it carries."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ...analyses.trace.elements import HOLE
@@ -8,6 +10,7 @@ from ...analyses.trace.numbering import mix_along
 from .builder import Builder, Request
 from .loops import Rolled, Scope
 from .mixtures import by_class
+from .reads import read
 from .values import Carried, Value, broadcast, reshaped, retyped, taken
 
 
@@ -35,6 +38,11 @@ def _lifted(builder: Builder, request: Request) -> Value:
     return reshaped(taken(every, 0, loop.counter, 1), request.shape)
 
 
+def _only_loaded(builder: Builder, references: Array) -> bool:
+    labels = builder.cones.labels(references[references != HOLE])
+    return bool(builder.cones.loads[labels[0]] and not np.ptp(labels))
+
+
 def loop_result(builder: Builder, request: Request) -> Value | None:
     """Build elements that were made in a loop which has ended."""
     loops, references, scope = builder.loops, request.references, request.scope
@@ -51,8 +59,8 @@ def loop_result(builder: Builder, request: Request) -> Value | None:
     if not recurrent and not (is_last and loop.trips.terms):
         # The loop only prepared these, so they can be made here, once its length is fixed.
         for other in {x for n in others for x in loops.places[n].scope if x not in scope}:
-            if loops.iteration_of(references, other).max() > 0:
-                builder.paths.freeze(other)
+            if other.trips.terms and loops.iteration_of(references, other).max() > 0:
+                builder.choices.freeze(other.loop)
         return None
     if loop.parent != scope:
         if scope and (loops.iteration_of(references, scope[-1])[made] >= 0).any():
@@ -67,6 +75,11 @@ def loop_result(builder: Builder, request: Request) -> Value | None:
     if (np.stack([request.known] * loop.count, len(scope)) & (following == HOLE)).any():
         builder.choices.peel_or_unroll(loop.loop)
     builder.settle(request)
+    if not loop.trips.depends_on("data") and _only_loaded(builder, following):
+        # A pipeline's last tile is read where it is used, and not carried through every iteration.
+        keys = builder.indices.of(following)
+        every = replace(request, references=following, keys=keys, scope=loop.scope)
+        return read(builder, every, last=True)
     return reshaped(_carried(builder, request, loop, following).result, request.shape)
 
 

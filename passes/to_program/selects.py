@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from ...analyses.trace.elements import HOLE, element_of
-from ...analyses.trace.graph import FALSE, Array, Kind
+from ...analyses.trace.graph import FALSE, Array, Kind, Node
 from .cones import Cones
 from .indices import Polys
-from .polynomials import ONE, ZERO, Poly, conjuncts
+from .polynomials import ONE, ZERO, Poly, conjuncts, negated
 
 _UNUSED, _NEVER = -1, -2
 
@@ -45,7 +45,10 @@ class Selects:
         selects = [
             node for node in elements.nodes if node.data and cones.selects[labels[node.time]]
         ]
+        self._reloads = np.zeros(elements.trace.element_count if selects else 1, np.int64)
+        """For each select that only loads an element again, the first load; else zero."""
         for node in selects:
+            self._find_reloads(node)
             sides = [self._support(x) for x in elements.args[node.time][:2]]
             if any(side.terms.any() for side in sides):
                 found = self._indices.combine("common", _common, *sides)
@@ -54,6 +57,29 @@ class Selects:
                 self._supports[span] = np.where(never, _NEVER, found.terms)
         if selects:
             self._find_demands(selects[0].time)
+
+    def _find_reloads(self, node: Node) -> None:
+        """After a guarded store, a compiler reloads what it fears that the store has changed."""
+        cones, indices = self._cones, self._indices
+        a, b, tests = map(self.without_reloads, cones.elements.args[node.time])
+        for again, first in (a, b), (b, a):
+            labels = cones.labels(first)
+            places = cones.loads[labels] & (labels == cones.labels(again)) & indices.is_index(tests)
+            if not places.any():
+                return
+            taken = indices.polys(tests[places], "pred")
+            if again is b:
+                taken = indices.combine("not.pred", negated, taken)
+            ours, theirs = (
+                np.stack([*offsets, *indices.combine("and.pred", Poly.__mul__, mask, taken)])
+                for offsets, mask in (indices.loaded(x[places]) for x in (again, first))
+            )
+            places[places] = np.all(ours == theirs, axis=0)
+            self._reloads[node.start : node.start + node.count][places] = first[places]
+
+    def without_reloads(self, references: Array) -> Array:
+        first = self._reloads.take(element_of(references), mode="clip")
+        return np.where(first > 0, first, references)
 
     def _support(self, references: Array) -> Polys:
         """Return conditions without which the elements are zero."""

@@ -78,6 +78,20 @@ class Trees:
     """The parent of each node of the last tree."""
 
 
+def _past_selects(builder: Builder, family: Family, references: Array) -> Array:
+    """Follow decided selects to partial results, as after a remainder loop. Masked terms stay."""
+    cones, chained = builder.cones, family.joins | family.fuses
+    if not (selects := cones.selects[cones.labels(references)]).any():
+        return references
+    chosen, found = cones.simplify(references[selects]), references.copy()
+    labels = cones.labels(chosen)
+    earlier = [cones.arg(chosen, n) for n in range(3)]
+    a, b, c = ((x == ~0) | chained[cones.labels(x)] for x in earlier)
+    partial = (family.joins[labels] & (a | b)) | (family.fuses[labels] & c)
+    found[selects] = np.where(partial, chosen, references[selects])
+    return found
+
+
 def expand(builder: Builder, family: Family, roots: Array, whole: bool) -> Trees | None:
     """Unless `whole`, a sum that has other uses, or is of two unlike things, is one term."""
     cones, elements, places = builder.cones, builder.elements, builder.loops.places_of(roots)
@@ -92,7 +106,7 @@ def expand(builder: Builder, family: Family, roots: Array, whole: bool) -> Trees
         labels = cones.labels(references)
         same = builder.loops.places_of(references) == places[owners]
         if not whole:
-            used = cones.users[elements.node_of(references)][:, others].any(axis=1)
+            used = elements.users[elements.node_of(references)][:, others].any(axis=1)
             same &= ~used | (references == roots[owners])
         return (family.joins[labels] | family.fuses[labels]) & same
 
@@ -105,6 +119,7 @@ def expand(builder: Builder, family: Family, roots: Array, whole: bool) -> Trees
     while len(frontier):
         if (count := count + len(frontier)) > _MOST_TERMS:
             return None
+        frontier = _past_selects(builder, family, frontier)
         inner, fuses = is_inner(frontier, owners), family.fuses[cones.labels(frontier)]
         a, b = elements.arg(frontier, 0), elements.arg(frontier, 1)
         if not whole:
@@ -115,6 +130,8 @@ def expand(builder: Builder, family: Family, roots: Array, whole: bool) -> Trees
                 & ~is_inner(a, owners)
                 & ~is_inner(b, owners)
             )
+            if family.combiner != "add":  # A running maximum is a seed, and no part of a term.
+                lone &= ~family.joins[cones.labels(a)] & ~family.joins[cones.labels(b)]
             inner[lone] = cones.signature(a[lone], 2) == cones.signature(b[lone], 2)
         fuses, joins = fuses & inner, inner & ~fuses
         products = children(nodes[fuses], owners[fuses])
@@ -141,10 +158,11 @@ class Terms(NamedTuple):
 
 def terms_of(builder: Builder, family: Family, trees: Trees) -> Terms | None:
     cones, leaves = builder.cones, trees.leaves
-    if 2 * trees.fused[-1].sum() >= leaves.shape[1]:
+    if 2 * trees.fused[-1].sum() >= max((leaves[-1] >= 0).sum(), 1):
         is_term = trees.fused | family.multiplies[cones.labels(leaves)]
         pair = (builder.elements.arg(np.where(is_term, leaves, HOLE), n) for n in (0, 1))
-        kinds = mix(*map(cones.labels, factors := list(cones.aligned(*pair))))
+        factors = list(cones.aligned(*pair))
+        kinds = mix(*(cones.signature(x, 0) for x in factors))
     else:
         is_term, factors = ~trees.fused & (leaves >= 0), [leaves]
         kinds = cones.signature(leaves, 1)
@@ -157,6 +175,7 @@ def terms_of(builder: Builder, family: Family, trees: Trees) -> Terms | None:
     if counts.min() < max(counts.max(), _FEWEST_TERMS):
         return None
     others, fused = (x[~is_term].reshape(len(leaves), -1) for x in (leaves, trees.fused))
+    others = cones.simplify(others) if others.size else others
     return Terms([x[is_term].reshape(len(leaves), -1) for x in factors], others, fused, is_term)
 
 
@@ -171,14 +190,14 @@ def seeds_of(builder: Builder, terms: Terms) -> list[Array]:
 def natural_orders(builder: Builder, factors: list[Array], scope: Scope) -> Iterator[Array]:
     """Yield the ways in which to line up each root's terms, the most readable first."""
     distinct = [len(np.unique(builder.indices.of(x[-1]))) for x in factors]
-    telling = factors[int(np.argmax(distinct))]
-    for places in builder.placements(telling, scope):
+    telling = [x for x, count in zip(factors, distinct, strict=True) if count == max(distinct)]
+    for places in (found for x in telling for found in builder.placements(x, scope)):
         if not np.ptp(places[-1]):
             return  # These are the terms of a formula in one element.
         # Addresses coincide at a clamped edge, and then give no order.
         if (np.diff(np.sort(places), axis=1) != 0).sum(axis=1).min() + 1 >= max(distinct):
             yield np.argsort(places, axis=1, kind="stable")
-    yield np.broadcast_to(np.arange(int(telling.shape[1]))[::-1], telling.shape)
+    yield np.broadcast_to(np.arange(int(factors[0].shape[1]))[::-1], factors[0].shape)
 
 
 class Order(NamedTuple):

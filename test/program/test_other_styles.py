@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xdsl_ptx
 
@@ -9,6 +10,13 @@ KERNELS = Path(__file__).with_name("kernels")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FORMULAS = {
     "batched_sgemm": "c[2, 70, 100] = alpha * a @ w + beta * c",
+    "double_buffered": "c[70, 64] = a @ b + bias",
+    "int4_gemv": "y[6] = sum(dequantise(w, scales) * x)",
+    "paired_layer_norm": "y[3, 128] = layer_norm(x)",
+    "recomputed_softmax": "y[3, 128] = softmax(x)",
+    "residual_rms_norm": "x[3, 1024] = rms_norm(x + residual) * gain",
+    "running_softmax": "y[6, 256] = softmax(x)",
+    "wmma_attention": "out[48, 16] = softmax(0.25 * q @ k.T) @ v",
     "dp4a_gemv": "y[22] += sum(dp4a(",
     "expert_int8": "y[...] = x[...] @ dequantise(w",
     "window_attention": "out[2, 220, 64] = softmax(scale * q @ k.T + window_mask",
@@ -27,6 +35,21 @@ def test_a_kernel_of_another_style(name):
     result = decompiled(KERNELS / f"{name}.ptx", KERNELS / f"{name}.toml")
     assert FORMULAS[name] in result.formula
     assert result.text.count("\n") <= 100 and "Only these sizes" not in result.text
+
+
+@pytest.mark.parametrize("name", ["window_attention", "wmma_attention"])
+def test_a_running_maximum_takes_each_row_in_one_reduction(name):
+    text = decompiled(KERNELS / f"{name}.ptx", KERNELS / f"{name}.toml").text
+    assert text.count("np.nanmax(") == text.count("np.fmax(") == 1
+
+
+def test_the_tile_after_a_pipelined_loop_is_read_at_any_depth():
+    stem, names = KERNELS / "double_buffered", {}
+    exec(decompiled(stem.with_suffix(".ptx"), stem.with_suffix(".toml")).text, names)
+    random, (m, n, k) = np.random.default_rng(0), (40, 32, 112)
+    a, b, bias, c = (random.normal(size=x).astype("f") for x in [(m, k), (k, n), n, (m, n)])
+    names["run"]({"a": a, "b": b, "bias": bias, "c": c, "m": m, "n": n, "k": k}, (1, 2, 1))
+    np.testing.assert_allclose(c, a @ b + bias, atol=1e-4)
 
 
 def test_a_loop_stays_one_where_the_compiler_has_simplified_its_first_iteration():
