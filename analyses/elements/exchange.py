@@ -33,6 +33,8 @@ class Delivery:
     source: Vector
     weights: NDArray[np.float32] | None = None
     """If many are joined, it gets that of each thread `s`, `weights[source[thread], s]` times."""
+    steps: tuple[Node, ...] = ()
+    """Those of the loop that has joined them."""
 
 
 def byte_offset(node: Node, load: ptx.LdOp) -> int:
@@ -145,7 +147,8 @@ class Exchange:
         found: list[Delivery] = []
         for part in filled:
             writes = (part.source[:, None] == self.block.numbers) & part.threads[:, None]
-            found.append(Delivery(part.node, complete, row, gathered.weights @ writes))
+            weights = gathered.weights @ writes
+            found.append(Delivery(part.node, complete, row, weights, (*tree.steps.values(),)))
         return found
 
     def _accumulated(self, node: Node, load: ptx.LdOp) -> list[Delivery]:

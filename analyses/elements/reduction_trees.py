@@ -12,9 +12,8 @@ from ...dialects.tile.formula import operator
 from .nodes import Kind, Node, in_order
 
 
-def _extreme(choice: Node) -> str | None:
+def extreme_of(first: Node, second: Node, test: Node) -> str | None:
     """Return `max` or `min` for a select such as `a > b ? a : b`."""
-    first, second, test = choice.args
     if test.opcode != "setp" or set(test.args) != {first, second} or not test.operator.modifiers:
         return None
     greater = {"g": True, "l": False}.get(test.operator.modifiers[0][0])
@@ -24,7 +23,7 @@ def _extreme(choice: Node) -> str | None:
 def combiner(node: Node) -> str | None:
     if node.kind is not Kind.STEP:
         return None
-    return _extreme(node) if node.opcode == "selp" else _combiner_of(node.mnemonic)
+    return extreme_of(*node.args) if node.opcode == "selp" else _combiner_of(node.mnemonic)
 
 
 @cache

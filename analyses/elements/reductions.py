@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 from typing import TypeAlias
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..cfg.control_flow import incoming, terminator
 from ..symbolic.expressions import Expression, Mask
 from .exchange import Delivery, Exchange
 from .nodes import Kind, Node, cone, core, in_order
-from .reduction_trees import accumulands, combiner
+from .reduction_trees import accumulands, combiner, extreme_of
 
 Term: TypeAlias = tuple[Node, ...]
 """The factors of one summand."""
@@ -257,12 +258,23 @@ class Totals:
         # A mask on an element leaves it a term; one on a partial sum decides who takes part.
         totals = [(self._part(node), threads) for node, threads in arms]
         parts = [self._moved(t, threads()) if t.crosses else t for t, threads in totals]
-        return self._joined(parts, np.maximum)
+        if found := self._joined(parts, np.maximum):
+            return found
+        # A library has a path for each size of block, and no thread takes the others.
+        taken = [arm for arm in arms if arm[1]().any()]
+        return self._either(taken) if 0 < len(taken) < len(arms) else None
 
     def _chosen(self, node: Node) -> Total | None:
         if node.is_conversion:
             return self[node.args[0]]
-        condition = node.args[2]
+        first, second, condition = node.args
+        for test, lanes in permutations(condition.args) if condition.opcode == "and" else ():
+            if extreme_of(first, second, test) == self.kind and not lanes.args and lanes.value:
+                # CUB joins its test of the lane with that of the two values.
+                threads = self.addresses.may_hold(self.addresses.value(lanes.value))
+                parts = [self._moved(self._part(first), threads), self._part(second)]
+                parts += [Total(node=step) for step in (test, condition)]
+                return self._joined(parts, np.maximum)
         if condition.kind is not Kind.LEAF or condition.value is None:
             return None
         holds, addresses = self.addresses.value(condition.value), self.addresses
@@ -322,6 +334,7 @@ class Totals:
             )
             for t, d in zip(sent, deliveries, strict=True)
         ]
+        parts += [Total(node=step) for delivery in deliveries for step in delivery.steps]
         total = self._joined(parts, np.maximum)
         if total is None:
             return None

@@ -190,8 +190,11 @@ class Divisions:
         """The elements that are stored to each buffer."""
         kernel, stored = self.kernel, dict[Hashable, list[Node]]()
         for op in (op for op in kernel.position if isinstance(op, ptx.StOp)):
-            registers = (data for data in op.data if isinstance(data, SSAValue))
-            nodes = (node for register in registers for node in kernel.graph.parts(register))
+            registers = [data for data in op.data if isinstance(data, SSAValue)]
+            nodes = [node for register in registers for node in kernel.graph.parts(register)]
+            # A word that is copied as it was loaded may hold two elements.
+            words = [x for x in registers if ptx.width(x) == 32 and isinstance(x.owner, ptx.LdOp)]
+            nodes += kernel.graph.elements(words, 16)
             stored.setdefault(kernel.buffer(op), []).extend(nodes)
         return stored
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..elements.nodes import Node, cone, core, in_order
-from ..elements.numeric import Trial
+from ..elements.numeric import Samples, Trial
 from ..elements.reductions import Term, Total, Totals, is_square, term_of
 from .coverage import NARROWEST, Cover, part_of_row
 from .divisions import Divisions, Scaled, Scaling, Statistic, factors, finished
@@ -64,9 +64,11 @@ class _Centring:
         self.elements += other.elements
 
 
-def _is_arbitrary(count: float) -> bool:
-    """Return whether a fitted count comes from a value that the trial had to make up."""
-    return any(np.isclose(count, Trial.ARBITRARY**power, rtol=0.01) for power in (1, -1, 2, -2))
+def _has_fixed_slope(node: Node, steps: Sequence[Node], given: Mapping[Node, Samples]) -> bool:
+    """Return whether a node's rise between two samples is the same whatever a trial makes up."""
+    trials = Trial(steps, given), Trial(steps, given, lambda _: Trial.ARBITRARY / 2)
+    rises = [values[2] - values[1] for trial in trials if (values := trial[node]) is not None]
+    return bool(np.isclose(rises[0], rises[-1], rtol=0.05, atol=0))
 
 
 def _epsilon(at_zero: float, steps: Sequence[Node], trial: Trial, offset: float = 0.0) -> _Epsilon:
@@ -84,7 +86,8 @@ def _variance(node: Node, statistic: Statistic) -> _Variance | None:
     means = statistic.totals.copy()
     squares = means.pop(roots[0])
     given = {roots[0]: np.array([0.0, 1024.0, 2048.0, 2048.0])}
-    trial = Trial(statistic.steps, given | dict.fromkeys(means, np.array([0.0, 0.0, 0.0, 32.0])))
+    given |= dict.fromkeys(means, np.array([0.0, 0.0, 0.0, 32.0]))
+    trial = Trial(statistic.steps, given)
     if (values := trial[node]) is None:
         return None
     none, some, twice, with_mean = values
@@ -92,7 +95,8 @@ def _variance(node: Node, statistic: Statistic) -> _Variance | None:
         return None
     count = 1024 / (twice - some)
     epsilon = _epsilon(none, statistic.steps, trial, squares.offset / count)
-    return _Variance(squares, means, with_mean < twice, count, epsilon, not _is_arbitrary(count))
+    constant = _has_fixed_slope(node, statistic.steps, given)
+    return _Variance(squares, means, with_mean < twice, count, epsilon, constant)
 
 
 def _after_root(root: Node, variance: _Variance, scaling: Scaling) -> _Variance | None:
@@ -102,13 +106,14 @@ def _after_root(root: Node, variance: _Variance, scaling: Scaling) -> _Variance 
     steps = [node for node in path[1:end] if node.opcode in ("add", "max", "mul", "fma")]
     if not steps:
         return variance
-    trial = Trial(path[:end], {root: np.array([0.0, 64.0, 128.0])})
+    given = {root: np.array([0.0, 64.0, 128.0])}
+    trial = Trial(path[:end], given)
     if (values := trial[path[end - 1]]) is None or not values[2] > values[1]:
         return None
     square = float((values[2] - values[1]) / 64) ** 2
     square = 1.0 if abs(square - 1) < 0.03 else square
     inner = variance.epsilon
-    constant = not _is_arbitrary(square)
+    constant = _has_fixed_slope(path[end - 1], path[:end], given)
     value = inner.value and (inner.value * square if constant else None)
     return replace(
         variance,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from xdsl.ir import BlockArgument
@@ -173,7 +174,8 @@ class Softmaxes:
                 crossed |= one_row and place.lanes == own[0].lanes and place.row != own[0].row
             elif (products := self.divisions.sums[scaling.factor]).reduces:
                 parts = (f for term in products.terms for node in term for f in factors(node))
-                found += [scaling] * any(kernel.sort(part) in sorts for part in parts)
+                reloaded = partial(self.divisions.is_reloaded, is_term=weights.__contains__)
+                found += [scaling] * any(kernel.sort(x) in sorts or reloaded(x) for x in parts)
         return Scaled(found, Cover(fault=OTHER_ROW) if crossed else None)
 
     def _other_exponentials(self, total: Total, scalings: Sequence[Scaling]) -> Scaled:

@@ -163,7 +163,7 @@ class Plan:
             family.on_tiles = (
                 family.on_tiles
                 or family.size > 1
-                or (node in varying and alike[kernel.sort(node), kernel.stretch_of(node)] > 3)
+                or alike[kernel.sort(node), kernel.stretch_of(node)] > 3
                 or family.idiom is not None
                 or node in kernel.folds
                 or any(

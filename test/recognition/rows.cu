@@ -1,4 +1,6 @@
 // Norms and softmaxes, right and wrong. test_styles.py says what each must be read as.
+#include <cuda_fp16.h>
+
 #define KERNEL extern "C" __global__ void
 #define UNROLL _Pragma("unroll")
 #define MINE (blockIdx.x * 32 + threadIdx.x)
@@ -151,3 +153,48 @@ KERNEL welford_only_merges(float *y, const float *x) {
   m.merge_lanes<STEP, 32>();
   y[MINE] = (x[MINE] - m.mean) * rsqrtf(m.squares / 32 + 1e-5f);
 }
+
+// The number of warps is taken in floats, and the row is kept in shared memory as pairs.
+__device__ float block_sum(float v) {
+  __shared__ float sums[32];
+  v = sum_of(v);
+  if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = v;
+  __syncthreads();
+  v = sum_of(threadIdx.x < blockDim.x / 32.f ? sums[threadIdx.x % 32] : 0);
+  if (threadIdx.x == 0) sums[31] = v;
+  __syncthreads();
+  return sums[31];
+}
+
+KERNEL cached_as_pairs(float *y, const half2 *x, int n) {
+  __shared__ half2 row[256];
+  float sum = 0, squares = 0;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < n; i += 32) {
+    half2 pair = row[i] = x[blockIdx.x * n + i];
+    sum += __low2float(pair) + __high2float(pair);
+  }
+  float mean = block_sum(sum) / n / 2;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < n; i += 32) {
+    float a = __low2float(row[i]) - mean, b = __high2float(row[i]) - mean;
+    squares += a * a + b * b;
+  }
+  float scale = rsqrtf(block_sum(squares) / n / 2 + 1e-5f);
+#pragma unroll 1
+  for (int i = threadIdx.x; i < n; i += 32) y[blockIdx.x * n + i] = (__low2float(row[i]) - mean) * scale;
+}
+
+// Only the lanes that have a neighbour take its value, by one select.
+template <int Widest> __device__ void guarded_softmax(float *y, const float *x) {
+  float top = x[MINE];
+  UNROLL for (int offset = 1; offset <= Widest; offset *= 2) {
+    float other = __shfl_down_sync(~0u, top, offset);
+    top = (threadIdx.x + offset < 32) & (top < other) ? other : top;
+  }
+  float e = __expf(x[MINE] - __shfl_sync(~0u, top, 0));
+  y[MINE] = e / sum_of(e);
+}
+
+KERNEL guarded_maximum(float *y, const float *x) { guarded_softmax<16>(y, x); }
+KERNEL guarded_maximum_of_half(float *y, const float *x) { guarded_softmax<8>(y, x); }

@@ -1,5 +1,7 @@
 """The CUDA kernels of this folder, compiled here."""
 
+from pathlib import Path
+
 import pytest
 import xdsl_ptx
 from xdsl_ptx.dialects import ptx
@@ -45,6 +47,9 @@ ROWS = {
     ),
     "l2_norm_of_heads": ("x / sqrt(sum(x^2) + epsilon)", 16, "known at run time"),
     "cached_in_shared_memory": (CENTRED, None, "1e-05"),
+    "cached_as_pairs": (CENTRED, None, "1e-05"),
+    "guarded_maximum": (SOFTMAX, 32, None),
+    "guarded_maximum_of_half": ("the maximum covers 16 of a row's 32 elements", "error"),
     "softmax_of_heads": (SOFTMAX, 8, None),
     "maximum_of_half": ("the maximum covers 16 of a row's 32 elements", "error"),
     "unbiased": (CENTRED, 64, "1e-05"),
@@ -80,6 +85,18 @@ def test_norms_and_softmaxes_are_told_from_their_near_misses(compiled):
             for i in reading.idioms
         ] + [(miss.reason, "error" if miss.partial else "warning") for miss in reading.near_misses]
     assert found == ROWS
+
+
+def test_a_multiple_of_a_parameter_is_no_constant_divisor(compiled):
+    kernel = ptx.find_entry(compiled("rows.cu"), "cached_as_pairs")
+    (norm,) = raise_function(kernel, (32, 1, 1)).idioms
+    assert {fact.name: fact.value for fact in norm.facts}["divisor"] == "known at run time"
+
+
+def test_a_norm_is_read_on_the_path_that_its_block_takes():
+    path = Path(__file__).parents[1] / "program" / "kernels" / "residual_rms_norm.ptx"
+    (kernel,) = ptx.functions_in(xdsl_ptx.lift(path.read_text()))
+    assert [idiom.kind for idiom in raise_function(kernel, (256, 1, 1)).idioms] == ["rms_norm"]
 
 
 @pytest.mark.parametrize("options", [["-arch=sm_80"], ["-arch=sm_90", "--use_fast_math"]])

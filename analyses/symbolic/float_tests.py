@@ -1,0 +1,45 @@
+"""Tests of a thread's number that are made in floats, such as `threadIdx.x < blockDim.x / 32.f`."""
+
+from collections.abc import Callable
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import ptx
+from ...dialects.tile.formula import operator
+from ..elements.numeric import evaluate_step
+from .expressions import Expression, Vector
+
+_EXACT = ("cvt.rn.f32.u32", "cvt.rn.f32.s32", "mul.f32", "mul.rn.f32", "div.rn.f32")
+_DEEPEST = 3
+
+
+def _result(
+    op: ptx.InstructionOp, integer: Callable[[SSAValue], Expression], depth: int
+) -> Vector | None:
+    args: list[Vector] = []
+    for source in op.sources:
+        bits = None
+        if isinstance(source, ptx.Float):
+            bits = source.bits_as(32)
+        elif isinstance(source, SSAValue) and op.opcode == "cvt":
+            bits = integer(source).known
+        elif isinstance(source, SSAValue) and isinstance(maker := source.owner, ptx.InstructionOp):
+            exact = depth < _DEEPEST and maker.mnemonic in _EXACT and maker.guard is None
+            bits = _result(maker, integer, depth + 1) if exact else None
+        if bits is None:
+            return None
+        args.append(np.atleast_1d(bits) & 0xFFFFFFFF)
+    with np.errstate(all="ignore"):
+        return evaluate_step(operator(op.mnemonic), ptx.width(op.results[0]), args)
+
+
+def float_test(
+    op: ptx.InstructionOp, integer: Callable[[SSAValue], Expression]
+) -> Expression | None:
+    """Return the outcome in each thread, if an op compares floats made from known integers."""
+    plain = op.opcode == "setp" and len(op.modifiers) == 2 and len(op.results) == 1
+    if not plain or op.types != ("f32",) or op.guard is not None:
+        return None
+    found = _result(op, integer, 0)
+    return None if found is None else Expression.of(found if found.size > 1 else int(found[0]))
