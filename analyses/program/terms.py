@@ -308,7 +308,7 @@ def _without(factors: Weights, *parts: Weights) -> dict[Term, float] | None:
 
 
 def _softmax(factors: Weights, total: Term) -> Term | None:
-    """Return the product, if `total` is the sum of some of its factors or of a matmul's A."""
+    """Return the product, if `total` is the sum of some of its factors, or of a sum's weights."""
     (coefficient, body), span = split(total.args[0]), total.data
     if coefficient != 1:
         return None
@@ -317,15 +317,16 @@ def _softmax(factors: Weights, total: Term) -> Term | None:
     named = make(head, arg, data=replace(span, covered=None), axes=arg.axes | total.axes)
     if (rest := _without(factors, body, {total: -1})) is not None:
         return product(_of(rest), named)
-    for x in factors:
-        same = x.head == "matmul" and (x.data.axis, x.data.covered) == (span.axis, span.covered)
-        if (
-            same
-            and total.args[0] in x.args
-            and (rest := _without(factors, {x: 1, total: -1})) is not None
-        ):
+    for x in (x for x in factors if x.head in ("matmul", "sum") and x is not total):
+        same = (x.data.axis, x.data.covered) == (span.axis, span.covered)
+        if not same or (rest := _without(factors, {x: 1, total: -1})) is None:
+            continue
+        if x.head == "matmul" and total.args[0] in x.args:
             args = [named if side is total.args[0] else side for side in x.args]
             return product(_of(rest), make("matmul", *args, data=x.data, axes=x.axes))
+        if x.head == "sum" and exponential and (values := _without(split(x.args[0])[1], body)):
+            weighted = _of({**values, named: 1}, split(x.args[0])[0])
+            return product(_of(rest), make("sum", weighted, data=x.data, axes=x.axes))
     return None
 
 

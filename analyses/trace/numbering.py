@@ -82,6 +82,10 @@ class Numbering:
     def assign(self, node: Node, numbers: Array) -> None:
         self._numbers[node.start : node.start + node.count] = numbers.ravel()
 
+    def copy(self, references: Array, others: Array) -> None:
+        """Give elements the numbers of others that are known to equal them."""
+        self._numbers[element_of(references)] = self.of(others)
+
     def place(self, node: Node) -> tuple[Array, Array]:
         """Return, for each access of a load, a number for its base and mask, and its offset."""
         address, mask, bias, _ = self.elements.args[node.time]

@@ -140,10 +140,10 @@ class NameSoftmax(_CompletingPattern):
             meaning = _meaning("softmax", named, "f(x) / sum(f(x))", exponential="not exp")
         else:
             return
-        if products := {x for x in ops if isinstance(x, tile.GemmOp)}:
+        if products := {x for x in ops if self._weighs(x, weights)}:
             # The division waits for a matmul, so the idiom is the weights and their sums.
-            sums = [x.results[0] for x in ops if _reduces(x, "add")]
-            later = downstream([*sums, *(x.result for x in products)], ops)
+            sums = [x.results[0] for x in ops - products if _reduces(x, "add")]
+            later = downstream([*sums, *(x.results[0] for x in products)], ops)
             ops -= products | later - {x.owner for x in sums}
             for value in escaping(ops):
                 suggest_name(value, "row_sum" if value in sums else "weights")
@@ -152,6 +152,12 @@ class NameSoftmax(_CompletingPattern):
         _name_scores(ops | found)
         if not self.wrap(ops | found, tile.SoftmaxOp, meaning, rewriter):
             self.wrap([op], tile.SoftmaxOp, meaning, rewriter)
+
+    def _weighs(self, op: Operation, weights: Collection[Term]) -> bool:
+        """Return whether an op sums the products of the weights with something else."""
+        if not isinstance(op, tile.ReduceOp) or len(op.inputs) - op.reduction.data.seeds < 2:
+            return isinstance(op, tile.GemmOp)
+        return any({*self.meaning[x].walk()}.isdisjoint(weights) for x in op.inputs[:2])
 
     def _shift(self, ops: Collection[Operation]) -> set[Operation]:
         """Return the ops that take a maximum and subtract it, before the exponentials."""

@@ -24,6 +24,10 @@ def _is_sum(op: object) -> bool:
     return isinstance(op, tile.ReduceOp) and op.reduction.data.combiner == "add"
 
 
+def _is_zero(value: SSAValue) -> bool:
+    return isinstance(value.owner, tile.SplatOp) and not value.owner.value.data.bits
+
+
 def _step(opcode: str, inputs: list[SSAValue], result: SSAValue, like: tile.TileOp) -> tile.MapOp:
     held = tile.block_tile_of(result)
     step = Step(f"{opcode}.rn.{held.element}", (*map(Input, range(len(inputs))),), held.bits)
@@ -43,6 +47,8 @@ class SplitSeed(RewritePattern):
         factors, seeds = op.inputs[: -reduction.seeds], op.inputs[-reduction.seeds :]
         plain = tile.Reduction("add", reduction.axis)
         total = tile.ReduceOp.of(factors, op.result_types, plain, op.formula.data, at=op.at)
+        if len(seeds) == 1 and _is_zero(seeds[0]):
+            return rewriter.replace(op, total)
         opcode = "fma" if seeds[1:] else "add"
         rewriter.replace(op, [total, _step(opcode, [*seeds, total.result], op.result, op)])
 
@@ -180,8 +186,8 @@ class _Finisher:
 
     def _leaf(self, value: SSAValue, axis: int, user: Operation) -> SSAValue:
         op, held, whole = value.owner, tile.block_tile_of(value), self.whole
-        if isinstance(op, tile.SplatOp) and not op.value.data.bits:
-            return self._new(tile.SplatOp.of([], whole.result_types, op.value.data), user)
+        if _is_zero(value):
+            return self._new(tile.SplatOp.of([], whole.result_types, tile.Splat(0)), user)
         if isinstance(op, tile.ReduceOp) and _is_sum(op):
             value, axis = _whole_lines(op, axis) or (value, axis)
         shape = [1 if n == axis else size for n, size in enumerate(shape_of(value))]

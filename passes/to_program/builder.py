@@ -26,7 +26,7 @@ from ...dialects.fragments import multiply_of
 from ...dialects.ptx import TYPE_BITS, is_float
 from ...dialects.tile.formula import decode, operator
 from .arrangement import rearranged
-from .choices import TooIrregular, refuse
+from .choices import Retry, TooIrregular, refuse
 from .closed_forms import collapsed
 from .cones import INDEX, Cones
 from .generalise import Generaliser
@@ -180,6 +180,18 @@ class Builder:
         for homes in self._homes.values():
             homes[:] = [home for home in homes if home.request is not request]
         return joined([self.part(request, piece) for piece in pieces], axis)
+
+    def identify(self, references: Array, classes: Array) -> None:
+        """Take the elements of each class to be one number. If that is news, start again."""
+        distinct, first = np.unique(references, return_index=True)
+        _, earliest, which = np.unique(classes[first], return_index=True, return_inverse=True)
+        twins = distinct[earliest][which]
+        fresh = self.indices.of(distinct) != self.indices.of(twins)
+        nodes = self.elements.node_of(distinct)
+        for node, reference, twin in np.stack([nodes, distinct, twins], axis=1)[fresh].tolist():
+            self.choices.twins.setdefault(node, {})[reference] = twin
+        if fresh.any():
+            raise Retry
 
     def give_up(self, scope: Scope, source: Operation | None, cause: str) -> NoReturn:
         if scope:

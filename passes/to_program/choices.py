@@ -33,8 +33,8 @@ class Choices:
     unrolled: set[Loop] = field(default_factory=set[Loop])
     frozen: set[Loop] = field(default_factory=set[Loop])
     """The loops that must run as often as in the trace, since their counters are used later."""
-    lanes_agree: bool = False
-    """Whether a statistic that a warp's lanes round differently is taken to be one number."""
+    twins: dict[int, dict[int, int]] = field(default_factory=dict[int, dict[int, int]])
+    """By node, the references that are taken to equal an earlier one, and that one."""
     may_guess: bool = True
     """Whether to take the likelier view of skipped loops and early exits; the check will tell."""
     has_guessed: bool = False
@@ -52,11 +52,6 @@ class Choices:
     def freeze(self, loop: Loop) -> NoReturn:
         self.frozen.add(loop)
         raise Retry
-
-    def merge_lanes(self) -> None:
-        if not self.lanes_agree:
-            self.lanes_agree = True
-            raise Retry
 
     def unroll(self, loop: Loop) -> NoReturn:
         self.unrolled.add(loop)

@@ -83,6 +83,8 @@ class Indices(Numbering):
         self._from_lengths, self._has_constants = self._is_index.copy(), self._is_index.copy()
         for node in elements.nodes:
             self.number(node)
+            if twins := choices.twins.get(node.time):
+                self.copy(np.array([*twins]), np.array([*twins.values()]))
 
     def intern(self, p: Poly) -> tuple[int, int]:
         if (found := self._numbers_of.get(p.terms)) is None:

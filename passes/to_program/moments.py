@@ -137,12 +137,8 @@ class Moments:
             if _is_plain_sum(builder, roots[-1:], len(inputs)):
                 return None
             # Lanes that merge in different orders end with the same number but for rounding.
-            _, first, which = np.unique(samples.of(roots).astype(np.float32), True, True)
-            if len(np.unique(builder.indices.of(roots))) > len(first):
-                builder.choices.merge_lanes()
-                references, builder.exact = request.references.copy(), False
-                references[request.known] = roots[first][which]
-                return builder.part(request, references)
+            builder.exact = False
+            builder.identify(roots, samples.of(roots).astype(np.float32))
             rows = [samples.inputs(root, depth) for root in roots[:, None]]
             if len({*map(len, rows)}) == 1 and _statistic(samples, roots, np.stack(rows)) == name:
                 return _plainly(builder, request, np.stack(rows), name)
@@ -185,6 +181,6 @@ def _plainly(builder: Builder, request: Request, inputs: Array, name: str) -> Va
         made = step("div.rn.f32", reduced("add", "add.rn.f32", [x]), inputs.shape[1])
     if name == "squares":
         made = reduced("add", "add.rn.f32", [step("sub.rn.f32", x, made)] * 2)
-    builder.exact, made.source = False, request.source
+    made.source = request.source
     builder.settle(request)
     return reshaped(made, request.shape)

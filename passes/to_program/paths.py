@@ -45,6 +45,10 @@ def strongest(conditions: Iterable[Poly]) -> list[Poly]:
     return list(found.values())
 
 
+def _takes_remainder(p: Poly) -> bool:
+    return any(x.op == "mod" or any(map(_takes_remainder, x.args)) for x in p.atoms())
+
+
 class Paths:
     def __init__(self, indices: Indices, loops: Loops):
         self.indices, self.loops = indices, loops
@@ -122,6 +126,9 @@ class Paths:
 
     def freeze(self, loop: Rolled) -> None:
         """Require that a loop runs as often as it did in the trace."""
+        if _takes_remainder(loop.trips):
+            # It is unrolled, with a remainder. One size is a plainer thing to assert.
+            self.indices.choices.pin([loop.trips])
         self.indices.require(is_zero(loop.trips - loop.count), loop.loop.header.first_op)
 
     def _entry(self, loop: Rolled, branches: dict[Poly, Operation]) -> None:

@@ -116,7 +116,8 @@ def raise_trace(trace: Trace, setting: Setting, block: int, choices: Choices) ->
         if not trace.shortened.isdisjoint(choices.unrolled | choices.frozen):
             return None
         try:
-            key = [*map(len, (choices.pinned, choices.frozen, choices.unrolled))]
+            sets = choices.pinned, choices.frozen, choices.unrolled, *choices.twins.values()
+            key = [*map(len, sets)]
             if not known or known[0] != key:
                 known = None
                 indices = Indices(elements, setting, block, choices)

@@ -22,6 +22,7 @@ from .trees import (
     expand,
     family_of,
     holds_everywhere,
+    identify_extremes,
     natural_orders,
     order_of,
     seeds_of,
@@ -143,7 +144,11 @@ def reduction(builder: Builder, request: Request) -> Value | None:
     roots = request.references[request.known]
     # One tree is quick to try, and most sums are no reduction.
     whole = next((x for x in (False, True) if _is_reduction(builder, family, roots[-1:], x)), None)
-    trees = None if whole is None else expand(builder, family, roots, whole)
+    if whole is None:
+        return None
+    if family.combiner != "add":
+        identify_extremes(builder, family, roots, whole)
+    trees = expand(builder, family, roots, whole)
     if not trees or not (terms := terms_of(builder, family, trees)):
         return None
     if made := _scalar_product(builder, request, family, trees, terms):

@@ -41,9 +41,10 @@ def _join(builder: Builder, loop: Rolled, swept: Value, later: Value) -> None:
     tidy = builder.paths.facts.tidy
     for axis, stride in enumerate(first.strides):
         end = tidy(loop.in_iteration(first.corner[axis], loop.trips))
-        continues = tidy(second.offset - first.offset - end * stride) == ZERO
-        if continues and end != first.corner[axis] and second.corner[axis] == ZERO:
-            second.corner[axis], second.sizes[axis] = end, tidy(end + second.sizes[axis])
+        shift = tidy(end - second.corner[axis])
+        continues = tidy(second.offset - first.offset - shift * stride) == ZERO
+        if continues and end != first.corner[axis]:
+            second.corner[axis], second.sizes[axis] = end, tidy(shift + second.sizes[axis])
             if first.sizes[axis] == end:  # No window of the loop reaches past it.
                 first.sizes[axis] = second.sizes[axis]
             _move(swept, first)

@@ -109,7 +109,9 @@ class Selects:
         for node in (node for node in elements.nodes[: earliest - 1 : -1] if node.data):
             demands = self._demands[node.start : node.start + node.count]
             for position, arg in enumerate(node.args if (used := demands != _UNUSED).any() else ()):
-                if node.kind is not Kind.STEP:
+                if (node.kind, position) == (Kind.PRODUCT, 2):
+                    arg = arg.ravel()
+                elif node.kind is not Kind.STEP:
                     self._demands[element_of(arg)] = 0
                     continue
                 wanted = used

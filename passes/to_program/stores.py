@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...analyses.symbolic.thread_block import WARP
 from ...analyses.trace.elements import HOLE, sized
 from ...analyses.trace.graph import Array, Store
 from ...analyses.trace.numbering import mix
@@ -95,13 +94,12 @@ def _by_address(builder: Builder, found: _Stored) -> Array:
     cuts = repeats(rows[order])
     digits = digits_of(found.offsets[order]) or []
     cuts |= set(np.cumprod([size for size, _ in digits]).tolist())
-    shortest = WARP if builder.choices.lanes_agree else 0
     for references, label in builder.cones.walk(found.references[order]):
         is_product = builder.cones.products[builder.cones.labels(references)].all()
         if is_product:
             cuts |= {n for keys in builder.cones.factor_keys(references) for n in repeats(keys)}
         elif label:
-            cuts |= {n for n in repeats(builder.indices.of(references)) if n > shortest}
+            cuts |= repeats(builder.indices.of(references))
     return order.reshape(split_at(length, cuts))
 
 

@@ -92,8 +92,17 @@ def _past_selects(builder: Builder, family: Family, references: Array) -> Array:
     return found
 
 
-def expand(builder: Builder, family: Family, roots: Array, whole: bool) -> Trees | None:
-    """Unless `whole`, a sum that has other uses, or is of two unlike things, is one term."""
+class _Forest(NamedTuple):
+    """The leaves of all trees, each with the number of its root, and as in `Trees`."""
+
+    owners: Array
+    leaves: Array
+    fused: Array
+    paths: Array
+    parents: list[int]
+
+
+def _forest(builder: Builder, family: Family, roots: Array, whole: bool) -> _Forest | None:
     cones, elements, places = builder.cones, builder.elements, builder.loops.places_of(roots)
     owners, frontier, last = np.arange(len(roots)), roots, len(roots) - 1
     nodes, parents = np.zeros(len(roots), np.int64), [-1]
@@ -141,10 +150,31 @@ def expand(builder: Builder, family: Family, roots: Array, whole: bool) -> Trees
         owners, nodes = (np.concatenate((x[joins], x[joins], x[fuses])) for x in (owners, nodes))
         nodes = children(nodes, owners)
     owners, leaves, fused, nodes = map(np.concatenate, zip(*found, strict=True))
-    if len(set(np.bincount(owners).tolist())) > 1:
+    return _Forest(owners, leaves, fused, nodes, parents)
+
+
+def expand(builder: Builder, family: Family, roots: Array, whole: bool) -> Trees | None:
+    """Unless `whole`, a sum that has other uses, or is of two unlike things, is one term."""
+    found = _forest(builder, family, roots, whole)
+    if found is None or np.ptp(np.bincount(found.owners)):
         return None
-    order = np.argsort(owners, kind="stable").reshape(len(roots), -1)
-    return Trees(leaves[order], fused[order], nodes[order[-1]].tolist(), parents)
+    order = np.argsort(found.owners, kind="stable").reshape(len(roots), -1)
+    paths = found.paths[order[-1]].tolist()
+    return Trees(found.leaves[order], found.fused[order], paths, found.parents)
+
+
+def identify_extremes(builder: Builder, family: Family, roots: Array, whole: bool) -> None:
+    """Find the maxima that differ only in which terms they meet twice, as a warp does its own."""
+    last = _forest(builder, family, roots[-1:], whole)
+    terms = builder.indices.of(last.leaves[last.leaves >= 0]) if last else roots[:0]
+    if len(np.unique(terms)) == len(terms):
+        return
+    _, first, which = np.unique(builder.indices.of(roots), return_index=True, return_inverse=True)
+    if found := _forest(builder, family, roots[first], whole):
+        keys, sets = builder.indices.of(found.leaves), np.zeros(len(first), np.uint64)
+        once = np.unique(mix(found.owners, keys), return_index=True)[1]
+        np.add.at(sets, found.owners[once], mix(keys[once]))
+        builder.identify(roots, sets[which])
 
 
 class Terms(NamedTuple):

@@ -10,6 +10,7 @@ KERNELS = Path(__file__).with_name("kernels")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FORMULAS = {
     "batched_sgemm": "c[2, 70, 100] = alpha * a @ w + beta * c",
+    "decode_attention": "out[3, 16] = sum(v.T * softmax(0.25 * sum(k * q)))",
     "double_buffered": "c[70, 64] = a @ b + bias",
     "int4_gemv": "y[6] = sum(dequantise(w, scales) * x)",
     "paired_layer_norm": "y[3, 128] = layer_norm(x)",
