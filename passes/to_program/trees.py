@@ -195,7 +195,10 @@ def terms_of(builder: Builder, family: Family, trees: Trees) -> Terms | None:
         kinds = mix(*(cones.signature(x, 0) for x in factors))
     else:
         is_term, factors = ~trees.fused & (leaves >= 0), [leaves]
-        kinds = cones.signature(leaves, 1)
+        labels = cones.labels(leaves)
+        # A mask that is decided for only some of its terms does not set those apart.
+        masked = (2 * cones.selects[labels].sum(axis=1) > leaves.shape[1]).all()
+        kinds = labels if masked else cones.signature(leaves, 1)
     if not is_term[-1].any():
         return None
     distinct, numbers = np.unique(kinds[-1][is_term[-1]], return_counts=True)

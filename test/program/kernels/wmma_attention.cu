@@ -1,4 +1,5 @@
 // Scores pass through shared memory, and two lanes fold each row into its running maximum.
+// That the loop runs decides the mask of some scores, and not of others.
 #include <cuda_fp16.h>
 #include <mma.h>
 using namespace nvcuda::wmma;
@@ -21,12 +22,15 @@ extern "C" __global__ void wmma_attention(const half* q, const half* k, const ha
     mma_sync(product, queries, keys, product);
     store_matrix_sync(scores[0], product, 16, mem_row_major);
     __syncwarp();
-    float next = top, part = 0;
-    for (int j = 0; j < 8; ++j) next = fmaxf(next, 0.25f * scores[row][first + j]);
+    float next = top, part = 0, own[8];
+    for (int j = 0; j < 8; ++j) {
+      float score = 0.25f * scores[row][first + j];
+      next = fmaxf(next, own[j] = start + first + j < n ? score : -INFINITY);
+    }
     next = fmaxf(next, __shfl_xor_sync(~0u, next, 1));
     float fade = __expf(top - next);
     for (int j = 0; j < 8; ++j) {
-      float weight = __expf(0.25f * scores[row][first + j] - next);
+      float weight = __expf(own[j] - next);
       part += weight, weights[row][first + j] = weight, sums[row][first + j] *= fade;
     }
     total = total * fade + (part + __shfl_xor_sync(~0u, part, 1)), top = next;
