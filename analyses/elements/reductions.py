@@ -275,6 +275,10 @@ class Totals:
                 parts = [self._moved(self._part(first), threads), self._part(second)]
                 parts += [Total(node=step) for step in (test, condition)]
                 return self._joined(parts, np.maximum)
+        if condition.opcode == "setp" and condition.constants == [-np.inf]:
+            # An online sum waits for its first term that is not masked.
+            waits = condition.operator.modifiers[0].startswith("eq")
+            return total if (total := self[node.args[waits]]).rescaled else None
         if condition.kind is not Kind.LEAF or condition.value is None:
             return None
         holds, addresses = self.addresses.value(condition.value), self.addresses

@@ -181,7 +181,11 @@ class _Norm:
         terms: set[Term] = {(value,) for value in self.values}
         scaled = self.divisions.of_terms(scalings, terms, lambda node: (core(node),))
         # A running mean has many spellings, so one that is not found is no sign of a fault.
-        if scaled.scalings or (self.welford and not scalings):
+        # Nor is the scaling of a product, which may be of x: the rows' factors commute with it.
+        results = self.divisions.kernel.results
+        deferred = all(any(x in results for x in factors(s.factor)) for s in self.applied)
+        deferred &= results.keys().isdisjoint(cone(self.values, lambda _: False, 4096) or ())
+        if scaled.scalings or deferred or (self.welford and not scalings):
             return scaled
         return Scaled(self.applied, Cover(fault="what it scales is not what its variance is of"))
 

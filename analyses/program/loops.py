@@ -42,9 +42,12 @@ class Recurrences:
         found = {n: term for n in range(len(self.carried)) if (term := self._extreme(n))}
         self.maxima = list(found)
         finals = {self.yielded[n]: found[n] for n in self.maxima}
-        for n in range(len(self.carried)):
-            if n not in found:
-                found[n] = self._sum(n, finals) or self._opaque(n)
+        others = [n for n in range(len(self.carried)) if n not in found]
+        found |= {n: term for n in others if (term := self._sum(n, finals))}
+        # A weighted mean may be kept divided by the sum of its weights so far.
+        finals = {self.yielded[n]: found[n] for n in (*self.maxima, *self.rescaled)}
+        for n in others:
+            found[n] = found.get(n) or self._sum(n, finals) or self._opaque(n)
         return [found[n] for n in range(len(self.carried))]
 
     def _is_free(self, term: Term) -> bool:
@@ -91,7 +94,8 @@ class Recurrences:
         if len(own) != 1 or parts[own[0]] != 1:
             return None
         fade = split(product(own[0], power(old, -1)))[1]
-        olds = {self.carried[m]: self.yielded[m] for m in self.maxima}
+        solved = [m for m, new in enumerate(self.yielded) if new in finals]
+        olds = {self.carried[m]: self.yielded[m] for m in solved}
         news = {x: e for x, e in fade.items() if not finals.keys().isdisjoint(x.walk())}
         after = product(*(power(x, -e) for x, e in news.items()))
         before = product(*(power(x, e) for x, e in fade.items() if x not in news))
@@ -104,7 +108,7 @@ class Recurrences:
         start = self.initial[n]
         if start is not ZERO:
             start = product(
-                start, substituted(before, {self.carried[m]: self.initial[m] for m in self.maxima})
+                start, substituted(before, {self.carried[m]: self.initial[m] for m in solved})
             )
         scale = power(substituted(after, finals), -1)
         total = [

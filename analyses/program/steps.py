@@ -64,6 +64,11 @@ def select(test: Term, then: Term, otherwise: Term) -> Term:
         guard, usual = (then, otherwise) if test.head == "==" else (otherwise, then)
         if as_number(guard) is not None and _is_statistic(test.args[0]):
             return usual
+        # A lane's own running maximum, while all that it has met is masked.
+        running = any(x.head == "carried" for x in test.args[0].args)
+        empty = test.args[0].head == "maximum" and as_number(test.args[1]) == -math.inf
+        if running and empty and (guard.head == "carried" or as_number(guard) is not None):
+            return usual
     return make("where", test, then, otherwise)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from ...analyses.exact_functions import EXACT_FUNCTIONS, EXPONENT_OF_ONE
 from ...analyses.number_formats import FORMATS, decode
 from ...analyses.trace.elements import element_of
-from ...analyses.trace.graph import Array, Kind, Node
+from ...analyses.trace.graph import FALSE, Array, Kind, Node
 from ...dialects.tile import formula
 from .builder import Builder, Request
 from .reductions import reduced, term_tiles
@@ -48,6 +48,7 @@ _STATISTICS: dict[str, Callable[[Array], Array]] = {
     "exp2": lambda x: np.exp2(x - x.max(axis=1, keepdims=True)).sum(axis=1),
 }
 _LEAST_DEPTH = 12
+_FEWEST_MERGES = 5
 _MOST_ROOTS = 1 << 16
 _MOST_INPUT_STEPS = 2
 
@@ -85,7 +86,15 @@ class Samples:
         return EXACT_FUNCTIONS[kind.opcode] if kind.opcode in _ARITHMETIC else None
 
     def resolved(self, references: Array) -> Array:
-        return self._builder.indices.folded(self._builder.resolved(references, ()), 32)
+        """Unlike the builder, take each element's side of a mask that cuts through a tile."""
+        cones, folded = self._builder.cones, self._builder.indices.folded
+        while True:
+            references = self._builder.resolved(references, ())
+            a, b, tests = (cones.arg(references, n) for n in range(3))
+            tests = folded(tests, 1)
+            if not (known := cones.selects[cones.labels(references)] & (tests < 0)).any():
+                return folded(references, 32)
+            references = np.where(known, np.where(tests == FALSE, b, a), references)
 
     def depth_of(self, references: Array) -> Array:
         return self.depths[element_of(references)]
@@ -142,7 +151,26 @@ class Moments:
             rows = [samples.inputs(root, depth) for root in roots[:, None]]
             if len({*map(len, rows)}) == 1 and _statistic(samples, roots, np.stack(rows)) == name:
                 return _plainly(builder, request, np.stack(rows), name)
+        _unroll_before_merges(builder, roots[-1:])
         return None
+
+
+def _unroll_before_merges(builder: Builder, root: Array) -> None:
+    """Moments that a loop leaves in each lane, to be merged by their counts, only show unrolled."""
+    elements, loops = builder.elements, builder.loops
+    work, divisions, last = {int(elements.node_of(root)[0])}, 0, None
+    for node in reversed(elements.nodes):
+        if node.time not in work:
+            continue
+        if node.kind is Kind.PRODUCT:
+            return
+        if scope := loops.place(node.iterations).scope:
+            last = last or scope[0]
+        else:
+            divisions += node.name.startswith(("div", "rcp"))
+        work.update(elements.inputs[node.time])
+    if last and divisions >= _FEWEST_MERGES:
+        builder.choices.unroll(last.loop)
 
 
 def _is_plain_sum(builder: Builder, root: Array, count: int) -> bool:

@@ -43,6 +43,14 @@ def _only_loaded(builder: Builder, references: Array) -> bool:
     return bool(builder.cones.loads[labels[0]] and not np.ptp(labels))
 
 
+def _updates_in_place(builder: Builder, loop: Rolled) -> bool:
+    """Return whether a loop writes a buffer that is also read, so that no read may follow it."""
+    stores, loaded = builder.elements.trace.stores, {name for _, name in builder.elements.kinds}
+    return any(
+        x.buffer in loaded and loop in builder.loops.place(x.iterations).scope for x in stores
+    )
+
+
 def loop_result(builder: Builder, request: Request) -> Value | None:
     """Build elements that were made in a loop which has ended."""
     loops, references, scope = builder.loops, request.references, request.scope
@@ -59,6 +67,8 @@ def loop_result(builder: Builder, request: Request) -> Value | None:
     if not recurrent and not (is_last and loop.trips.terms):
         # The loop only prepared these, so they can be made here, once its length is fixed.
         for other in {x for n in others for x in loops.places[n].scope if x not in scope}:
+            if _updates_in_place(builder, other):
+                builder.choices.unroll(other.loop)
             if other.trips.terms and loops.iteration_of(references, other).max() > 0:
                 builder.choices.freeze(other.loop)
         return None

@@ -93,10 +93,20 @@ def test_a_multiple_of_a_parameter_is_no_constant_divisor(compiled):
     assert {fact.name: fact.value for fact in norm.facts}["divisor"] == "known at run time"
 
 
-def test_a_norm_is_read_on_the_path_that_its_block_takes():
-    path = Path(__file__).parents[1] / "program" / "kernels" / "residual_rms_norm.ptx"
+@pytest.mark.parametrize(
+    ("name", "threads", "kinds"),
+    [
+        ("residual_rms_norm", 256, ["rms_norm"]),
+        ("decode_attention", 64, ["softmax"]),
+        ("lane_softmax", 128, ["online_softmax"]),
+        ("norm_after_matmul", 128, []),
+    ],
+)
+def test_a_correct_kernel_of_another_style_is_no_near_miss(name, threads, kinds):
+    path = Path(__file__).parents[1] / "program" / "kernels" / f"{name}.ptx"
     (kernel,) = ptx.functions_in(xdsl_ptx.lift(path.read_text()))
-    assert [idiom.kind for idiom in raise_function(kernel, (256, 1, 1)).idioms] == ["rms_norm"]
+    reading = raise_function(kernel, (threads, 1, 1))
+    assert [idiom.kind for idiom in reading.idioms] == kinds and not reading.near_misses
 
 
 @pytest.mark.parametrize("options", [["-arch=sm_80"], ["-arch=sm_90", "--use_fast_math"]])

@@ -3,7 +3,8 @@
 #   make -B CUTLASS=/folder/that/holds/include
 NVCC ?= nvcc
 TRITON := paged_attention.ptx persistent_tf32.ptx window_attention.ptx expert_int8.ptx \
-	strided_convolution.ptx
+	strided_convolution.ptx lane_moments.ptx lane_softmax.ptx updated_and_read_back.ptx \
+	running_mean_attention.ptx norm_after_matmul.ptx
 
 all: $(patsubst %.cu,%.ptx,$(wildcard *.cu)) $(TRITON)
 

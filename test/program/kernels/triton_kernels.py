@@ -108,6 +108,92 @@ def strided_convolution(x, f, y, length, channels):
     tl.store(y + places * 32 + columns, acc, 2 * places < length)
 
 
+@triton.jit
+def merge_moments(mean, squares, count, other_mean, other_squares, other_count):
+    delta, share = other_mean - mean, other_count / tl.maximum(count + other_count, 1)
+    squares += other_squares + delta * delta * count * share
+    return mean + delta * share, squares, count + other_count
+
+
+@triton.jit
+def lane_moments(x, y, n):
+    """Each lane keeps Welford's moments through the loop, and they are merged after it."""
+    at, zeros = tl.program_id(0) * n + tl.arange(0, 128), tl.zeros([128], tl.float32)
+    mean, squares, count = zeros, zeros, zeros
+    for start in range(0, n, 128):
+        inside = start + tl.arange(0, 128) < n
+        value = tl.load(x + at + start, inside, 0.0)
+        moved = mean + (value - mean) / (count + 1)
+        squares = tl.where(inside, squares + (value - mean) * (value - moved), squares)
+        mean, count = tl.where(inside, moved, mean), tl.where(inside, count + 1, count)
+    centre, spread, _ = tl.reduce((mean, squares, count), 0, merge_moments)
+    for start in range(0, n, 128):
+        inside = start + tl.arange(0, 128) < n
+        value = tl.load(x + at + start, inside) - centre
+        tl.store(y + at + start, value * tl.rsqrt(spread / n + 1e-5), inside)
+
+
+@triton.jit
+def lane_softmax(x, y, n):
+    """Each lane keeps a maximum and a sum, which waits while all that it has met is masked."""
+    at, lowest = tl.program_id(0) * n + tl.arange(0, 128), float("-inf")
+    top, total = tl.full([128], lowest, tl.float32), tl.zeros([128], tl.float32)
+    for start in range(0, n, 128):
+        value = tl.load(x + at + start, start + tl.arange(0, 128) < n, lowest)
+        new = tl.maximum(top, value)
+        total = tl.where(new == lowest, total, total * tl.exp(top - new) + tl.exp(value - new))
+        top = new
+    largest = tl.max(top, 0)
+    divisor = tl.sum(total * tl.exp(top - largest), 0)
+    for start in range(0, n, 128):
+        inside = start + tl.arange(0, 128) < n
+        weights = tl.exp(tl.load(x + at + start, inside) - largest)
+        tl.store(y + at + start, weights / divisor, inside)
+
+
+@triton.jit
+def running_mean_attention(q, k, v, out, n):
+    """The accumulator is divided by the sum of the weights in every iteration."""
+    d = tl.arange(0, 16)
+    rows = (tl.program_id(0) * 64 + tl.arange(0, 64)[:, None]) * 16 + d[None, :]
+    query, acc = tl.load(q + rows), tl.zeros([64, 16], tl.float32)
+    top, total = tl.full([64], float("-inf"), tl.float32), tl.zeros([64], tl.float32)
+    for start in range(0, n, 16):
+        keys = (start + d[:, None]) * 16 + d[None, :]
+        scores = tl.dot(query, tl.trans(tl.load(k + keys)))
+        new = tl.maximum(top, tl.max(scores, 1))
+        weights, earlier = tl.exp(scores - new[:, None]), total * tl.exp(top - new)
+        top, total = new, earlier + tl.sum(weights, 1)
+        weights = (weights / total[:, None]).to(tl.float16)
+        acc = tl.dot(weights, tl.load(v + keys), acc * (earlier / total)[:, None])
+    tl.store(out + rows, acc)
+
+
+@triton.jit
+def updated_and_read_back(x, y, n):
+    """The second loop reads what the first has stored over its input."""
+    at, total = tl.program_id(0) * n + tl.arange(0, 128), tl.zeros([128], tl.float32)
+    for start in range(0, n, 128):
+        value = 3 * tl.load(x + at + start)
+        tl.store(x + at + start, value)
+        total += value * value
+    scale = tl.rsqrt(tl.sum(total, 0) / n + 1e-5)
+    for start in range(0, n, 128):
+        tl.store(y + at + start, scale * tl.load(x + at + start))
+
+
+@triton.jit
+def norm_after_matmul(x, w, y, k):
+    """The rows' factors of an RMS norm are applied to the product, and not to x."""
+    rows, d = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None], tl.arange(0, 16)
+    acc, squares = tl.zeros([64, 16], tl.float32), tl.zeros([64, 16], tl.float32)
+    for start in range(0, k, 16):
+        tile = tl.load(x + rows * k + start + d[None, :])
+        squares += tile.to(tl.float32) * tile.to(tl.float32)
+        acc = tl.dot(tile, tl.load(w + (start + d[:, None]) * 16 + d[None, :]), acc)
+    tl.store(y + rows * 16 + d[None, :], acc * tl.rsqrt(tl.sum(squares, 1) / k + 1e-5)[:, None])
+
+
 def write(kernel, types):
     """A type that ends in `:16` is an integer known to be a multiple of 16."""
     signature = dict(zip(kernel.arg_names, types.replace(":16", "").split(), strict=True))
@@ -124,3 +210,7 @@ if __name__ == "__main__":
     write(window_attention, "*fp16 *fp16 *fp16 *fp16 fp32 i32 i32 i32")
     write(strided_convolution, "*fp16 *fp16 *fp32 i32 i32:16")
     write(expert_int8, "*fp16 *i8 *fp16 *i32 *i32 i32:16 i32:16 i32")
+    for kernel in lane_moments, lane_softmax, updated_and_read_back:
+        write(kernel, "*fp32 *fp32 i32")
+    write(running_mean_attention, "*fp16 *fp16 *fp16 *fp32 i32")
+    write(norm_after_matmul, "*fp16 *fp16 *fp32 i32:16")
