@@ -68,6 +68,7 @@ class Rebuilder:
     def __init__(self, module: ModuleOp, launch: Launch, program: tile.ProgramOp, exact: bool):
         self.module, self.launch, self.exact = module, launch, exact
         self.kernel = ptx.find_entry(module, launch.entry)
+        refusals.check_registers(self.kernel)
         found = list(_arguments(self.kernel, launch))
         self.values = {name: argument for name, argument, _ in found}
         self.fields = {name: field for name, _, field in found}

@@ -34,6 +34,13 @@ def check_exact(program: tile.ProgramOp) -> None:
             raise NoRebuild(f"wgmma cannot round as {multiply.mnemonic} does")
 
 
+def check_registers(kernel: ptx.FuncOp) -> None:
+    """The original body stays in the result, whose number of registers is the new body's."""
+    for op in kernel.operations():
+        if isinstance(op, ptx.InstructionOp) and op.opcode == "setmaxnreg":
+            raise NoRebuild(f"setmaxnreg on line {op.line} counts on the registers of the old code")
+
+
 def check_kernel_pays(kernel: ptx.FuncOp, threads: int) -> None:
     """Refuse a kernel that is not worth decompiling."""
     if threads < 128:

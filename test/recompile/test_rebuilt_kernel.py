@@ -45,6 +45,13 @@ def test_the_account(linear):
     assert "chosen because the kernel streams tiles through shared memory" in str(result)
 
 
+def test_a_kernel_that_gives_registers_back_is_not_rebuilt(linear):
+    text = (EXAMPLES / "linear.ptx").read_text().replace(".target sm_80", ".target sm_90a")
+    text = text.replace("ret;", "setmaxnreg.dec.sync.aligned.u32 96;\nret;")
+    result = xdsl_ptx.optimise(xdsl_ptx.lift(text), launch=linear[1])
+    assert not result.changed and "not rebuilt: setmaxnreg on line" in str(result)
+
+
 @pytest.mark.parametrize(
     "changes, opcodes",
     [
