@@ -69,7 +69,8 @@ def report(
         kernels = describe_module(module, entry, shape)
     else:
         kernels = describe_launch(module, _launch(launch, entry, shape))
-    return json.loads(render(Report(schema=1, kernels=kernels), "json"))
+    with collector_paused():
+        return json.loads(render(Report(schema=1, kernels=kernels), "json"))
 
 
 def _chosen(module: ModuleOp, entry: str | None) -> list[ptx.FuncOp]:

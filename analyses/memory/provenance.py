@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from xdsl.ir import Block, Operation
@@ -118,9 +119,7 @@ class Provenance:
             indices = indices_of(role, pieces)
             in_place = all(map(np.array_equal, indices.values(), results.values()))
             permutation = _identity(role) if in_place else spell_map(indices, results)
-        text = "its own accumulators" if number == own else f"the result of G{number}"
-        source = Source("accumulator" if number == own else "gemm", text, gemm=number)
-        return _finished(replace(source, permutation=permutation), steps, role)
+        return _result_of(number, number == own, permutation, steps, role)
 
     def _from_memory(
         self,
@@ -207,6 +206,14 @@ def _spelled(role: Role, where: Placement) -> str:
 
 def _identity(role: Role) -> str:
     return "row = {}, column = {}".format(*AXES[role])
+
+
+@lru_cache(1 << 12)
+def _result_of(gemm: int, is_own: bool, permutation: str | None, steps: Step, role: Role) -> Source:
+    """Along a residual chain, each GEMM is a source of all that follow."""
+    text = "its own accumulators" if is_own else f"the result of G{gemm}"
+    source = Source("accumulator" if is_own else "gemm", text, gemm=gemm, permutation=permutation)
+    return _finished(source, steps, role)
 
 
 def _finished(source: Source, steps: Step, role: Role) -> Source:

@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import fields
+from typing import Any
 
 from ...dialects.ptx.names import short_name
 from .descriptor import Kernel, Report
@@ -30,6 +31,11 @@ def _choices(kernels: Sequence[Kernel]) -> Iterator[str | None]:
             yield kernel.name + f"@{kernel.target}" * (by_symbol[kernel.file, kernel.name] > 1)
 
 
+def _members(record: Any) -> dict[str, object]:
+    """Unlike `asdict`, this copies nothing, which matters with thousands of sources."""
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
 def render(
     report: Report,
     form: str,
@@ -44,7 +50,7 @@ def render(
     that chose the kernels. JSON is always whole.
     """
     if form == "json":
-        return json.dumps(asdict(report)) + "\n"
+        return json.dumps(report, default=_members) + "\n"
     fold = Folder(folded)
     titles = distinct_titles([kernel.name for kernel in report.kernels])
     chapters = [
