@@ -27,7 +27,7 @@ from .expressions import (
     common_part,
     type_bounds,
 )
-from .float_tests import float_test
+from .float_comparisons import float_comparison
 from .pointers import may_hold_pointer, pointer_in, possible_pointers
 from .thread_block import WARP, ThreadBlock
 
@@ -222,7 +222,7 @@ class Values(ABC):
             return opaque(value, "it is never set" if unset else f"it comes from {op.name}")
         from_parameter = isinstance(op, ptx.LdOp) and op.space in ("param", None)
         if not (from_parameter or integer_instructions.is_modelled(op, self.leaves.block)):
-            return float_test(op, self.__getitem__) or opaque(value, _reason(op))
+            return (yield from float_comparison(op)) or opaque(value, _reason(op))
         for operand in op.operands:
             _ = yield operand
         members = ptx.items(op.args[0])

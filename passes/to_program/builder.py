@@ -188,9 +188,11 @@ class Builder:
         twins = distinct[earliest][which]
         fresh = self.indices.of(distinct) != self.indices.of(twins)
         nodes = self.elements.node_of(distinct)
+        known, is_news = self.choices.twins, False
         for node, reference, twin in np.stack([nodes, distinct, twins], axis=1)[fresh].tolist():
-            self.choices.twins.setdefault(node, {})[reference] = twin
-        if fresh.any():
+            if reference not in known.setdefault(node, {}):
+                known[node][reference], is_news = twin, True
+        if is_news:
             raise Retry
 
     def give_up(self, scope: Scope, source: Operation | None, cause: str) -> NoReturn:
