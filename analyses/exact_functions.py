@@ -28,3 +28,9 @@ EXACT_FUNCTIONS: dict[str, Callable[..., Array]] = {
     "copysign": _copysign, "cvt": np.positive, "rcp": np.reciprocal, "sqrt": np.sqrt,
     "rsqrt": _rsqrt, "ex2": np.exp2, "lg2": np.log2, "sin": np.sin, "cos": np.cos, "tanh": np.tanh,
 }  # fmt: skip
+EXACT_COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "ge": np.greater_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater,
+    "hs": np.greater_equal, "na": lambda a, b: np.isnan(a + b), "nu": lambda a, b: ~np.isnan(a + b),
+}  # fmt: skip
+"""By the first two letters of the modifier of `setp`."""

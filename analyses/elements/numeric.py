@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...dialects import ptx
 from ...dialects.tile.formula import Operator
-from ..exact_functions import EXACT_FUNCTIONS
+from ..exact_functions import EXACT_COMPARISONS, EXACT_FUNCTIONS
 from ..number_formats import FORMATS, ROUND_TO_INTEGER, decode, encode
 from .nodes import Kind, Node, cone
 
@@ -33,11 +33,6 @@ _FUNCTIONS: dict[str, Callable[..., _Array]] = {
     **EXACT_FUNCTIONS, "widen": np.positive, "not": np.invert, "and": np.bitwise_and,
     "or": np.bitwise_or, "xor": np.bitwise_xor, "shl": np.left_shift, "shr": np.right_shift,
     "bits": _bits,
-}  # fmt: skip
-_COMPARISONS: dict[str, Callable[[_Array, _Array], _Array]] = {
-    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
-    "ge": np.greater_equal, "lo": np.less, "ls": np.less_equal, "hi": np.greater,
-    "hs": np.greater_equal, "na": lambda a, b: np.isnan(a + b), "nu": lambda a, b: ~np.isnan(a + b),
 }  # fmt: skip
 
 
@@ -82,7 +77,7 @@ def evaluate_step(kind: Operator, width: int, args: Sequence[_Array]) -> _Array 
         return None
     numbers = [decoded(arg, kind.operand(place)) for place, arg in enumerate(args)]
     if kind.opcode in ("setp", "set"):
-        compare = _COMPARISONS.get("".join(kind.modifiers)[:2]) if len(args) == 2 else None
+        compare = EXACT_COMPARISONS.get("".join(kind.modifiers)[:2]) if len(args) == 2 else None
         return compare and encoded(compare(*numbers).astype(np.float64), kind.result, width)
     try:
         result = _FUNCTIONS[kind.opcode](*numbers)

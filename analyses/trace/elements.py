@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dialects.ptx import TYPE_BITS
 from ...dialects.tile.formula import operator
-from .graph import ACCESS, BYTE, ELEMENT_SHIFT, SIZE_SHIFT, Array, Kind, Node, Trace
+from .graph import ACCESS, BYTE, ELEMENT_SHIFT, SIZE_SHIFT, Array, Kind, Node, Store, Trace
 
 HOLE = np.iinfo(np.int64).min
 """Stands in an array of references for an element that is absent, or does not matter."""
@@ -148,6 +148,12 @@ class Elements:
             own = node.kind not in (Kind.STEP, Kind.INPUT, Kind.CONSTANT)
             found.append(own or any(found[number] for number in inputs))
         return np.array(found)
+
+    @cached_property
+    def in_place_stores(self) -> list[Store]:
+        """The stores to buffers that are also read."""
+        loaded = {name for _, name in self.kinds}
+        return [store for store in self.trace.stores if store.buffer in loaded]
 
     @cached_property
     def live(self) -> Array:

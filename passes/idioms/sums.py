@@ -69,9 +69,8 @@ class SplitExponential(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: tile.ReduceOp, rewriter: PatternRewriter) -> None:
         reduction, factors = op.reduction.data, op.inputs[:2]
-        if len(op.inputs) - reduction.seeds != 2 or not any(map(_is_power_of_two, factors)):
-            return
-        if reduction.seeds > 1:
+        fused = len(op.inputs) - reduction.seeds == 2 and reduction.seeds < 2
+        if not fused or not any(map(_is_power_of_two, factors)):
             return
         # The same product elsewhere is to be merged with this one.
         products = (use.operation for use in factors[0].uses if does(use.operation, "mul"))

@@ -182,7 +182,7 @@ class Builder:
         return joined([self.part(request, piece) for piece in pieces], axis)
 
     def identify(self, references: Array, classes: Array) -> None:
-        """Take the elements of each class to be one number. If that is news, start again."""
+        """Treat the elements of each class as equal, and retry if they were not yet."""
         distinct, first = np.unique(references, return_index=True)
         _, earliest, which = np.unique(classes[first], return_index=True, return_inverse=True)
         twins = distinct[earliest][which]

@@ -45,6 +45,7 @@ class Rolled:
         return leaf("counter", self, 0, np.inf if self.trips.terms else self.count - 1)
 
     def in_iteration(self, p: Poly, iteration: Poly) -> Poly:
+        """Return a formula with `iteration` in place of this loop's counter."""
         assert self.counter.atom is not None
         return p.substituted({self.counter.atom: iteration})
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...analyses.exact_functions import EXACT_FUNCTIONS, EXPONENT_OF_ONE
+from ...analyses.exact_functions import EXACT_COMPARISONS, EXACT_FUNCTIONS, EXPONENT_OF_ONE
 from ...analyses.number_formats import FORMATS, decode
 from ...analyses.trace.elements import element_of
 from ...analyses.trace.graph import FALSE, Array, Kind, Node
@@ -35,12 +35,7 @@ def _power_of_two(x: Array, *_: Array) -> Array:
 
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "max", "min", "ex2", "fma")
-_COMPARISONS: dict[str, Callable[..., Array]] = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}
+_ORDERS = ("lt", "le", "gt", "ge")
 _STATISTICS: dict[str, Callable[[Array], Array]] = {
     "mean": lambda x: x.mean(axis=1),
     "squares": lambda x: x.var(axis=1) * x.shape[1],
@@ -80,7 +75,8 @@ class Samples:
         if kind.source != "f32" or len(node.args) > 2 + (kind.opcode == "fma"):
             return None
         if kind.opcode == "setp":
-            return _COMPARISONS.get(kind.modifiers[0][:2])
+            order = kind.modifiers[0][:2]
+            return EXACT_COMPARISONS[order] if order in _ORDERS else None
         if kind.opcode == "cvt":
             return _saturated if "sat" in kind.modifiers and kind.result == "f32" else None
         return EXACT_FUNCTIONS[kind.opcode] if kind.opcode in _ARITHMETIC else None
@@ -145,8 +141,8 @@ class Moments:
                 continue
             if _is_plain_sum(builder, roots[-1:], len(inputs)):
                 return None
-            # Lanes that merge in different orders end with the same number but for rounding.
             builder.exact = False
+            # Lanes that merge in different orders end with the same number but for rounding.
             builder.identify(roots, samples.of(roots).astype(np.float32))
             rows = [samples.inputs(root, depth) for root in roots[:, None]]
             if len({*map(len, rows)}) == 1 and _statistic(samples, roots, np.stack(rows)) == name:
@@ -156,7 +152,10 @@ class Moments:
 
 
 def _unroll_before_merges(builder: Builder, root: Array) -> None:
-    """Moments that a loop leaves in each lane, to be merged by their counts, only show unrolled."""
+    """
+    Unroll a loop whose results meet many divisions on their way to `root`. Those are likely to be
+    merges of Welford's moments, which `Samples` can only evaluate outside loops.
+    """
     elements, loops = builder.elements, builder.loops
     work, divisions, last = {int(elements.node_of(root)[0])}, 0, None
     for node in reversed(elements.nodes):

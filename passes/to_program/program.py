@@ -169,8 +169,7 @@ def _emit(
         block.add_op(tile.AssumeOp.of([outer.condition(condition)], []))
     inner = Block() if guard != ONE else block
     emitter = Emitter(inner, arguments, builder.carried.values(), body.effects)
-    loaded = {name for _, name in builder.elements.kinds}
-    emitter.in_place = any(store.buffer in loaded for store in builder.elements.trace.stores)
+    emitter.in_place = bool(builder.elements.in_place_stores)
     condition = outer.condition(guard) if guard != ONE else None
     emitter.emit_effects()
     if condition:

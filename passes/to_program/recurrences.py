@@ -45,10 +45,8 @@ def _only_loaded(builder: Builder, references: Array) -> bool:
 
 def _updates_in_place(builder: Builder, loop: Rolled) -> bool:
     """Return whether a loop writes a buffer that is also read, so that no read may follow it."""
-    stores, loaded = builder.elements.trace.stores, {name for _, name in builder.elements.kinds}
-    return any(
-        x.buffer in loaded and loop in builder.loops.place(x.iterations).scope for x in stores
-    )
+    stores = builder.elements.in_place_stores
+    return any(loop in builder.loops.place(store.iterations).scope for store in stores)
 
 
 def loop_result(builder: Builder, request: Request) -> Value | None:

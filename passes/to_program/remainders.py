@@ -52,6 +52,7 @@ def _join(builder: Builder, loop: Rolled, swept: Value, later: Value) -> None:
 
 
 def join_remainders(builder: Builder) -> None:
+    """Give a read that starts where a loop's reads end the same view as theirs."""
     for scope, swept in builder.reads:
         if scope and not scope[-1].trips.depends_on("data"):
             for outer, later in builder.reads:

@@ -93,7 +93,7 @@ def _past_selects(builder: Builder, family: Family, references: Array) -> Array:
 
 
 class _Forest(NamedTuple):
-    """The leaves of all trees, each with the number of its root, and as in `Trees`."""
+    """Like `Trees`, but flat, since the trees may differ in size. `owners` numbers the roots."""
 
     owners: Array
     leaves: Array
@@ -164,7 +164,7 @@ def expand(builder: Builder, family: Family, roots: Array, whole: bool) -> Trees
 
 
 def identify_extremes(builder: Builder, family: Family, roots: Array, whole: bool) -> None:
-    """Find the maxima that differ only in which terms they meet twice, as a warp does its own."""
+    """Treat maxima or minima of the same set of terms as equal, whichever terms they repeat."""
     last = _forest(builder, family, roots[-1:], whole)
     terms = builder.indices.of(last.leaves[last.leaves >= 0]) if last else roots[:0]
     if len(np.unique(terms)) == len(terms):

@@ -41,8 +41,8 @@ def browser():
         flags.append("no-sandbox")
     for flag in flags:
         options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
-        yield session
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome
 
 
 @pytest.fixture
